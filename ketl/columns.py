@@ -1,0 +1,91 @@
+"""The column types that pass from transformers to loaders, and how they widen without loss."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+# "null" is undecided. "timestamp" has no zone, and "instant" is UTC.
+Kind = Literal[
+    "null", "boolean", "integer", "float", "decimal", "text",
+    "date", "time", "timestamp", "instant", "binary",
+]  # fmt: skip
+
+FILE_COLUMN = "_ketl_file"
+FLOAT_DIGITS = 15
+DECIMAL_DIGITS = 38
+
+
+@dataclass(frozen=True)
+class Column:
+    kind: Kind
+    # For integers and decimals, the most digits seen before the point and after it.
+    digits: int = 0
+    scale: int = 0
+
+    @property
+    def arrow(self) -> pa.DataType:
+        import pyarrow as pa
+
+        match self.kind:
+            case "decimal":
+                return pa.decimal128(DECIMAL_DIGITS, self.scale)
+            case "timestamp" | "instant":
+                return pa.timestamp("us", "UTC" if self.kind == "instant" else None)
+        aliases = {"integer": "int64", "float": "double", "text": "string", "date": "date32"}
+        return pa.type_for_alias((aliases | {"time": "time64[us]"}).get(self.kind, self.kind))
+
+
+Columns = Mapping[str, Column]
+
+
+def widen(held: Column, new: Column) -> Column | None:
+    """The type that a column of `held` needs to take `new` as well, or None if it must refuse."""
+    kinds = (held.kind, new.kind)
+    if "null" in kinds:
+        return new if held.kind == "null" else held
+    if {*kinds} <= {"integer", "decimal"}:
+        digits, scale = max(held.digits, new.digits), max(held.scale, new.scale)
+        kind: Kind = "decimal" if "decimal" in kinds else "integer"
+        return Column(kind, digits, scale) if digits + scale <= DECIMAL_DIGITS else None
+    if {*kinds} == {"integer", "float"}:
+        return Column("float") if max(held.digits, new.digits) <= FLOAT_DIGITS else None
+    if held.kind == new.kind or kinds == ("timestamp", "date"):
+        return held
+    return held if held.kind == "text" and new.kind != "binary" else None
+
+
+def unify(many: Iterable[Columns]) -> dict[str, Column]:
+    """Columns that hold all of these, for a table with no types yet. Order changes no type."""
+    seen: dict[str, set[Column]] = {}
+    for columns in many:
+        for name, column in columns.items():
+            seen.setdefault(name, set()).add(column)
+    return {name: _common(found) for name, found in seen.items()}
+
+
+def _common(found: set[Column]) -> Column:
+    common: Column | None = Column("null")
+    # Floats go last, so that they meet the longest integer.
+    for column in sorted(found, key=lambda c: (c.kind == "float", c.kind == "date", c.kind)):
+        common = common and widen(common, column)
+    return common or Column("text")
+
+
+def conform(table: pa.Table, columns: Columns) -> pa.Table:
+    """The table with exactly these columns, which must be at least as wide as its own."""
+    import pyarrow as pa
+
+    schema = pa.schema([(name, column.arrow) for name, column in columns.items()])
+    if table.schema.equals(schema):
+        return table
+    present = set(table.column_names)
+    arrays = [
+        table[f.name].cast(f.type) if f.name in present else pa.nulls(table.num_rows, f.type)
+        for f in schema
+    ]
+    return pa.table(arrays, schema=schema)

@@ -1,0 +1,1 @@
+"""The first phase: making files local and current."""

@@ -1,0 +1,105 @@
+"""The two descriptions of a file that hooks receive."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from ketl.errors import SourceError
+
+# The source's public URL, the path under it, and the archive member or "".
+Identity = tuple[str, str, str]
+
+
+def canonical(value: Any) -> str:
+    """JSON text that is the same for equal values."""
+    return json.dumps(value, sort_keys=True, default=str, separators=(",", ":"))
+
+
+def digest(*parts: Any) -> str:
+    return hashlib.sha256(canonical(parts).encode()).hexdigest()
+
+
+def stamp_of(stat: os.stat_result) -> str:
+    """What changes whenever a local file is written."""
+    return f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}:{stat.st_ino}"
+
+
+@dataclass(frozen=True)
+class RemoteFile:
+    """A file that a source lists. Only `path`, relative to the source's URL, is required."""
+
+    path: str
+    meta: Mapping[str, Any] = field(default_factory=dict)
+    _: KW_ONLY
+    # Where to fetch it, if not at the source's URL plus `path`. It may be signed.
+    url: str = field(default="", repr=False)
+    # A pinned hash, as "sha256:<hex>" or another algorithm of hashlib.
+    checksum: str | None = None
+    # Text from the listing that changes whenever the content does, such as an ETag.
+    validator: str | None = None
+    size: int | None = None
+    # Seconds since 1970.
+    modified: float | None = None
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CachedFile:
+    """One version of a file, or of an archive's member, ready to read."""
+
+    source: str
+    path: str
+    member: str = ""
+    url: str
+    meta: Mapping[str, Any] = field(default_factory=dict)
+    sha256: str
+    size: int
+    # The file on disk, or a picklable call that brings it there. None once it has gone.
+    content: Path | Callable[[], Path] | None = field(default=None, repr=False, compare=False)
+    # For a file read in place, `stamp_of` it when it was hashed.
+    stamp: str | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def name(self) -> str:
+        """The last part of the member's path, or else of the file's."""
+        return (self.member or self.path).rpartition("/")[2]
+
+    @property
+    def label(self) -> str:
+        """How messages name this file."""
+        return f"{self.path}/{self.member}" if self.member else self.path
+
+    @property
+    def identity(self) -> Identity:
+        return (self.source, self.path, self.member)
+
+    @property
+    def local_path(self) -> Path:
+        if self.content is None:
+            raise SourceError(f"{self.label} is no longer at its source, so it cannot be opened.")
+        return self.content if isinstance(self.content, Path) else self.content()
+
+    def open(self) -> BinaryIO:
+        """Open the content for reading bytes."""
+        return self.local_path.open("rb")
+
+    def check_unchanged(self) -> None:
+        """Raise if a file that is read in place was written since it was hashed."""
+        if self.stamp is None:
+            return
+        try:
+            unchanged = stamp_of(self.local_path.stat()) == self.stamp
+        except OSError:
+            unchanged = False
+        if not unchanged:
+            raise SourceError(
+                f"{self.label} changed while it was being read, so it was not loaded. "
+                "Run again, or have its writer leave a `marker` when it has finished."
+            )

@@ -1,0 +1,24 @@
+"""How paths are matched and ordered, the same on every store."""
+
+import re
+from collections.abc import Callable
+from functools import lru_cache
+
+
+@lru_cache(maxsize=256)
+def _compiled(pattern: str) -> Callable[[str], bool]:
+    from wcmatch import glob
+
+    flags = glob.GLOBSTAR | glob.DOTGLOB | glob.CASE | glob.FORCEUNIX
+    return glob.compile(pattern, flags=flags).match
+
+
+def matches(path: str, pattern: str) -> bool:
+    """Case-sensitive: `*` stops at `/`, and `**` crosses folders."""
+    return _compiled(pattern)(path)
+
+
+def natural(path: str) -> tuple[list[str | int], str]:
+    """A sort key that puts `10.csv` after `9.csv`."""
+    parts = re.split(r"([0-9]+)", path)
+    return [int(part) if i % 2 else part for i, part in enumerate(parts)], path

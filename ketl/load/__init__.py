@@ -1,0 +1,1 @@
+"""The third phase: publishing rows together with their ledger."""

@@ -1,0 +1,1 @@
+"""Wiring, planning what changed, and executing the plan."""

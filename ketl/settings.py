@@ -1,0 +1,90 @@
+"""Settings that are both class attributes and constructor keywords."""
+
+import difflib
+import inspect
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar
+
+from ketl.errors import DefinitionError
+from ketl.redact import is_secret, public_url
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or else lists them all."""
+    known = sorted(known)
+    if nearest := difflib.get_close_matches(name, known, n=1):
+        return f"Did you mean {nearest[0]!r}?"
+    return f"The choices are: {', '.join(known) or 'none'}."
+
+
+def as_list(value: Any) -> list[Any]:
+    """A setting that takes one value or several, as a list."""
+    if value is None:
+        return []
+    many = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
+    return list(value) if many else [value]
+
+
+def setting_names(cls: type) -> list[str]:
+    """The public attributes that a class and its bases declare, methods aside."""
+    names: dict[str, None] = {}
+    for base in reversed(cls.__mro__):
+        names |= dict.fromkeys(inspect.get_annotations(base))
+        names |= {k: None for k, value in vars(base).items() if not hasattr(value, "__get__")}
+    return [name for name in names if not name.startswith("_")]
+
+
+class Configurable:
+    """The root of the five base classes.
+
+    An instance holds only the settings that it was given, so a subclass may replace `__init__`.
+    """
+
+    name: str | None = None
+    extra: Mapping[str, Any] = {}
+
+    # Never shown, and no part of any version.
+    _secret_settings: ClassVar[frozenset[str]] = frozenset()
+    # They do not shape rows, so editing them reloads nothing.
+    _neutral_settings: ClassVar[frozenset[str]] = frozenset({"name", "extra"})
+
+    def __init__(self, **settings: Any) -> None:
+        known = setting_names(type(self))
+        for key, value in settings.items():
+            if key not in known:
+                raise DefinitionError(
+                    f"{type(self).__name__} has no setting {key!r}. {suggest(key, known)}"
+                )
+            setattr(self, key, value)
+
+    def _check(self) -> None:
+        """Raise DefinitionError for settings that cannot work. A pipeline calls this; no I/O."""
+
+    def _secrets(self) -> set[str]:
+        """Values to mask wherever they turn up in a message."""
+        found: set[str] = set()
+        for key in setting_names(type(self)):
+            if key in self._secret_settings or is_secret(key):
+                found |= _texts(getattr(self, key, None))
+        return found
+
+    @property
+    def _label(self) -> str:
+        return self.name or type(self).__name__
+
+    def __repr__(self) -> str:
+        # Only settings known to be harmless: a subclass's own may hold anything.
+        shown = {key: getattr(self, key, None) for key in ("name", "url", "table")}
+        parts = [f"{k}={public_url(v)!r}" for k, v in shown.items() if isinstance(v, str) and v]
+        return f"{type(self).__name__}({', '.join(parts)})"
+
+
+def _texts(value: Any) -> set[str]:
+    if isinstance(value, str):
+        # Masking very short values would garble every message.
+        return {part for part in (value, *value.split()[-1:]) if len(part) >= 6}
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return set().union(*map(_texts, value))
+    return set()

@@ -1,0 +1,1 @@
+"""Who publishes files, which ones there are, and how to reach them."""

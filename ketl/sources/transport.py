@@ -1,0 +1,37 @@
+"""What the cache needs from each kind of place where files live."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from ketl.files import RemoteFile
+
+
+class Fetched(NamedTuple):
+    # False if the place said that the `known` version is current; the target is then unwritten.
+    written: bool
+    # To hand back as `known` next time. None means that only a hash can tell.
+    validator: str | None = None
+
+
+class Transport(ABC):
+    """One source's way to its files for one run, made by `Source._transport(api)`.
+
+    Its methods raise SourceError, and `fetch` is called from several threads.
+    """
+
+    @abstractmethod
+    def walk(self, glob: str) -> Iterator[RemoteFile]:
+        """Every file that may match, and perhaps more. A missing folder raises."""
+
+    def describe(self, remote: RemoteFile) -> RemoteFile:
+        """Add a validator to a file that was named instead of listed, where that is cheap."""
+        return remote
+
+    @abstractmethod
+    def fetch(self, remote: RemoteFile, target: Path, known: str | None) -> Fetched:
+        """Write the whole file to `target`. Not called if `remote.validator` equals `known`."""
+
+    def close(self) -> None:  # noqa: B027
+        """Release connections."""

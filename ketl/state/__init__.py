@@ -1,0 +1,1 @@
+"""What ketl keeps between runs: the cache, run history and locks."""
