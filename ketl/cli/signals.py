@@ -1,0 +1,44 @@
+"""Turning SIGTERM and Ctrl-C into an orderly stop."""
+
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+# A service manager and `ketl watch` may both pass on one request, so a quick repeat is the same.
+_ECHO_SECONDS = 2
+
+
+class Stopped(BaseException):
+    """Not an Exception, so that no `except Exception` takes it for a file's failure."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__(number)
+        self.signal = signal.Signals(number)
+
+
+@contextmanager
+def unwinding() -> Iterator[None]:
+    """The first signal raises Stopped in the main thread. A later one ends the process at once."""
+    first: float | None = None
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        nonlocal first
+        if first is None:
+            first = time.monotonic()
+            raise Stopped(number)
+        if time.monotonic() - first > _ECHO_SECONDS:
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+
+    in_main = threading.current_thread() is threading.main_thread()
+    numbers = (signal.SIGTERM, signal.SIGINT) if in_main else ()
+    before = {number: signal.signal(number, handle) for number in numbers}
+    try:
+        yield
+    finally:
+        if first is None:
+            for number, handler in before.items():
+                signal.signal(number, handler)

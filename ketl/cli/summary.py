@@ -1,0 +1,80 @@
+"""A run's or a plan's report, in words."""
+
+from collections.abc import Sequence
+
+from ketl.cli.output import Console
+from ketl.report.wording import count
+from ketl.run.results import Failure, Report
+
+_LINES = 20
+_TRACEBACKS = 3
+_PLANNED = {"loaded": "load", "removed": "remove", "kept": "keep", "failed": "fail", "held": "hold"}
+
+
+def headline(report: Report) -> str:
+    loaded = sum(table.count("loaded") for table in report.tables)
+    removed = sum(table.count("removed") for table in report.tables)
+    parts = [f"loaded {count(report.rows, 'row')} from {count(loaded, 'file')}"] if loaded else []
+    parts += [f"removed the rows of {count(removed, 'file')}"] if removed else []
+    parts += [count(len(report.failures), "failure")] if report.failures else []
+    cost = f"{count(report.downloads, 'download')}, {report.seconds:.1f} s"
+    return f"{report.pipeline}: {', '.join(parts) or 'nothing changed'} ({cost})"
+
+
+def show_run(console: Console, report: Report) -> None:
+    rows = [
+        {
+            "table": table.name,
+            "files loaded": table.count("loaded"),
+            "unchanged": table.unchanged,
+            **{state: table.count(state) for state in ("removed", "kept", "failed", "held")},
+            "rows loaded": table.rows,
+            "rejected": table.rejected,
+            "total rows": table.total_rows,
+        }
+        for table in report.tables
+    ]
+    if rows:
+        rare = {"removed", "kept", "failed", "held", "rejected"}
+        header = [key for key in rows[0] if key not in rare or any(row[key] for row in rows)]
+        console.table(header, [[row[key] for key in header] for row in rows])
+    files = [(f"{t.name}: {file.file}", file) for t in report.tables for file in t.files]
+    kept = [(name, file.reason) for name, file in files if file.state == "kept"]
+    show_some(console, [f"{name}: {reason}, and its rows are kept" for name, reason in kept])
+    rejected = [(name, count(file.rejected, "row")) for name, file in files if file.rejected]
+    show_some(console, [f"{name}: {number} rejected" for name, number in rejected])
+    show_some(console, [f"{name}: {note}" for name, file in files for note in file.notes])
+    console.line(headline(report), fg="green" if report.ok else "red")
+
+
+def show_plan(console: Console, report: Report) -> None:
+    for table in report.tables:
+        console.line(f"{table.name}: {count(table.unchanged, 'file')} unchanged", bold=True)
+        for state, verb in _PLANNED.items():
+            files = [file for file in table.files if file.state == state]
+            lines = [f"  {verb:6} {file.file} ({file.reason or 'not fetched'})" for file in files]
+            show_some(console, lines)
+    loads = sum(table.count("loaded") for table in report.tables)
+    removals = sum(table.count("removed") for table in report.tables)
+    if loads or removals:
+        work = f"would load {count(loads, 'file')} and remove the rows of {removals:,}"
+    else:
+        work = "has nothing to do" if report.ok else "would fail"
+    console.line(f"A run of {report.pipeline} {work}.")
+
+
+def show_some(console: Console, lines: Sequence[str]) -> None:
+    for line in lines[:_LINES]:
+        console.line(line)
+    if len(lines) > _LINES:
+        console.line(f"  and {len(lines) - _LINES:,} more, which --json lists")
+
+
+def show_failures(console: Console, failures: Sequence[Failure]) -> None:
+    """JSON logs get them all. A person gets the first few, since one cause can fail every file."""
+    shown = failures if console.json_logs else failures[: 5 * _LINES]
+    for index, failure in enumerate(shown):
+        error = failure.error if console.json_logs or index < _TRACEBACKS else None
+        console.error(failure.message, error, subject=failure.subject, tables=failure.tables)
+    if more := len(failures) - len(shown):
+        console.error(f"and {count(more, 'more failure')}, which --json lists")

@@ -1,0 +1,1 @@
+"""What a pipeline holds and has done, as data and as a page."""
