@@ -1,0 +1,152 @@
+"""The base class of everything that turns files into rows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
+
+from ketl.errors import DefinitionError
+from ketl.files import CachedFile
+from ketl.globs import matches
+from ketl.settings import Configurable, as_list
+from ketl.transform.dtypes import kind_named
+from ketl.wiring import Node
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from ketl.transform.hooks import Frames
+
+
+class Transformer(Configurable, Node):
+    """Which rows does a file hold?
+
+    Hooks: `read(file)`, `transform(frame, file)`, `validate(frame, file)` and `combine(frames)`.
+    None is required: as it is, this class picks a reader by the file's extension.
+
+    A setting may name a column as the file types it, as ketl normalises it, or as renamed.
+    """
+
+    match: str | Sequence[str] | None = None
+    # One type for every column, or a mapping by column.
+    dtypes: Any = None
+    na_values: Sequence[Any] | Mapping[str, Any] | None = None
+    rename: Mapping[str, str] | None = None
+    columns: Sequence[str] | None = None
+    normalize_names: bool = True
+    date_format: str | Mapping[str, str] | None = None
+    decimal: str | None = None
+    thousands: str | None = None
+    encoding: str | None = None
+    streaming: bool = False
+
+    # A count, or a fraction of the file's rows.
+    max_bad_rows: float = 0
+    min_rows: int = 0
+    # A pandera schema or model.
+    schema: Any = None
+
+    version: str | int | None = None
+    depends_on: Any = ()
+
+    chunk_bytes: int = 4 * 2**20
+    max_row_bytes: int = 64 * 2**20
+    max_columns: int = 20_000
+    max_depth: int = 100
+
+    _phase = "transformer"
+    _format: ClassVar[str | None] = None
+    _neutral_settings = Configurable._neutral_settings | {
+        "chunk_bytes",
+        "max_row_bytes",
+        "max_columns",
+        "max_depth",
+    }
+
+    def read(self, file: CachedFile) -> Iterable[pd.DataFrame]:
+        """Yield the file's rows as frames. Override it for a format that ketl does not know.
+
+        Called directly, it takes the columns' types from this file alone.
+        """
+        from ketl.transform.steps import read_alone
+
+        return read_alone(self, file)
+
+    def transform(self, frame: pd.DataFrame, file: CachedFile) -> pd.DataFrame:
+        """Return the rows to load. `frame` is the whole file, or with `streaming` a chunk of it."""
+        return frame
+
+    def validate(self, frame: pd.DataFrame, file: CachedFile) -> Any:
+        """Refuse the file, by raising or returning False. `frame` is what `transform` returned."""
+
+    def combine(self, frames: Frames) -> pd.DataFrame | Iterable[pd.DataFrame]:
+        """Return or yield the rows to load, from one frame for each of this transformer's files.
+
+        `frames` is in natural order of paths, and `frames["a.csv"]` picks one by path or name.
+        """
+        return frames
+
+    def _overrides(self, hook: str) -> bool:
+        method = getattr(self, hook)
+        return getattr(method, "__func__", method) is not getattr(Transformer, hook)
+
+    @property
+    def _combines(self) -> bool:
+        return self._overrides("combine")
+
+    def _matches(self, file: CachedFile) -> bool:
+        if self.match is None:
+            return True
+        paths = {file.path, file.member or file.path, file.label}
+        return any(matches(path, glob) for glob in as_list(self.match) for path in paths)
+
+    def _reading_settings(self) -> list[str]:
+        """Transformers that agree on these decide a table's types together."""
+        return ["dtypes", "na_values", "date_format", "decimal", "thousands"]
+
+    def _check(self) -> None:
+        for dtype in _values(self.dtypes):
+            kind_named(dtype)
+        for pattern in _values(self.date_format):
+            if not _is_date_format(pattern):
+                self._refuse("date_format", 'a strptime format with a year, such as "%d/%m/%Y"')
+        for setting in ("match", "columns"):
+            value = getattr(self, setting)
+            if value is not None and {type(item) for item in as_list(value)} != {str}:
+                self._refuse(setting, "text, or a list of texts")
+        if not isinstance(self.rename, Mapping | None) or not all(
+            isinstance(name, str) and name for name in _values(self.rename)
+        ):
+            self._refuse("rename", "a mapping from old names to new ones")
+        if self.decimal not in (None, ".", ","):
+            self._refuse("decimal", '"." or ","')
+        if self.thousands not in {None, "", *".,' \u00a0\u202f\u2019"} - {self.decimal or "-"}:
+            self._refuse("thousands", "a point, comma, space or apostrophe other than `decimal`")
+        bad = self.max_bad_rows
+        if not isinstance(bad, int | float) or bad < 0 or (bad > 1 and bad % 1 > 0):
+            self._refuse("max_bad_rows", "a count, or a fraction such as 0.01")
+        for setting in ("min_rows", "chunk_bytes", "max_row_bytes", "max_columns", "max_depth"):
+            value, least = getattr(self, setting), int(setting != "min_rows")
+            if not isinstance(value, int) or value < least:
+                self._refuse(setting, f"a whole number, at least {least}")
+        if self.schema is not None and not hasattr(self.schema, "validate"):
+            self._refuse("schema", "a pandera schema or model (column types go in `dtypes`)")
+
+    def _refuse(self, setting: str, expected: str) -> NoReturn:
+        found = getattr(self, setting)
+        raise DefinitionError(f"{self._label}: {setting} must be {expected}, not {found!r}.")
+
+
+def _values(setting: Any) -> list[Any]:
+    if isinstance(setting, Mapping):
+        return list(setting.values())
+    return [] if setting is None else [setting]
+
+
+def _is_date_format(pattern: Any) -> bool:
+    sample = datetime(2031, 7, 23, tzinfo=UTC)
+    try:
+        return datetime.strptime(sample.strftime(pattern), pattern).year == sample.year
+    except (TypeError, ValueError):
+        return False
