@@ -1,9 +1,11 @@
 """Every error that ketl raises."""
 
 import importlib
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType
+from typing import Any
 
 from ketl.redact import scrub
 
@@ -13,6 +15,22 @@ class KetlError(Exception):
 
     def __init__(self, message: str) -> None:
         super().__init__(scrub(message))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickling drops causes, so one from a worker process travels as text.
+        cause = self.__cause__ and "".join(traceback.format_exception(self.__cause__))
+        return _revive, (type(self), str(self), cause, vars(self))
+
+
+class WorkerTraceback(Exception):
+    """The traceback of an error in another process."""
+
+
+def _revive(cls: type[KetlError], message: str, cause: str | None, state: Any) -> KetlError:
+    error = cls.__new__(cls, message)
+    vars(error).update(state)
+    error.__cause__ = WorkerTraceback(f"\n{cause}") if cause else None
+    return error
 
 
 class DefinitionError(KetlError):

@@ -64,7 +64,8 @@ class Configurable:
         """Values to mask wherever they turn up in a message."""
         found: set[str] = set()
         for key in setting_names(type(self)):
-            if key in self._secret_settings or is_secret(key):
+            # A setting called plain `key` names a column.
+            if key in self._secret_settings or (is_secret(key) and key != "key"):
                 found |= _texts(getattr(self, key, None))
         return found
 
@@ -83,6 +84,8 @@ def _texts(value: Any) -> set[str]:
     if isinstance(value, str):
         # Masking very short values would garble every message.
         return {part for part in (value, *value.split()[-1:]) if len(part) >= 6}
+    if hasattr(value, "_secrets"):
+        return set(value._secrets())
     if isinstance(value, Mapping):
         value = list(value.values())
     if isinstance(value, list | tuple):

@@ -106,6 +106,3 @@ class RunFailed(KetlError):
             lines.append(f"- and {more} more")
         super().__init__("\n".join([f"The run of {report.pipeline} failed:", *lines]))
         self.report = report
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.report,)

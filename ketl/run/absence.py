@@ -1,0 +1,99 @@
+"""Works out why a file in a table's ledger is no longer among the table's files."""
+
+import os
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+from ketl.errors import KetlError, SourceError
+from ketl.extract.listing import Listing
+from ketl.files import Identity, RemoteFile
+from ketl.load.ledger import Entry
+from ketl.run.plan import Absence
+from ketl.run.targets import Feed, Target, Versions
+
+_UNKNOWN = Absence(None)
+
+
+class Absences:
+    def __init__(self, target: Target, versions: Versions) -> None:
+        self._target = target
+        self._versions = versions
+        self._listings = list({id(listing): listing for _, listing in target.feeds}.values())
+
+    def __call__(self, entry: Entry) -> Absence:
+        feeds = [feed for feed in self._target.feeds if feed[1].url == entry.source]
+        own = [listing for _, listing in feeds]
+        place = (entry.source, entry.path)
+        if place in self._unread or any(listing.error for listing in own or self._listings):
+            return _UNKNOWN
+        if any(listing.accumulates for listing in own):
+            return _UNKNOWN
+        if own and own[0].origin != entry.origin and os.path.exists(entry.origin):
+            return _UNKNOWN  # Another project's file, under the same pipeline name.
+
+        taking = [feed[1] for feed in feeds if self._would_take(feed, entry)]
+        if taking and entry.identity not in self._fetched:
+            if place in self._archives:
+                return Absence("vanished", left=True)
+            if newest := [listing for listing in taking if listing.newest_only]:
+                if any(listing.files for listing in newest):
+                    return Absence("superseded")
+                if any(listing.failed or listing.skipped for listing in newest):
+                    return _UNKNOWN
+            if place not in self._matched:
+                return Absence("vanished", deletable=any(listing.matched for listing in taking))
+        return Absence("deselected", deletable=any(listing.matched for listing in self._listings))
+
+    def _would_take(self, feed: Feed, entry: Entry) -> bool:
+        route, listing = feed
+        # What files() would list cannot be asked, so an edit to it is taken for the cause.
+        if not entry.vanished and entry.selector != self._versions.selector(listing.source):
+            return False
+        try:
+            return (
+                listing.selects(RemoteFile(entry.path, entry.meta), entry.member)
+                and route.takes(entry.file)
+                and route.loader._table(entry.file) == self._target.table
+            )
+        except KetlError:
+            return False
+
+    @cached_property
+    def _unread(self) -> set[tuple[str, str]]:
+        """Files that are there, and that this run has not read."""
+        return {(file.source, file.path) for file, _ in self._target.failed} | {
+            (listing.url, remote.path)
+            for listing in self._listings
+            for remote in (*listing.skipped, *listing.waiting, *(r for r, _ in listing.failed))
+        }
+
+    @cached_property
+    def _matched(self) -> set[tuple[str, str]]:
+        return {(one.url, remote.path) for one in self._listings for remote in one.matched}
+
+    @cached_property
+    def _fetched(self) -> set[Identity]:
+        return {file.identity for listing in self._listings for file in listing.files}
+
+    @cached_property
+    def _archives(self) -> set[tuple[str, str]]:
+        return {(source, path) for source, path, _ in self._fetched}
+
+
+def fail_if_never_matched(listing: Listing, entries: Iterable[Sequence[Entry]]) -> None:
+    """A source that has no file now and has had none before is most likely mistyped."""
+    source = listing.source
+    if source is None or listing.error or listing.matched or listing.waiting or listing.failed:
+        return
+    if source.allow_empty or listing.accumulates:
+        return
+    for table in entries:
+        for entry in table:
+            remote = RemoteFile(entry.path, entry.meta)
+            if entry.source == listing.url and listing.selects(remote, entry.member):
+                return
+    seen = f" It holds {', '.join(listing.unmatched[:3])}." if listing.unmatched else ""
+    listing.error = SourceError(
+        f"{listing.url}: no file matches this source.{seen} Check its url, glob and pattern, "
+        "or set allow_empty=True."
+    )

@@ -1,0 +1,219 @@
+"""The object that users run."""
+
+from __future__ import annotations
+
+import inspect
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Executor
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ketl.columns import conform, unify
+from ketl.errors import DefinitionError, KetlError, calling
+from ketl.extract.extraction import extract
+from ketl.extract.listing import Listing
+from ketl.load.ledger import Ledger
+from ketl.load.loader import Loader
+from ketl.progress import Progress
+from ketl.rows import Rows
+from ketl.run.execution import Options, Run
+from ketl.run.job import Job
+from ketl.run.outlets import open_outlets
+from ketl.run.results import Report, RunFailed
+from ketl.run.routes import routes_of
+from ketl.settings import as_list, suggest
+from ketl.sources.runtime import Batch, check_batches
+from ketl.sources.source import Source
+from ketl.state import history
+from ketl.state.home import Home
+from ketl.wiring import Wirable
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+log = logging.getLogger("ketl.run")
+
+
+class Pipeline:
+    """Routes from extractors to loaders, run together.
+
+    Hooks: `on_success(report)` and `on_failure(report)`, as methods or as keywords.
+    """
+
+    name: str = ""
+    extra: Mapping[str, Any] = {}
+
+    def __init__(
+        self,
+        *wirings: Wirable,
+        name: str | None = None,
+        extra: Mapping[str, Any] | None = None,
+        **hooks: Callable[[Report], object] | None,
+    ) -> None:
+        self.routes = routes_of(wirings)
+        self.name = name or self.name or _callers_name()
+        self.extra = extra or self.extra
+        for key, hook in hooks.items():
+            if key not in ("on_success", "on_failure"):
+                hint = suggest(key, ["name", "extra", "on_success", "on_failure"])
+                raise DefinitionError(f"Pipeline has no setting {key!r}. {hint}")
+            if hook:
+                setattr(self, key, hook)
+
+    def on_success(self, report: Report) -> None:
+        """Called after a run that left every table current."""
+
+    def on_failure(self, report: Report) -> None:
+        """Called after a run in which something failed."""
+
+    def run(
+        self,
+        *batches: Batch,
+        force: bool = False,
+        prune: bool = False,
+        only: str | Sequence[str] = (),
+        where: Mapping[str, object] | None = None,
+        offline: bool = False,
+        wait: bool | float = False,
+        timeout: float | None = None,
+        workers: int = 1,
+        executor: Executor | None = None,
+        progress: Progress | None = None,
+    ) -> Report:
+        """Bring every table up to date. If anything fails, load the rest and raise RunFailed."""
+        if workers < 1 or (timeout is not None and timeout <= 0):
+            raise DefinitionError("workers must be at least 1, and timeout above 0.")
+        options = self._options(
+            batches,
+            only,
+            where,
+            force=force,
+            prune=prune,
+            offline=offline,
+            timeout=timeout,
+            workers=workers,
+            executor=executor,
+            progress=progress or Progress(),
+        )
+        with Home() as home, home.lock(self.name, wait):
+            report = Run(self.name, self.routes, home, options).load()
+            try:
+                history.record(home.meta, self.name, report.to_json())
+            except (KetlError, OSError) as error:
+                log.error("This run is missing from the history: %s", error)
+        if report.ok:
+            with calling(self, "on_success"):
+                self.on_success(report)
+            return report
+        try:
+            with calling(self, "on_failure"):
+                self.on_failure(report)
+        except KetlError as error:
+            log.error("%s", error)  # The run's own failure matters more.
+        raise RunFailed(report) from report.failures[0].error
+
+    def plan(
+        self,
+        *batches: Batch,
+        force: bool = False,
+        prune: bool = False,
+        only: str | Sequence[str] = (),
+        where: Mapping[str, object] | None = None,
+        offline: bool = False,
+    ) -> Report:
+        """What `run` would do, and why. Files are fetched, and destinations are only read."""
+        options = self._options(batches, only, where, force=force, prune=prune, offline=offline)
+        with Home() as home:
+            return Run(self.name, self.routes, home, options).foretell()
+
+    def preview(
+        self,
+        rows: int = 10,
+        *batches: Batch,
+        only: str | Sequence[str] = (),
+        where: Mapping[str, object] | None = None,
+        offline: bool = False,
+    ) -> dict[str, pd.DataFrame]:
+        """The first rows of each table-to-be. Every file is read, since each bears on the types."""
+        frames: dict[str, pd.DataFrame] = {}
+
+        def show(job: Job, made: list[Rows]) -> None:
+            name = job.report.name
+            key = f"{name} ({job.report.destination})" if name in frames else name
+            frames[key] = _head(made, rows)
+
+        options = self._options(batches, only, where, offline=offline)
+        with Home() as home:
+            report = Run(self.name, self.routes, home, options).preview(show)
+        if not report.ok:
+            raise RunFailed(report) from report.failures[0].error
+        return frames
+
+    def listings(self, offline: bool = False) -> list[Listing]:
+        """What each source lists now. Nothing is fetched."""
+        extractors = list(dict.fromkeys(route.extractor for route in self.routes))
+        with Home() as home:
+            found = extract(extractors, home, offline=offline, fetch=False)
+        return [listing for listings in found for listing in listings]
+
+    def ledgers(self) -> list[tuple[Loader, Ledger]]:
+        """This pipeline's tables, as their destinations know them."""
+        found = {}
+        with Home() as home, open_outlets(self.routes, self.name, home.folder) as outlets:
+            for loader, outlet in outlets.items():
+                outlet.look()
+                if outlet.error:
+                    raise outlet.error
+                for table, ledger in outlet.ledgers.items():
+                    found[outlet.place, table] = (loader, ledger)
+        return list(found.values())
+
+    def history(self) -> list[Report]:
+        """Earlier runs, oldest first."""
+        with Home() as home:
+            return [Report.from_json(run) for run in history.runs(home.meta, self.name)]
+
+    def _options(
+        self,
+        batches: Sequence[Batch],
+        only: str | Sequence[str],
+        where: Mapping[str, object] | None,
+        **rest: Any,
+    ) -> Options:
+        parts = dict.fromkeys(part for route in self.routes for part in route.parts)
+        check_batches(batches, [part for part in parts if isinstance(part, Source)])
+        conditions = {key: str(value) for key, value in (where or {}).items()}
+        return Options(batches, only=as_list(only), where=conditions, **rest)
+
+    def __repr__(self) -> str:
+        return f"Pipeline(name={self.name!r})"
+
+
+def _head(made: Sequence[Rows], count: int) -> pd.DataFrame:
+    import pyarrow as pa
+
+    from ketl.frames import to_frame
+
+    columns = unify(rows.columns for rows in made)
+    tables = [conform(pa.table({}), columns)]
+    for table in (table for rows in made for table in rows.tables()):
+        if (room := count - sum(map(len, tables))) <= 0:
+            break
+        tables.append(conform(table.slice(0, room), columns))
+    frame = to_frame(pa.concat_tables(tables))
+    frame.attrs["types"] = {name: column.kind for name, column in columns.items()}
+    return frame
+
+
+def _callers_name() -> str:
+    """`folder/stem` for a file, however it is run, and the dotted name for a package's module."""
+    frame = inspect.currentframe()
+    while frame and frame.f_back and frame.f_globals.get("__name__", "").startswith("ketl."):
+        frame = frame.f_back
+    scope = frame.f_globals if frame else {}
+    if scope.get("__package__") and scope.get("__spec__"):
+        return str(scope["__spec__"].name)
+    # A notebook has no file, so its folder stands in.
+    path = Path(scope.get("__file__") or "notebook").absolute()
+    return f"{path.resolve().parent.name}/{path.stem}"

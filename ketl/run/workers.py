@@ -1,0 +1,154 @@
+"""Where transformers run: in this thread, in others, or in other processes."""
+
+import os
+import pickle
+import sys
+import sysconfig
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar
+
+from ketl.errors import KetlError, ReadError
+from ketl.files import CachedFile
+from ketl.transform.transformer import Transformer
+
+T = TypeVar("T")
+
+
+class Workers:
+    """Threads run only ketl's own code, so users' hooks need not be thread-safe."""
+
+    def __init__(self, processes: int = 1, parts: Sequence[object] = ()) -> None:
+        self.processes = processes
+        self._parts = parts
+        self._pool: Executor | None = None
+        self._width = processes if processes > 1 else min(os.cpu_count() or 1, 4)
+
+    def can_share(self, transformer: Transformer, *hooks: str) -> bool:
+        """Whether these hooks may run away from the calling thread."""
+        own = all(getattr(type(transformer), h).__module__.startswith("ketl.") for h in hooks)
+        return self.processes > 1 or (own and (hooks == ("read",) or transformer.schema is None))
+
+    def submit(self, shared: bool, call: Callable[..., T], *arguments: Any) -> Future[T]:
+        future: Future[T] = Future()
+        try:
+            if shared:
+                return self._submit(call, *arguments)
+            future.set_result(call(*arguments))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+    def _submit(self, call: Callable[..., T], *arguments: Any) -> Future[T]:
+        self._pool = self._pool or self._new_pool()
+        try:
+            return self._pool.submit(call, *arguments)
+        except BrokenExecutor:
+            # A worker died, and took the tasks of that moment with it. Later ones still run.
+            self._pool = self._new_pool()
+            return self._pool.submit(call, *arguments)
+
+    def _new_pool(self) -> Executor:
+        if self.processes == 1:
+            return ThreadPoolExecutor(self._width, "ketl-read")
+        # Unlike multiprocessing, loky does not run the user's script again in each worker.
+        from loky import ProcessPoolExecutor
+
+        pool = ProcessPoolExecutor(self.processes, initializer=_follow, initargs=(os.getpid(),))
+        return ByValue(pool, self._parts)
+
+    def in_order(
+        self, start: Callable[[T], Future[Any]], jobs: Iterable[T]
+    ) -> Iterator[Future[Any]]:
+        """Start jobs only a little ahead of the caller, so that the queue is bounded."""
+        running: deque[Future[Any]] = deque()
+        for job in jobs:
+            running.append(start(job))
+            while running and (len(running) > 2 * self._width or running[0].done()):
+                yield running.popleft()
+        yield from running
+
+    def close(self) -> None:
+        if isinstance(self._pool, ByValue):
+            self._pool.inner.shutdown(kill_workers=True)  # type: ignore[call-arg]
+        elif self._pool:
+            self._pool.shutdown(cancel_futures=True)
+
+
+def outcome(future: Future[Any], files: Sequence[CachedFile]) -> list[Any]:
+    """A result or an error for each file, even if the whole call failed."""
+    try:
+        return list(future.result())
+    except KetlError as error:
+        return [error] * len(files)
+    except Exception as cause:
+        errors = [ReadError(f"{f.label}: {type(cause).__name__}: {cause}") for f in files]
+        for failure in errors:
+            failure.__cause__ = cause
+        return errors
+
+
+class ByValue(Executor):
+    """Sends the user's own code along with each call, since workers may not have its files."""
+
+    def __init__(self, inner: Executor, parts: Sequence[object]) -> None:
+        self.inner = inner
+        self._modules = _users_modules(parts)
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        import cloudpickle
+
+        already = cloudpickle.list_registry_pickle_by_value()
+        modules = [module for module in self._modules if module.__name__ not in already]
+        for module in modules:
+            cloudpickle.register_pickle_by_value(module)
+        try:
+            call = cloudpickle.dumps((fn, args, kwargs))
+        finally:
+            for module in modules:
+                cloudpickle.unregister_pickle_by_value(module)
+        return self.inner.submit(_unpack, call)
+
+
+def _unpack(call: bytes) -> Any:
+    fn, args, kwargs = pickle.loads(call)
+    return fn(*args, **kwargs)
+
+
+def _users_modules(parts: Sequence[object]) -> list[ModuleType]:
+    """The modules in the packages and folders that define these objects' classes."""
+    packages, folders = set(), set()
+    for cls in {cls for part in parts for cls in type(part).__mro__}:
+        top = cls.__module__.partition(".")[0]
+        if top != "ketl" and top not in sys.stdlib_module_names:
+            packages.add(top)
+            module = sys.modules.get(top)
+            if (file := getattr(module, "__file__", None)) and not hasattr(module, "__path__"):
+                folders.add(Path(file).parent)
+    folders -= {Path(sysconfig.get_path(name)) for name in ("purelib", "platlib")}
+    found = []
+    for name, module in list(sys.modules.items()):
+        file = getattr(module, "__file__", None) or ""
+        if not file.endswith(".py") or name != module.__name__ or name.partition(".")[0] == "ketl":
+            continue
+        depth = name.count(".") + hasattr(module, "__path__")
+        beside = any(parent in folders for parent in Path(file).parents[depth : depth + 1])
+        if beside or name.partition(".")[0] in packages:
+            found.append(module)
+    return found
+
+
+def _follow(parent: int) -> None:
+    """End a worker whose run was killed, instead of leaving it to wait for ever."""
+    import threading
+    import time
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
