@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 from ketl.errors import Busy, KetlError
 from ketl.load.ledger import Change, Ledger
-from ketl.rows import Rows
+from ketl.rows import Reject, Rows
 
 
 class Stale(Busy):
@@ -37,6 +37,14 @@ class Destination(ABC):
         change is `whole`. A fault of the destination itself raises. So does a ledger that has
         moved on (`Stale`), which is checked once other writers are shut out.
         """
+
+    def count(self, table: str) -> int | None:
+        """How many rows the table holds, where that can be asked."""
+        return None
+
+    def rejects(self, table: str, limit: int) -> list[tuple[int, Reject]]:
+        """Some of the table's rejected rows, each with its entry's id."""
+        return []
 
     def stager(self) -> Callable[[Rows], Rows] | None:
         """A picklable call with which a worker elsewhere puts rows here and sets `Rows.staged`.

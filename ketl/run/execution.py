@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
@@ -42,6 +42,7 @@ _ROUNDS = 10
 @dataclass(frozen=True)
 class Options:
     batches: Sequence[Any] = ()
+    secrets: Collection[str] = ()
     force: bool = False
     prune: bool = False
     only: Sequence[str] = ()
@@ -61,7 +62,7 @@ class Run:
         self._home = home
         self._options = options
         self._parts = list(dict.fromkeys(part for route in routes for part in route.parts))
-        self._secrets = {secret for part in self._parts for secret in part._secrets()}
+        self._secrets = set(options.secrets)
         self._versions = Versions()
         self._stop = threading.Event()
         self._failures: dict[str, Failure] = {}
@@ -140,7 +141,8 @@ class Run:
             outlet.look()
         listings = self._extract(outlets, producer)
         sorter = Sorter(outlets)
-        targets = self._picked(sorter.sort(self._routes, listings))
+        complete = not any(listing.error for found in listings.values() for listing in found)
+        targets = self._picked(sorter.sort(self._routes, listings), complete)
         jobs, stale = [], False
         for job in (Job(t, self._versions) for t in targets if t.key not in self._done):
             try:
@@ -157,8 +159,7 @@ class Run:
         entries = [ledger.entries for o in outlets.values() for ledger in o.ledgers.values()]
         for listing in (listing for found in listings.values() for listing in found):
             fail_if_never_matched(listing, entries)
-            if not self._options.only:
-                self._report_listing(listing)
+            self._report_listing(listing)
         for file, stray in sorter.strays:
             self._fail(file.label, stray)
         for outlet in outlets.values():
@@ -171,7 +172,8 @@ class Run:
     def _report_listing(self, listing: Listing) -> None:
         if listing.error:
             self._fail(listing.url, listing.error)
-        for remote, error in listing.failed:
+        # Under `only`, a file's failure counts where a picked table needs the file.
+        for remote, error in () if self._options.only else listing.failed:
             self._fail(remote.path, error)
 
     def _extract(
@@ -206,7 +208,7 @@ class Run:
                 self._secrets |= listing.source._secrets()
         return dict(zip(extractors, found, strict=True))
 
-    def _picked(self, targets: list[Target]) -> list[Target]:
+    def _picked(self, targets: list[Target], complete: bool) -> list[Target]:
         only = self._options.only
         if not only:
             return targets
@@ -215,7 +217,7 @@ class Run:
             named = any(route.is_named([name]) for route, _ in target.feeds)
             return named or fnmatchcase(target.table, name)
 
-        for name in only:
+        for name in only if complete else ():
             if not any(
                 r.is_named([name]) or r.loader._slot == name for r in self._routes
             ) and not any(picks(name, target) for target in targets):

@@ -192,6 +192,8 @@ class Job:
                 noted = self._note(file, "loaded", load.reason, delivery.entry.rows)
                 noted.rejected = delivery.entry.rejected
                 noted.notes = list(dict.fromkeys(n for rows in delivery.rows for n in rows.notes))
+                rejects = [reject for rows in delivery.rows for reject in rows.rejects[:3]]
+                noted.notes += [f"rejected line {r.line}: {r.reason}" for r in rejects]
             elif (file.label, file.url) not in failed:
                 self._note(file, "held", load.reason)
         self.report.total_rows -= sum(entry.rows for entry in gone)

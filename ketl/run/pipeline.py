@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import inspect
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,10 +17,11 @@ from ketl.extract.listing import Listing
 from ketl.load.ledger import Ledger
 from ketl.load.loader import Loader
 from ketl.progress import Progress
+from ketl.redact import scrub_error
 from ketl.rows import Rows
 from ketl.run.execution import Options, Run
 from ketl.run.job import Job
-from ketl.run.outlets import open_outlets
+from ketl.run.outlets import Outlet, open_outlets
 from ketl.run.results import Report, RunFailed
 from ketl.run.routes import routes_of
 from ketl.settings import as_list, suggest
@@ -159,20 +161,32 @@ class Pipeline:
 
     def ledgers(self) -> list[tuple[Loader, Ledger]]:
         """This pipeline's tables, as their destinations know them."""
-        found = {}
-        with Home() as home, open_outlets(self.routes, self.name, home.folder) as outlets:
-            for loader, outlet in outlets.items():
-                outlet.look()
-                if outlet.error:
-                    raise outlet.error
-                for table, ledger in outlet.ledgers.items():
-                    found[outlet.place, table] = (loader, ledger)
+        with self._outlets() as outlets:
+            found = {
+                (outlet.place, table): (outlet.loader, ledger)
+                for outlet in outlets
+                for table, ledger in outlet.ledgers.items()
+            }
         return list(found.values())
 
     def history(self) -> list[Report]:
         """Earlier runs, oldest first."""
         with Home() as home:
             return [Report.from_json(run) for run in history.runs(home.meta, self.name)]
+
+    @contextmanager
+    def _outlets(self) -> Iterator[list[Outlet]]:
+        """Each loader's open destination, with the ledgers of its tables."""
+        with Home() as home, open_outlets(self.routes, self.name, home.folder) as outlets:
+            for outlet in outlets.values():
+                outlet.look()
+                if outlet.error:
+                    scrub_error(outlet.error, self._secrets())
+                    raise outlet.error
+            yield list(outlets.values())
+
+    def _secrets(self) -> set[str]:
+        return {s for route in self.routes for part in route.parts for s in part._secrets()}
 
     def _options(
         self,
@@ -184,7 +198,9 @@ class Pipeline:
         parts = dict.fromkeys(part for route in self.routes for part in route.parts)
         check_batches(batches, [part for part in parts if isinstance(part, Source)])
         conditions = {key: str(value) for key, value in (where or {}).items()}
-        return Options(batches, only=as_list(only), where=conditions, **rest)
+        return Options(
+            batches, secrets=self._secrets(), only=as_list(only), where=conditions, **rest
+        )
 
     def __repr__(self) -> str:
         return f"Pipeline(name={self.name!r})"

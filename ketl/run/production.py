@@ -39,6 +39,7 @@ class Producer:
         self._progress = progress
         # For each file, the tables still to be loaded from it, by their place and name.
         self._users: dict[Hashable, list[tuple[str, str]]] = defaultdict(list)
+        self._shared: set[Hashable] = set()
         # Surveys and rows, by file and then by what made them.
         self._made: dict[Hashable, dict[Hashable, Any]] = defaultdict(dict)
         self._lock = threading.Lock()
@@ -65,7 +66,10 @@ class Producer:
     def promise(self, table: tuple[str, str], files: Sequence[CachedFile]) -> None:
         """Keep what is made of these files until the table releases them."""
         for key in set(map(key_of, files)):
-            self._users[key].append(table)
+            if table not in self._users[key]:
+                self._users[key].append(table)
+            if len(self._users[key]) > 1:
+                self._shared.add(key)
 
     def release(self, table: tuple[str, str]) -> None:
         """Delete the rows on disk that no other table is waiting for."""
@@ -102,7 +106,6 @@ class Producer:
 
         last = chain[-1]
         reading = readings[chain[0]]
-        keys = self._keys(chain, files, reading)
         before = (
             self.surveys(last, files) if len(chain) == 1 else self.rows(chain[:-1], files, readings)
         )
@@ -114,7 +117,7 @@ class Producer:
             shared = self._workers.can_share(last, "read", "transform", "validate")
             return self._workers.submit(shared, step, last, *arguments, self._scratch)
 
-        return self._once(files, keys, start, before)
+        return self._once(files, self._keys(chain, files, reading), start, before)
 
     def combined(self, wanted: Wanted, readings: Readings) -> Made:
         from ketl.transform import steps
@@ -148,15 +151,12 @@ class Producer:
         """Two tables share a file's rows if they read it with the same types."""
         from ketl.transform import steps
 
+        whole = canonical(reading)
         keys: list[Hashable] = []
-        for file in files:
-            made = self._made[key_of(file)]
-            survey = made[chain[0]]
-            alone = len(made) == 1 and len(self._users.get(key_of(file), ())) <= 1
-            if alone or isinstance(survey, KetlError) or (chain, None) in made:
-                keys.append((chain, None))
-            else:
-                keys.append((chain, steps.narrow(reading, survey)))
+        for key in map(key_of, files):
+            survey = self._made[key][chain[0]]
+            shared = key in self._shared and not isinstance(survey, KetlError)
+            keys.append((chain, steps.narrow(reading, survey) if shared else whole))
         return keys
 
     def _once(
