@@ -1,0 +1,55 @@
+# Each target installs what it needs into .venv. Choose the Python with `make test PYTHON=python3.13`.
+PYTHON ?= python3
+BIN := .venv/bin
+PEERS := .tools/bench
+PIP := -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PINS := pyproject.toml constraints.txt
+
+.PHONY: demo test census lint bench
+.NOTPARALLEL:
+
+# Load a made-up Census sample from a server on this machine, twice.
+demo: .venv/.core
+	$(BIN)/python examples/census/demo.py build/demo
+
+# For some of the tests: make test ARGS="-k census"
+test: .venv/.test
+	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+# Load the real tables from census.gov. The settings are in examples/census/README.md.
+census: .venv/.census
+	$(BIN)/ketl run examples/census/pipeline.py $(ARGS)
+
+lint: .venv/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# For the options: make bench ARGS=--help
+bench: .venv/.test $(PEERS)/.ready
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# The pip that comes with Python may be too old for --group.
+.venv/.pip $(PEERS)/.pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "ketl needs Python 3.11 or later. Name one: make PYTHON=python3.11")'
+	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
+	$(@D)/bin/python $(PIP) 'pip>=25.1'
+	@touch $@
+
+.venv/.core: .venv/.pip $(PINS)
+	$(BIN)/python $(PIP) --editable .
+	@touch $@
+
+.venv/.census: .venv/.pip $(PINS)
+	$(BIN)/python $(PIP) --editable '.[postgres]' matplotlib
+	@touch $@
+
+.venv/.test .venv/.lint: .venv/.%: .venv/.pip $(PINS)
+	$(BIN)/python $(PIP) --editable '.[all]' --group $*
+	@touch $@
+
+# The other loaders stay apart, so that ketl cannot come to lean on their dependencies.
+$(PEERS)/.ready: $(PEERS)/.pip $(PINS)
+	$(PEERS)/bin/python $(PIP) --group bench
+	@touch $@
