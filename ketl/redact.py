@@ -9,6 +9,11 @@ _SECRET_NAME = re.compile(
     r"|token$|secret|passw|signature|credential|^x-(amz|goog)-",
     re.IGNORECASE,
 )
+# Beside a signature, these say who signed and until when. They change whenever it is renewed.
+_SIGNING = re.compile(
+    r"s[eiprstv]|s[ers]t|ss|spr|sip|sdd|ses|sk[a-z]+|expires|policy|key-pair-id|\w+access(key)?id",
+    re.IGNORECASE,
+)
 _PASSWORD = re.compile(r"(?<=://)([^/:@\s]*):[^/\s]*@")
 _PARAMETER = re.compile(r"(?<=[?&;])([^=&;\s]+)=[^&;\s'\")]*")
 
@@ -23,7 +28,11 @@ def public_url(url: str) -> str:
     if "://" not in url:
         return url
     base, _, query = _PASSWORD.sub(r"\1@", url).partition("?")
-    kept = [p for p in query.split("&") if p and not is_secret(unquote_plus(p.partition("=")[0]))]
+    pairs = [(unquote_plus(part.partition("=")[0]), part) for part in query.split("&") if part]
+    signed = any(name.lower() in ("sig", "signature") for name, _ in pairs)
+    kept = [
+        p for name, p in pairs if not (is_secret(name) or (signed and _SIGNING.fullmatch(name)))
+    ]
     return f"{base}?{'&'.join(kept)}" if kept else base
 
 

@@ -199,6 +199,7 @@ class Run:
             progress=options.progress,
             stop=self._stop,
             on_file=on_file,
+            assets=[route.extractor for route in self._all_routes if route.uses_asset],
             **({"executor": self._executor} if self._executor else {}),
         )
         self._check_time()

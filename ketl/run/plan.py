@@ -103,10 +103,13 @@ def plan_table(ledger: Ledger, wanted: Sequence[Wanted], rules: Rules) -> Plan:
         entries[entry.identity].append(entry)
     # Names under which these files were loaded, in case the pipeline has been renamed.
     names = {rules.pipeline}
+    earlier: list[Entry] = []
     for one in wanted:
         own = entries.pop(one.file.identity, [])
         names.update(entry.pipeline for entry in own)
         _plan_file(plan, ledger, one, own, rules)
+        if rules.mode == "append":
+            earlier += [entry for entry in own if _version(entry) != _version(one.file)]
 
     rest = [entry for own in entries.values() for entry in own]
     combined = [e for e in rest if e.source.startswith(COMBINED) and e.pipeline in names]
@@ -114,6 +117,7 @@ def plan_table(ledger: Ledger, wanted: Sequence[Wanted], rules: Rules) -> Plan:
         e for e in rest if not e.source.startswith(COMBINED) and e.pipeline == rules.pipeline
     ]
     staying = _plan_missing(plan, ledger, missing, rules)
+    _follow_rotated(plan, [entry for entry in earlier if entry.id not in ledger.lost], rules)
     combines = bool(combined) or any(one.inputs for one in wanted)
     if combines and rules.mode != "append":
         _plan_combined(plan, ledger, combined, staying)
@@ -186,11 +190,7 @@ def _clash(table: str, one: Wanted, other: Entry, rules: Rules) -> KetlError:
 
 def _plan_missing(plan: Plan, ledger: Ledger, missing: list[Entry], rules: Rules) -> list[Entry]:
     """Settle the entries of files that are not wanted, and return those that stay."""
-    arrivals: dict[tuple[str, str], list[Load]] = defaultdict(list)
-    for load in reversed(plan.loads) if missing else ():
-        version = _version(load.wanted.file)
-        if all(_version(entry) != version for entry in load.replaces):
-            arrivals[version].append(load)
+    arrivals = _arrivals(plan)
     delete = rules.on_missing == "delete" or rules.mode == "replace"
     staying, undecided = [], []
     for entry in missing:
@@ -219,6 +219,25 @@ def _plan_missing(plan: Plan, ledger: Ledger, missing: list[Entry], rules: Rules
             "once with --prune to delete the rows of every file that is no longer listed."
         )
     return staying
+
+
+def _arrivals(plan: Plan) -> dict[tuple[str, str], list[Load]]:
+    """The loads that bring content under a name that did not have it, by that content."""
+    arrivals = defaultdict(list)
+    for load in reversed(plan.loads):
+        version = _version(load.wanted.file)
+        if all(_version(entry) != version for entry in load.replaces):
+            arrivals[version].append(load)
+    return arrivals
+
+
+def _follow_rotated(plan: Plan, earlier: list[Entry], rules: Rules) -> None:
+    """A history has `today.csv` already when that is renamed and a new one takes its place."""
+    arrivals = _arrivals(plan)
+    for entry in earlier:
+        if arrivals[_version(entry)]:
+            plan.amendments = [other for other in plan.amendments if other.id != entry.id]
+            _move(plan, entry, arrivals[_version(entry)].pop(), rules)
 
 
 def _move(plan: Plan, entry: Entry, load: Load, rules: Rules) -> None:

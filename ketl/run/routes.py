@@ -36,6 +36,11 @@ class Route:
     def takes(self, file: CachedFile) -> bool:
         return all(transformer._matches(file) for transformer in self.split()[0])
 
+    @property
+    def uses_asset(self) -> bool:
+        """Whether the loader names its tables or files after the sources."""
+        return any("{asset" in str(getattr(self.loader, name, "")) for name in ("table", "path"))
+
     def is_named(self, names: Iterable[str]) -> bool:
         known = {name for part in self.parts for name in (part.name, type(part).__name__)}
         return not known.isdisjoint(names)
