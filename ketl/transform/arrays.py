@@ -1,0 +1,76 @@
+"""Between Arrow and NumPy through their buffers. pyarrow's own converters import pandas."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import pyarrow.compute as pc
+
+Vector = npt.NDArray[Any]
+
+
+def numbers(array: pa.Array, dtype: type = np.int32) -> Vector:
+    """The values, of which those at nulls mean nothing."""
+    if not len(array):
+        return np.zeros(0, dtype)
+    return np.frombuffer(array.buffers()[1], dtype, array.offset + len(array))[array.offset :]
+
+
+def _bits(array: pa.Array, buffer: int) -> Vector:
+    packed = np.frombuffer(array.buffers()[buffer] or b"", np.uint8)
+    bits = np.unpackbits(packed, count=array.offset + len(array), bitorder="little")
+    return bits[array.offset :].view(bool)
+
+
+def present(array: pa.Array) -> Vector:
+    if array.null_count in (0, len(array)):
+        return np.full(len(array), not array.null_count)
+    return _bits(array, 0)
+
+
+def truths(array: pa.Array) -> Vector:
+    """Null is false."""
+    return _bits(array, 1) & present(array) if array.null_count else _bits(array, 1)
+
+
+def mask(values: Vector) -> pa.Array:
+    packed = pa.py_buffer(np.packbits(values, bitorder="little"))
+    return pa.Array.from_buffers(pa.bool_(), len(values), [None, packed])
+
+
+def indices(values: Vector) -> pa.Array:
+    buffer = pa.py_buffer(np.ascontiguousarray(values, np.int64))
+    return pa.Array.from_buffers(pa.int64(), len(values), [None, buffer])
+
+
+def strings(values: Sequence[str | None]) -> pa.Array:
+    encoded = [(value or "").encode() for value in values]
+    offsets = np.cumsum([0, *map(len, encoded)]).astype(np.int32)
+    valid = np.packbits(np.array([v is not None for v in values], bool), bitorder="little")
+    buffers = [pa.py_buffer(part) for part in (valid, offsets, b"".join(encoded))]
+    return pa.Array.from_buffers(pa.string(), len(values), buffers)
+
+
+def content(array: pa.Array) -> tuple[Vector, Vector]:
+    """A string array's bytes, and the place in them at which each value starts."""
+    offsets = np.frombuffer(array.buffers()[1], np.int32, array.offset + len(array) + 1)
+    offsets = offsets[array.offset :]
+    data = np.frombuffer(array.buffers()[2] or b"", np.uint8)
+    return data[offsets[0] : offsets[-1]], offsets[:-1] - offsets[0]
+
+
+def without(array: pa.Array, unwanted: Vector) -> pa.Array:
+    """Null wherever `unwanted` is true."""
+    if not unwanted.any():
+        return array
+    return pc.if_else(mask(unwanted), pa.nulls(1, array.type)[0], array)
+
+
+def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if not isinstance(column, pa.ChunkedArray):
+        return column
+    if not len(column):
+        return pa.nulls(0, column.type)
+    return column.chunk(0) if column.num_chunks == 1 else pa.concat_arrays(column.chunks)

@@ -1,0 +1,232 @@
+"""Calling a transformer's hooks and checks. Only this needs pandas."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, overload
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from ketl.columns import Column, Columns, conform, unify
+from ketl.errors import HookError, ReadError, calling
+from ketl.files import CachedFile
+from ketl.frames import to_frame
+from ketl.globs import natural
+from ketl.rows import Part, Rows, write_part
+from ketl.settings import suggest
+from ketl.transform.arrays import whole
+from ketl.transform.canonical import column_of
+from ketl.transform.inputs import discard
+from ketl.transform.names import check_reserved, distinct, keys_of
+from ketl.transform.outputs import each_frame, to_table
+from ketl.transform.transformer import Transformer
+
+# Rows in one part of a hook's output, so that loaders get bounded chunks too.
+_PART_BYTES = 8 * 2**20
+
+
+def tables_of(rows: Rows, streaming: bool) -> Iterator[pa.Table]:
+    """The rows in chunks or all at once, with the same types. There is at least one table."""
+    tables = (conform(table, rows.columns) for table in rows.tables())
+    if not rows.parts:
+        empty = [pa.nulls(0, column.arrow) for column in rows.columns.values()]
+        yield pa.Table.from_arrays(empty, names=list(rows.columns))
+    elif streaming:
+        yield from tables
+    else:
+        yield pa.concat_tables(tables)
+
+
+def frame_of(table: pa.Table) -> pd.DataFrame:
+    """An undecided column holds NaN objects, which allow both arithmetic and `.str`."""
+    frame = to_frame(table)
+    for field in table.schema:
+        if pa.types.is_null(field.type):
+            frame[field.name] = pd.Series(np.nan, index=frame.index, dtype=object)
+    return frame
+
+
+class Frames(Sequence[pd.DataFrame]):
+    """One frame for each file, in natural order of paths. A path or a file's name picks one."""
+
+    def __init__(self, files: Sequence[CachedFile], rows: Sequence[Rows]) -> None:
+        order = sorted(range(len(files)), key=lambda i: (natural(files[i].label), files[i].source))
+        self.files = [files[place] for place in order]
+        self._rows = [rows[place] for place in order]
+        self._frames: dict[int, pd.DataFrame] = {}
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    @overload
+    def __getitem__(self, key: int | str) -> pd.DataFrame: ...
+    @overload
+    def __getitem__(self, key: slice) -> list[pd.DataFrame]: ...
+    def __getitem__(self, key: int | str | slice) -> pd.DataFrame | list[pd.DataFrame]:
+        if isinstance(key, slice):
+            return [self[place] for place in range(len(self))[key]]
+        place = self._place(key) if isinstance(key, str) else range(len(self))[key]
+        if place not in self._frames:
+            self._frames[place] = frame_of(next(tables_of(self._rows[place], streaming=False)))
+        return self._frames[place]
+
+    def __contains__(self, key: object) -> bool:
+        return isinstance(key, str) and bool(self._places(key))
+
+    def _places(self, key: str) -> list[int]:
+        exact = [place for place, file in enumerate(self.files) if file.label == key]
+        named = (p for p, f in enumerate(self.files) if key in (f.path, f.member or f.path, f.name))
+        return exact or list(named)
+
+    def _place(self, key: str) -> int:
+        places = self._places(key)
+        if not places:
+            raise KeyError(f"No file is called {key!r}. {suggest(key, self.keys())}")
+        if len(places) > 1:
+            urls = ", ".join(self.files[place].url for place in places[:5])
+            raise KeyError(f"Several files are called {key!r}: {urls}. Use the whole path.")
+        return places[0]
+
+    def keys(self) -> list[str]:
+        return [file.label for file in self.files]
+
+    def values(self) -> list[pd.DataFrame]:
+        return list(self)
+
+    def items(self) -> list[tuple[str, pd.DataFrame]]:
+        return list(zip(self.keys(), self, strict=True))
+
+
+def transform(transformer: Transformer, file: CachedFile, rows: Rows, scratch: Path) -> Rows:
+    """Run `transform` and the checks, on the whole file unless the transformer streams."""
+    origin = f"{file.label}: {type(transformer).__name__}.transform()"
+    changes = transformer._overrides("transform")
+
+    def results() -> Iterator[pa.Table]:
+        for table in tables_of(rows, transformer.streaming):
+            if changes:
+                frame = frame_of(table)
+                try:
+                    with calling(transformer, "transform", file.label):
+                        frame = transformer.transform(frame, file)
+                except HookError as error:
+                    raise _with_hint(error, rows.columns) from error.__cause__
+                table = _output(frame, origin, rows.columns)
+            _validate(transformer, table, file)
+            if not transformer._combines:
+                _check_schema(transformer, table, file.label)
+            yield table
+
+    if changes:
+        return replace(_store(results(), scratch), rejects=rows.rejects, notes=rows.notes)
+    for _ in results():
+        pass
+    return rows
+
+
+def combine(
+    transformer: Transformer, files: Sequence[CachedFile], rows: Sequence[Rows], scratch: Path
+) -> Rows:
+    origin = f"{type(transformer).__name__}.combine()"
+    given = unify(each.columns for each in rows)
+
+    def results() -> Iterator[pa.Table]:
+        for frame in each_frame(transformer, "combine", "", Frames(files, rows)):
+            table = _output(frame, origin, given)
+            _check_schema(transformer, table, origin)
+            yield table
+
+    pairs = list(zip(files, rows, strict=True))
+    rejects = [r._replace(reason=f"{f.label}: {r.reason}") for f, x in pairs for r in x.rejects]
+    notes = [f"{file.label}: {note}" for file, each in pairs for note in each.notes]
+    return replace(_store(results(), scratch), rejects=tuple(rejects), notes=tuple(notes))
+
+
+def _with_hint(error: HookError, columns: Columns) -> HookError:
+    empty = [repr(name) for name, column in columns.items() if column.kind == "null"]
+    if not empty or not isinstance(error.__cause__, TypeError | AttributeError | pa.ArrowException):
+        return error
+    names = ", ".join(empty[:5])
+    return HookError(f"{error}. With no values yet, {names} can only get a type from `dtypes`.")
+
+
+def _output(frame: Any, origin: str, given: Columns) -> pa.Table:
+    table = to_table(frame, origin)
+    names = distinct(keys_of(table.column_names), table.column_names)
+    check_reserved(names, origin)
+    undecided = any(column.kind == "null" for column in given.values())
+    columns = []
+    for name, values in zip(names, table.columns, strict=True):
+        # pandas gives a column of nothing whatever type its arithmetic happens to yield.
+        doubtful = undecided or pa.types.is_floating(values.type)
+        kept = name in given and given[name].kind != "null" and given[name].arrow == values.type
+        empty = values.null_count == len(values) and doubtful and not kept
+        columns.append(pa.nulls(len(values)) if empty else values)
+    return pa.Table.from_arrays(columns, names=names)
+
+
+def _store(tables: Iterable[pa.Table], scratch: Path) -> Rows:
+    parts: list[Part] = []
+    filled: list[dict[str, Column]] = []
+    hollow: list[dict[str, Column]] = []
+    try:
+        for table in tables:
+            # Where a chunk has no values, its types count only if no other chunk has any.
+            filled.append(dict.fromkeys(table.column_names, Column("null")))
+            hollow.append({})
+            for name, values in zip(table.column_names, table.columns, strict=True):
+                (hollow if values.null_count == len(values) else filled)[-1][name] = column_of(
+                    whole(values)
+                )
+            if table.num_rows:
+                kept = [n for n in table.column_names if n not in hollow[-1]]
+                table = table.select(kept or table.column_names)
+                step = max(1, table.num_rows * _PART_BYTES // max(table.nbytes, 1))
+                starts = range(0, table.num_rows, step)
+                parts += (write_part(table.slice(start, step), scratch) for start in starts)
+    except BaseException:
+        discard(parts)
+        raise
+    fallback = unify(hollow)
+    columns = {n: fallback[n] if c.kind == "null" else c for n, c in unify(filled).items()}
+    return Rows(columns, sum(part.length for part in parts), tuple(parts))
+
+
+def _validate(transformer: Transformer, table: pa.Table, file: CachedFile) -> None:
+    if not transformer._overrides("validate"):
+        return
+    with calling(transformer, "validate", file.label):
+        verdict = transformer.validate(frame_of(table), file)
+    if isinstance(verdict, pd.Series) and pd.api.types.is_bool_dtype(verdict):
+        verdict = verdict.all()
+    if isinstance(verdict, bool | np.bool_) and not verdict:
+        raise ReadError(
+            f"{file.label}: {type(transformer).__name__}.validate() returned False, so the file "
+            "was not loaded. Raise an error there to say why."
+        )
+
+
+def _check_schema(transformer: Transformer, table: pa.Table, label: str) -> None:
+    if transformer.schema is None:
+        return
+    schema = transformer.schema
+    schema = schema.to_schema() if hasattr(schema, "to_schema") else schema
+    expected = getattr(schema, "columns", {})
+    frame = frame_of(table)
+    for field in table.schema:
+        dtype = getattr(expected.get(field.name), "dtype", None)
+        if pa.types.is_null(field.type) and dtype is not None:
+            # It has no type yet, so only its nulls can be wrong.
+            schema = schema.update_column(field.name, dtype=None, checks=[])
+        elif "pyarrow" not in str(dtype) and not pa.types.is_integer(field.type):
+            # pandera's `str`, `bool` and dates mean pandas' default dtypes.
+            gappy = pa.types.is_boolean(field.type) and table[field.name].null_count
+            values = table[field.name].to_pandas()
+            frame[field.name] = values.astype("boolean") if gappy else values
+    try:
+        schema.validate(frame)
+    except Exception as error:
+        found = " ".join(str(error).split())[:1000]
+        raise ReadError(f"{label} does not satisfy `schema`: {found}") from error

@@ -1,0 +1,83 @@
+"""Where a file's chunks come from: a format's reader, or rows that are already on disk."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from pathlib import Path
+from typing import TypeVar
+
+import pyarrow as pa
+
+from ketl.files import CachedFile
+from ketl.rows import Part, Reject, read_parts
+from ketl.transform.formats.raw import Chunk
+from ketl.transform.transformer import Transformer
+
+T = TypeVar("T")
+R = TypeVar("R")
+_THREADS = 2
+
+
+@dataclass(frozen=True)
+class Spool:
+    """Rows that a user's `read` yielded, or that an earlier transformer made."""
+
+    parts: tuple[Part, ...]
+    rejects: tuple[Reject, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+def chunks_of(transformer: Transformer, file: CachedFile, spool: Spool | None) -> Iterator[Chunk]:
+    if spool is None:
+        from ketl.transform.formats import chunks
+
+        yield from chunks(file, transformer)
+        return
+    before = 0
+    for number, table in enumerate(read_parts(spool.parts) if spool.parts else [pa.table({})]):
+        chunk = Chunk(table, _locator(table, before), frozenset(range(table.num_columns)))
+        yield chunk if number else replace(chunk, rejects=spool.rejects, notes=spool.notes)
+        before += table.num_rows
+
+
+def _locator(table: pa.Table, before: int) -> Callable[[int], tuple[int, str]]:
+    def locate(index: int) -> tuple[int, str]:
+        cells = (column[index].as_py() for column in table.columns)
+        return before + index + 1, ",".join("" if cell is None else str(cell) for cell in cells)
+
+    return locate
+
+
+def mode_of(chunk: Chunk, place: int, settled: bool) -> str:
+    if place in chunk.text:
+        return "settled" if settled else "text"
+    return "plain" if place in chunk.plain else "spelled"
+
+
+def is_here(parts: Sequence[Part]) -> bool:
+    """Another machine may have written them."""
+    return all(Path(part.path).exists() for part in parts)
+
+
+def discard(parts: Iterable[Part]) -> None:
+    for part in parts:
+        Path(part.path).unlink(missing_ok=True)
+
+
+def overlapped(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """`map`, with threads at work while the next few items are produced."""
+    items = iter(items)
+    head = list(islice(items, 2))
+    if len(head) < 2:
+        yield from map(work, head)
+        return
+    with ThreadPoolExecutor(_THREADS, "ketl-types") as pool:
+        waiting: deque[Future[R]] = deque()
+        for item in chain([head.pop(0), head.pop(0)], items):
+            waiting.append(pool.submit(work, item))
+            if len(waiting) > _THREADS:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()

@@ -1,0 +1,175 @@
+"""What a file's columns are called, and which settings apply to each."""
+
+import difflib
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from itertools import count
+from typing import Any, NamedTuple
+
+from ketl.columns import Kind
+from ketl.errors import ReadError
+from ketl.settings import as_list, suggest
+from ketl.transform.dtypes import kind_named
+from ketl.transform.transformer import Transformer
+
+# A column's name as typed, and how many earlier columns have the same one.
+Key = tuple[str, int]
+
+
+class Rules(NamedTuple):
+    """The settings that apply to one column."""
+
+    markers: tuple[str, ...] = ()
+    declared: Kind | None = None
+    date_format: str | None = None
+    # The decimal mark, if a setting fixes it.
+    mark: str | None = None
+    thousands: str | None = None
+
+
+@lru_cache(maxsize=4096)
+def normalize(name: str) -> str:
+    kept: list[str] = []
+    for char in unicodedata.normalize("NFC", name.lower()):
+        is_mark = unicodedata.category(char)[0] == "M" and kept and kept[-1] != " "
+        kept.append(char if char.isalnum() or is_mark else " ")
+    return "_".join("".join(kept).split())
+
+
+def keys_of(names: Sequence[str]) -> list[Key]:
+    if len(set(names)) == len(names):
+        return [(name, 0) for name in names]
+    seen: Counter[str] = Counter()
+    keys = []
+    for name in names:
+        keys.append((name, seen[name]))
+        seen[name] += 1
+    return keys
+
+
+def distinct(keys: Sequence[Key], wanted: Sequence[str]) -> list[str]:
+    """Number the columns that want one name. Their order in the file does not decide which."""
+    names = [name or f"column_{place}" for place, name in enumerate(wanted, 1)]
+    taken = set(names)
+    numbers = {name: count(2) for name in names}
+
+    def rank(place: int) -> tuple[bool, str, Key]:
+        typed = keys[place][0].strip().casefold()
+        return typed != names[place].casefold(), typed, keys[place]
+
+    seen = set()
+    for place in sorted(range(len(names)), key=rank):
+        name = names[place]
+        if name in seen:
+            free = (f"{name}_{n}" for n in numbers[name] if f"{name}_{n}" not in taken)
+            names[place] = next(free)
+            taken.add(names[place])
+        seen.add(name)
+    return names
+
+
+def check_reserved(names: Iterable[str], label: str) -> None:
+    for name in names:
+        if name.lower().startswith("_ketl_"):
+            raise ReadError(
+                f"{label}: the column {name!r} starts with _ketl_, which is kept for ketl's own "
+                "columns. Rename it or leave it out."
+            )
+
+
+class Layout:
+    """A transformer's settings, applied to one header."""
+
+    def __init__(self, transformer: Transformer, keys: Sequence[Key], normalized: bool) -> None:
+        self.keys = tuple(keys)
+        self._transformer = transformer
+        wanted = [normalize(typed) if normalized else typed for typed, _ in keys]
+        plain = dict(zip(keys, distinct(keys, wanted), strict=True))
+        # Each spelling that a setting may use for a column, the more exact ones last.
+        self._known: dict[str, Key] = {name: key for key, name in plain.items()}
+        self._known |= {key[0]: key for key in keys if not key[1]}
+        renamed = self._by_key(transformer.rename)
+        self._all = plain | renamed
+        self._known |= {name: key for key, name in renamed.items()}
+
+        chosen = self._by_key(dict.fromkeys(as_list(transformer.columns)))
+        self.names = {key: self._all[key] for key in (chosen if transformer.columns else keys)}
+        self.rules = self._rules()
+        self.declared = {self.names[k]: r.declared for k, r in self.rules.items() if r.declared}
+
+    def find(self, name: Any) -> Key | None:
+        return self._known.get(str(name)) or self._known.get(normalize(str(name)))
+
+    def _by_key(self, setting: Any) -> dict[Key, Any]:
+        if setting is None or isinstance(setting, Mapping):
+            found = ((self.find(name), value) for name, value in (setting or {}).items())
+            return {key: value for key, value in found if key}
+        return dict.fromkeys(self.keys, setting)
+
+    def _rules(self) -> dict[Key, Rules]:
+        t = self._transformer
+        markers, dtypes, dates = map(self._by_key, (t.na_values, t.dtypes, t.date_format))
+        mark = t.decimal or {".": ",", ",": "."}.get(t.thousands or "")
+        rules = {}
+        for key in self.names:
+            declared = kind_named(dtypes[key]) if key in dtypes else None
+            if key in dates and isinstance(t.date_format, Mapping):
+                declared = declared or _kind_of_format(dates[key])
+            spelled = _markers(markers.get(key))
+            rules[key] = Rules(spelled, declared, dates.get(key), mark, t.thousands)
+        return rules
+
+    def check(self, label: str) -> None:
+        """Raise if the settings cannot work on a file with these columns."""
+        for name in as_list(self._transformer.columns):
+            if not self.find(name):
+                raise ReadError(
+                    f"{label}: `columns` names {name!r}, which this file lacks. "
+                    + suggest(name, self._all.values())
+                )
+        first: dict[str, Key] = {}
+        for key, name in self.names.items():
+            if first.setdefault(name, key) != key:
+                raise ReadError(
+                    f"{label}: {first[name][0]!r} and {key[0]!r} would both be called {name!r}. "
+                    "Give one of them another name in `rename`."
+                )
+        check_reserved(first, label)
+
+    def notes(self) -> tuple[str, ...]:
+        """Names that look mistyped. Other unknown ones may be meant for files of another shape."""
+        notes = []
+        for setting in ("rename", "dtypes", "na_values", "date_format"):
+            value = getattr(self._transformer, setting)
+            if not isinstance(value, Mapping):
+                continue
+            used = self._by_key(value)
+            unused = [name for key, name in self._all.items() if key not in used]
+            unknown = [str(name) for name in value if not self.find(name)]
+            near = {n: difflib.get_close_matches(normalize(n), unused, 1, 0.75) for n in unknown}
+            notes += [
+                f"`{setting}` names {name!r}, which this file lacks. Did you mean {found[0]!r}?"
+                for name, found in near.items()
+                if found
+            ]
+            if unknown and not used and not any(near.values()):
+                listed = ", ".join(map(repr, unknown[:5]))
+                notes.append(f"`{setting}` names no column of this file: {listed}.")
+        return tuple(notes)
+
+
+def _markers(values: Any) -> tuple[str, ...]:
+    spelled = set()
+    for value in as_list(values):
+        spelled.add(str(value).strip())
+        if type(value) in (int, float) and value % 1 == 0:
+            spelled |= {f"{int(value)}{end}" for end in ("", ".0", ".00", ",0", ",00")}
+    return tuple(sorted(spelled))
+
+
+def _kind_of_format(pattern: str) -> Kind:
+    if "%z" in pattern:
+        return "instant"
+    return "timestamp" if any(code in pattern for code in ("%H", "%I", "%X", "%c")) else "date"

@@ -1,0 +1,134 @@
+"""What one cell's text may mean. `cells` takes shortcuts for the usual spellings."""
+
+import re
+from decimal import Decimal
+from functools import lru_cache
+from typing import NamedTuple
+
+from ketl.columns import FLOAT_DIGITS
+from ketl.transform import evidence as e
+from ketl.transform.dates import read_date, read_formatted, read_time
+from ketl.transform.names import Rules
+
+SOFT_NULLS = frozenset({"", "NA", "N/A", "n/a", "null", "NULL", "NaN", "nan", "#N/A"})
+# More digits than any decimal holds.
+ENDLESS = 999
+LONGEST = 400
+_BOOLEANS = {"true": "true", "false": "false"}
+_DECLARED_BOOLEANS = dict.fromkeys(["true", "t", "yes", "y", "1"], "true")
+_DECLARED_BOOLEANS |= dict.fromkeys(["false", "f", "no", "n", "0"], "false")
+_SPACES = " \u00a0\u202f"
+
+
+class Spelling(NamedTuple):
+    evidence: e.Evidence
+    # Text that Arrow casts, for each of the two formats: as a number, and as anything else.
+    numbers: tuple[str | None, ...] = (None, None)
+    others: tuple[str | None, ...] = (None, None)
+
+
+class _Number(NamedTuple):
+    text: str
+    flags: int
+    digits: int
+    scale: int
+
+
+_TEXT = Spelling(e.Evidence(e.TEXT))
+
+
+def read_cell(text: str, rules: Rules, mode: str) -> Spelling:
+    """`text` is trimmed. In the mode "text" it can only be a date; in "plain", JSON spelled it."""
+    return _TEXT if len(text) > LONGEST else _read_cell(text, rules, mode)
+
+
+@lru_cache(maxsize=2**15)
+def _read_cell(text: str, rules: Rules, mode: str) -> Spelling:
+    if text in SOFT_NULLS:
+        return Spelling(e.Evidence(e.SOFT))
+    number = None
+    if mode != "text":
+        words = _DECLARED_BOOLEANS if rules.declared == "boolean" else _BOOLEANS
+        if truth := words.get(text.lower()):
+            return Spelling(e.Evidence(e.BOOLEAN), others=(truth, truth))
+        number = _read_number(text, rules, mode)
+    if rules.date_format and (dated := read_formatted(text, rules)):
+        if not number:
+            return Spelling(e.Evidence(e.DATE | dated[0]), others=dated[1])
+        flags = number.evidence.flags & ~e.NUMBER | e.STAMP | dated[0]
+        return Spelling(number.evidence._replace(flags=flags), number.numbers, dated[1])
+    if number:
+        return number
+    if dated := read_date(text, rules):
+        return Spelling(e.Evidence(dated[0]), others=dated[1])
+    if (mode != "text") and (clock := read_time(text)):
+        # It may as well be a duration or a score.
+        return Spelling(e.Evidence(e.TIME | e.DOUBT), others=(clock, clock))
+    return _TEXT
+
+
+def _read_number(text: str, rules: Rules, mode: str) -> Spelling | None:
+    mark, thousands = (".", "") if mode == "plain" else (rules.mark, rules.thousands)
+    point, comma = (_number(text, mark or each, thousands, rules.declared) for each in e.MARKS)
+    some = point or comma
+    if not some:
+        return None
+    flags = e.NUMBER | e.ODD | some.flags
+    if not (point and comma):
+        flags |= e.NOT["," if point else "."]
+    elif point.text != comma.text:
+        flags |= (e.OPEN_POINT if "." in text else e.OPEN_COMMA) | e.SURE
+    if mode == "plain":
+        flags = flags & ~e.DOUBT | e.SURE
+    evidence = e.Evidence(flags, *(point or some)[2:], *(comma or some)[2:])
+    return Spelling(evidence, (point.text if point else None, comma.text if comma else None))
+
+
+@lru_cache
+def _pattern(mark: str, thousands: str | None) -> re.Pattern[str]:
+    gaps = ".,'\u2019 ".replace(mark, "") if thousands is None else thousands
+    grouped = ""
+    if gaps:
+        gaps = re.escape(gaps.replace(" ", _SPACES))
+        grouped = rf"[1-9]\d?\d?(?P<gap>[{gaps}])\d{{3}}(?:(?P=gap)\d{{3}})*|"
+    if "," in gaps:
+        grouped += r"[1-9]\d?(?:,\d\d)+,\d{3}|"  # As in India: 12,34,567.
+    return re.compile(
+        rf"(?P<sign>[-+\u2212]?)(?:(?P<endless>inf|infinity)|(?P<whole>{grouped}\d*)"
+        rf"(?:[{mark}](?P<fraction>\d*))?(?:e(?P<power>[-+]?\d{{1,3}}))?)",
+        re.ASCII | re.IGNORECASE,
+    )
+
+
+def _number(text: str, mark: str, thousands: str | None, declared: str | None) -> _Number | None:
+    found = _pattern(mark, thousands).fullmatch(text)
+    if not found:
+        return None
+    sign = "" if found["sign"] in ("", "+") else "-"
+    if found["endless"]:
+        return _Number(f"{sign}inf", e.DOUBT, ENDLESS, 1)
+    whole, fraction, power = found["whole"], found["fraction"], found["power"]
+    if not whole.isdigit():
+        whole = "".join(filter(str.isdigit, whole))
+    if not (whole or fraction) or (len(whole) > 1 and whole[0] == "0" and not declared):
+        return None
+    value = Decimal(f"{sign}{whole}.{fraction or ''}e{power or 0}")
+    if power and abs(float(value)) == float("inf"):
+        return None
+
+    if fraction or (power and not power.isdigit()) or (sign and value and not power):
+        flags = e.SURE
+    else:
+        flags = e.DOUBT if found["sign"] or power or fraction == "" else 0
+    whole, _, decimals = f"{value:f}".lstrip("-").partition(".")
+    if declared == "integer" and not decimals.strip("0"):
+        decimals = ""
+    elif not decimals and (power or fraction is not None) and declared != "decimal":
+        decimals = "0"
+    if not decimals:
+        flags |= e.INEXACT if len(whole) > FLOAT_DIGITS else 0
+        flags |= 0 if -(2**63) <= value < 2**63 else e.BIG
+    elif Decimal(repr(float(value))) != value:
+        flags |= e.INEXACT
+    spelled = f"{sign}{whole}.{decimals}".rstrip(".")
+    return _Number(spelled, flags, len(whole), len(decimals))

@@ -1,0 +1,250 @@
+"""The first pass over files: gather evidence, and keep the rows as they will most likely be."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from ketl.columns import Kind
+from ketl.errors import KetlError
+from ketl.files import CachedFile
+from ketl.rows import Part, Reject, write_part
+from ketl.transform import evidence as e
+from ketl.transform.cells import examine
+from ketl.transform.faults import Tolerance, attempt
+from ketl.transform.formats.raw import Chunk
+from ketl.transform.inputs import Spool, chunks_of, discard, mode_of, overlapped
+from ketl.transform.names import Key, Layout, Rules, keys_of
+from ketl.transform.transformer import Transformer
+
+# Files with fewer cells than the first are examined together, up to the second.
+_SMALL_CELLS, _GROUP_CELLS = 100_000, 1_000_000
+
+
+class Guess(NamedTuple):
+    """Rows that were typed before the table's types were known."""
+
+    part: Part
+    ways: Mapping[str, e.Way]
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What one file says about its columns."""
+
+    keys: tuple[Key, ...]
+    columns: Mapping[str, e.Evidence]
+    declared: Mapping[str, Kind]
+    delimiter: str | None
+    tolerant: bool
+    count: int
+    rejects: tuple[Reject, ...]
+    notes: tuple[str, ...]
+    # None for a chunk with bad values.
+    guesses: tuple[Guess | None, ...]
+    spool: Spool | None = None
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        """The scratch files that it holds. Converted rows, and other surveys, may share them."""
+        guessed = tuple(guess.part for guess in self.guesses if guess)
+        return guessed + (self.spool.parts if self.spool else ())
+
+
+class _Renamed(Exception):
+    """A later chunk brought a column that changes an earlier one's name."""
+
+
+class Surveyor:
+    """Surveys files for one transformer. `settled` input comes from another transformer."""
+
+    def __init__(self, transformer: Transformer, scratch: Path, settled: bool = False) -> None:
+        self.transformer, self.scratch = transformer, scratch
+        self._normalized = transformer.normalize_names and not settled
+        self._settled = settled and not transformer.date_format
+        self._layouts: dict[tuple[Key, ...], Layout] = {}
+        self._notes: dict[Layout, tuple[str, ...]] = {}
+
+    def layout(self, keys: Iterable[Key]) -> Layout:
+        keys = tuple(keys)
+        if keys not in self._layouts:
+            self._layouts[keys] = Layout(self.transformer, keys, self._normalized)
+        return self._layouts[keys]
+
+    def columns(self, chunk: Chunk, layout: Layout) -> Iterator[tuple[str, pa.Array, Rules, str]]:
+        """The name, values, rules and mode of each wanted column that the chunk has."""
+        places = {key: place for place, key in enumerate(keys_of(chunk.table.column_names))}
+        for key, name in layout.names.items():
+            if key in places:
+                mode = mode_of(chunk, places[key], self._settled)
+                yield name, chunk.table.column(places[key]), layout.rules[key], mode
+
+    def survey(
+        self, files: Sequence[CachedFile], spools: Sequence[Spool | KetlError | None]
+    ) -> list[Survey | KetlError]:
+        results: dict[int, Survey | KetlError] = {}
+        groups: dict[object, dict[int, Chunk]] = {}
+
+        def start(place: int, spool: Spool | None) -> Survey | Chunk:
+            chunks = chunks_of(self.transformer, files[place], spool)
+            head = list(islice(chunks, 2))
+            cells = head[0].table.num_rows * head[0].table.num_columns
+            if len(head) == 1 and 0 < cells < _SMALL_CELLS and not head[0].rejects:
+                return head[0]
+            return self._alone(files[place], spool, chain(_drain(head), chunks))
+
+        def flush() -> None:
+            while groups:
+                group = groups.popitem()[1]
+                found = attempt("", self._together, list(group.values()))
+                for n, (place, chunk) in enumerate(group.items()):
+                    if isinstance(found, KetlError):
+                        file = files[place]
+                        results[place] = attempt(file.label, self._alone, file, None, [chunk])
+                    else:
+                        results[place] = found[n]
+
+        held = 0
+        for place, spool in enumerate(spools):
+            label = files[place].label
+            begun = spool if isinstance(spool, KetlError) else attempt(label, start, place, spool)
+            if not isinstance(begun, Chunk):
+                results[place] = begun
+                continue
+            table = begun.table
+            shape = (*table.column_names, *table.schema.types)
+            shape += (begun.text, begun.plain, begun.delimiter)
+            groups.setdefault(shape, {})[place] = begun
+            held += max(table.num_rows * table.num_columns, table.nbytes // 8)
+            if held > _GROUP_CELLS:
+                flush()
+                held = 0
+        flush()
+        return [
+            replace(found, spool=spool)
+            if isinstance(found := results[place], Survey) and isinstance(spool, Spool)
+            else found
+            for place, spool in enumerate(spools)
+        ]
+
+    def _together(self, chunks: Sequence[Chunk]) -> list[Survey]:
+        """Small files with one header cost little more than one file with all their rows."""
+        layout = self.layout(keys_of(chunks[0].table.column_names))
+        layout.check("")
+        counts = [chunk.table.num_rows for chunk in chunks]
+        starts = [0, *np.cumsum(counts[:-1], dtype=int).tolist()]
+        joined = replace(chunks[0], table=pa.concat_tables([chunk.table for chunk in chunks]))
+        found, guess = self._examine(joined, layout, starts)
+        surveys = []
+        for chunk, columns, start, count in zip(chunks, found, starts, counts, strict=True):
+            own = guess and Guess(Part(guess.part.path, start, count), guess.ways)
+            surveys.append(
+                self._survey(layout, columns, chunk.delimiter, count, (), chunk.notes, [own])
+            )
+        return surveys
+
+    def _alone(self, file: CachedFile, spool: Spool | None, chunks: Iterable[Chunk]) -> Survey:
+        try:
+            return self._stream(file, chunks, ())
+        except _Renamed:
+            headers = (c.table.column_names for c in chunks_of(self.transformer, file, spool))
+            keys = dict.fromkeys(key for header in headers for key in keys_of(header))
+            return self._stream(file, chunks_of(self.transformer, file, spool), keys)
+
+    def _stream(self, file: CachedFile, chunks: Iterable[Chunk], keys: Iterable[Key]) -> Survey:
+        layout = self.layout(keys)
+        tolerance = Tolerance(self.transformer, file.label)
+        notes: list[str] = []
+        count, delimiter = 0, None
+
+        def laid_out() -> Iterator[tuple[Chunk, Layout]]:
+            nonlocal layout, count, delimiter
+            for chunk in chunks:
+                tolerance.add(chunk.rejects)
+                notes.extend(chunk.notes)
+                count, delimiter = count + chunk.table.num_rows, chunk.delimiter
+                header = keys_of(chunk.table.column_names)
+                before, layout = layout, self.layout(dict.fromkeys([*layout.keys, *header]))
+                if layout is not before and not before.names.items() <= layout.names.items():
+                    raise _Renamed
+                yield chunk, layout
+
+        columns: dict[str, e.Evidence] = {}
+        guesses: list[Guess | None] = []
+        try:
+            for (found,), guess in overlapped(lambda item: self._examine(*item, [0]), laid_out()):
+                guesses.append(guess)
+                for name, evidence in found.items():
+                    columns[name] = e.merge([columns.get(name, evidence), evidence])
+            if layout.keys:
+                layout.check(file.label)
+            rejects = tolerance.settle(count)
+        except BaseException:
+            discard(guess.part for guess in guesses if guess)
+            raise
+        columns = {name: columns[name] for name in layout.names.values()}
+        return self._survey(layout, columns, delimiter, count, rejects, notes, guesses)
+
+    def _examine(
+        self, chunk: Chunk, layout: Layout, rows: Sequence[int]
+    ) -> tuple[list[dict[str, e.Evidence]], Guess | None]:
+        """The evidence of the files that start at `rows`, and all of them typed by it."""
+        starts = np.array(rows)
+        found: list[dict[str, e.Evidence]] = [{} for _ in rows]
+        ways, typed = {}, {}
+        for name, values, rules, mode in self.columns(chunk, layout):
+            cells = examine(values, rules, mode, None if self.transformer.max_bad_rows else starts)
+            each = cells.evidence(starts)
+            for columns, evidence in zip(found, each, strict=True):
+                columns[name] = evidence
+            evidence = e.merge(set(each))
+            ways[name] = way = _likely(evidence, rules.declared, chunk.delimiter)
+            if not e.misfit(evidence, way, rules.declared):
+                typed[name] = cells.convert(way)
+        if len(typed) < len(ways):
+            return found, None
+        table = pa.Table.from_arrays(list(typed.values()), names=list(typed))
+        return found, Guess(write_part(table, self.scratch), ways)
+
+    def _survey(
+        self,
+        layout: Layout,
+        columns: Mapping[str, e.Evidence],
+        delimiter: str | None,
+        count: int,
+        rejects: tuple[Reject, ...],
+        notes: Sequence[str],
+        guesses: Sequence[Guess | None],
+    ) -> Survey:
+        if layout not in self._notes:
+            self._notes[layout] = layout.notes() if layout.keys else ()
+        return Survey(
+            keys=layout.keys,
+            columns=columns,
+            declared=layout.declared,
+            delimiter=delimiter,
+            tolerant=bool(self.transformer.max_bad_rows),
+            count=count,
+            rejects=rejects,
+            notes=(*notes, *self._notes[layout]),
+            guesses=tuple(guesses),
+        )
+
+
+def _drain(chunks: list[Chunk]) -> Iterator[Chunk]:
+    while chunks:
+        yield chunks.pop(0)
+
+
+def _likely(evidence: e.Evidence, declared: Kind | None, delimiter: str | None) -> e.Way:
+    """Only a guess: rows typed by it are used only if the table's reading turns out to agree."""
+    marks = e.allowed(evidence, e.MARKS) or e.MARKS
+    mark = marks[-1] if delimiter == ";" else marks[0]
+    torn = e.Evidence(e.TEXT if e.is_torn(evidence) else 0)
+    column = e.type_for(e.merge([e.resolved(evidence, mark), torn]), None, declared)
+    among = e.formats(column.kind)
+    return e.Way(column, mark if mark in among else (e.allowed(evidence, among) or among)[0])
