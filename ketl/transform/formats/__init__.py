@@ -1,1 +1,44 @@
-"""One module per file format."""
+"""One module per file format, each with a `read(file, options)` that yields chunks."""
+
+import importlib
+from collections.abc import Iterator
+from typing import Any
+
+from ketl.errors import ReadError
+from ketl.files import CachedFile
+from ketl.transform.formats.options import Options
+from ketl.transform.formats.raw import Chunk, Reader
+
+# Each module, and the extensions that choose it.
+FORMATS = {
+    "delimited": ("csv", "tsv", "tab", "psv", "txt", "dat"),
+    "json": ("json", "geojson"),
+    "json_lines": ("jsonl", "ndjson"),
+    "parquet": ("parquet", "pq"),
+    "excel": ("xlsx", "xlsm", "xlsb", "xls", "ods"),
+    "xml": ("xml",),
+    "fixed_width": ("fwf", "prn"),
+}
+_BY_EXTENSION = {extension: name for name, many in FORMATS.items() for extension in many}
+
+
+def chunks(file: CachedFile, transformer: Any) -> Iterator[Chunk]:
+    """The file's rows, read in the transformer's format or else in that of its extension."""
+    _, dot, extension = file.name.lower().rpartition(".")
+    name = getattr(transformer, "_format", None) or (dot and _BY_EXTENSION.get(extension))
+    if not name:
+        raise ReadError(
+            f"{file.label}: its extension names no format that ketl reads "
+            f"(.{', .'.join(_BY_EXTENSION)}). Choose one with a class such as "
+            "ketl.CSVTransformer, or leave the file out with `glob` or `match`."
+        )
+    if file.size == 0:
+        raise ReadError(
+            f"{file.label} is empty (zero bytes), as a failed export leaves it. "
+            "Have it published again: a table with no rows still has a header."
+        )
+    read: Reader = importlib.import_module(f"{__name__}.{name}").read
+    try:
+        yield from read(file, Options.of(transformer))
+    except OSError as error:
+        raise ReadError(f"{file.label} could not be read: {error}") from error

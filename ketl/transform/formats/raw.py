@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ketl.files import CachedFile
 from ketl.rows import Reject
+from ketl.transform.formats.options import Options
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -38,5 +39,5 @@ class Chunk:
     notes: tuple[str, ...] = ()
 
 
-# A format module's `read(file, transformer)`. It raises ReadError.
-Reader = Callable[[CachedFile, Any], Iterator[Chunk]]
+# A format module's `read(file, options)`. It raises ReadError.
+Reader = Callable[[CachedFile, Options], Iterator[Chunk]]

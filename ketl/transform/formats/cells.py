@@ -1,0 +1,31 @@
+"""Python strings as Arrow columns. `pyarrow.array` would import pandas to do it."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+# Rows that are held as Python objects take many times their size in the file.
+MAX_CELLS = 1 << 19
+
+
+def strings(values: Sequence[str] | Sequence[bytes]) -> pa.Array:
+    """A string column, in which empty values are null."""
+    if values and isinstance(values[0], str):
+        text = "".join(values)  # type: ignore[arg-type]
+        data = text.encode()
+        if len(data) != len(text):
+            values = list(map(str.encode, values))  # type: ignore[arg-type]
+    else:
+        data = b"".join(values)  # type: ignore[arg-type]
+    lengths = np.fromiter(map(len, values), np.int32, len(values))
+    offsets = np.zeros(len(values) + 1, np.int32)
+    np.cumsum(lengths, out=offsets[1:])
+    buffers = [np.packbits(lengths > 0, bitorder="little"), offsets, data]
+    return pa.Array.from_buffers(pa.string(), len(values), list(map(pa.py_buffer, buffers)))
+
+
+def columns_of(rows: Sequence[Sequence[str]], width: int) -> list[pa.Array]:
+    """Rows of equal length as columns."""
+    columns: Iterable[Sequence[str]] = zip(*rows, strict=True) if rows else [()] * width
+    return [strings(column) for column in columns]
