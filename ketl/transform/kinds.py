@@ -70,7 +70,11 @@ class CSVTransformer(_Tabular):
             _expect(self, setting, valid, "one ASCII character or None")
         _expect(self, "escape", not self.escape or self.escape != self.quote, "other than `quote`")
         if (mark := self.delimiter) is not None:
-            valid = isinstance(mark, str) and mark and not {*mark} & {"\r", "\n", "\0", self.quote}
+            valid = (
+                isinstance(mark, str)
+                and mark != ""
+                and not {*mark} & {"\r", "\n", "\0", self.quote}
+            )
             _expect(self, "delimiter", valid, "text with no quote or line end in it")
 
 
@@ -86,7 +90,7 @@ class FixedWidthTransformer(_Tabular):
         if self.widths is None:
             return
         widths = list(self.widths.values()) if isinstance(self.widths, Mapping) else self.widths
-        valid = isinstance(widths, list | tuple) and widths
+        valid = isinstance(widths, list | tuple) and len(widths) > 0
         valid = valid and all(_is_count(w, 1) for w in widths[: -1 if widths[-1] is None else None])
         _expect(self, "widths", valid, "numbers of characters, of which the last may be None")
         _expect(self, "names", not self.names or len(self.names) == len(widths), "one per width")

@@ -152,11 +152,8 @@ def _one_column(text: Buffer, heads: list[Head], default: str) -> Head:
         split = [row for row in head.rows if len(row.cells) > 1]
         if split and isinstance(head.header, ReadError):
             return head
-        if (
-            split
-            and 2 * len(split) >= len(head.rows) - 1 > 2
-            or len(split) == len(head.rows) - 1 > 0
-        ):
+        beneath = len(head.rows) - 1
+        if split and (len(split) >= beneath or 2 * len(split) >= beneath > 2):
             raise ReadError(
                 f"{text.label}, line {split[0].line}: {head.dialect.delimiter!r} splits this row "
                 f"into {len(split[0].cells)} fields, but line {head.rows[0].line} has 1. Set "

@@ -127,10 +127,9 @@ def _are_titles(titles: Sequence[Row], row: Row, body: Sequence[Row], label: str
         return False
     if all(title.cells[0].startswith("# ") for title in titles):
         return True
-    if any(_VALUE.fullmatch(title.filled[0].strip()) for title in titles[1:] if title.filled):
-        # A lone number may be a data row whose other cells are missing.
-        if not set_off:
-            return False
+    # A lone number may be a data row whose other cells are missing.
+    if not set_off and any(_VALUE.fullmatch("".join(t.filled).strip()) for t in titles[1:]):
+        return False
     if any(len(title.filled) > 1 for title in titles):
         return named or (set_off and all(len(title.filled) < width for title in titles))
     if set_off:

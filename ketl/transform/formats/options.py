@@ -37,7 +37,7 @@ class Options(NamedTuple):
 
     @classmethod
     def of(cls, transformer: Any) -> Options:
-        return cls(*[getattr(transformer, *pair) for pair in cls._field_defaults.items()])
+        return cls._make(getattr(transformer, *pair) for pair in cls._field_defaults.items())
 
     @property
     def has_header(self) -> bool:

@@ -10,6 +10,13 @@ from typing import NamedTuple
 
 from ketl.transform.formats.text import Buffer
 
+_TOO_LONG = "a quote is not closed within `max_row_bytes`; close it, or raise that limit"
+_UNCLOSED = "a quote is opened and never closed; if quotes are plain text here, set `quote=None`"
+_MISPLACED = (
+    "a quote is not closed at the end of its field; set `quote=None` if quotes are plain text "
+    "here, or `escape` if a backslash protects them"
+)
+
 
 class Dialect(NamedTuple):
     delimiter: str
@@ -93,28 +100,13 @@ def _split_quoted(text: Buffer, dialect: Dialect, size: int) -> tuple[int, list[
             end = _closing_quote(text, patterns.inside, start)
             if end > options.max_row_bytes:
                 text.line_end(start)
-                return (
-                    size,
-                    [],
-                    "a quote is not closed within `max_row_bytes`; close it, or raise that limit",
-                )
+                return size, [], _TOO_LONG
             if not text.data.startswith(quote, text.at + end):
-                return (
-                    size,
-                    [],
-                    "a quote is opened and never closed; if quotes are plain text in this file, set `quote=None`",
-                )
+                return size, [], _UNCLOSED
             last = size if end < size else text.line_end(end)
             after = patterns.after.match(text.data, text.at + end + 1)
             if not after:
-                return (
-                    size,
-                    [],
-                    (
-                        "a quote is not closed at the end of its field; set `quote=None` if quotes "
-                        "are plain text in this file, or `escape` if a backslash protects them"
-                    ),
-                )
+                return size, [], _MISPLACED
             cell = text.data[text.at + start : text.at + end]
             if quote in cell or dialect.escape:
                 cell = patterns.escaped.sub(rb"\1\2", cell)

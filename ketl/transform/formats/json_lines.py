@@ -1,0 +1,56 @@
+"""JSON Lines: one value on each line, so a broken one spoils no other."""
+
+import re
+from collections.abc import Iterator
+from json import JSONDecodeError
+
+from ketl.files import CachedFile
+from ketl.transform.formats import json
+from ketl.transform.formats.json_cursor import DECODER
+from ketl.transform.formats.json_records import Records
+from ketl.transform.formats.options import Options
+from ketl.transform.formats.raw import Chunk
+from ketl.transform.formats.text import Buffer, no_table, pieces
+from ketl.transform.formats.trees import Entry, Table, TooDeep, flatten
+
+# An array of records, or an indented value, under the wrong extension.
+_DOCUMENT = re.compile(rb"\s*(?:[\[{][ \t]*[\r\n]|\[\s*[{\]])")
+
+
+def read(file: CachedFile, options: Options) -> Iterator[Chunk]:
+    table = Table(file.label, options, typed=True)
+    text = Buffer(pieces(file, options, table.notes), file.label, options)
+    text.fill(1)
+    if _DOCUMENT.match(text.data):
+        return json.read(file, options)
+    return table.chunks(_entries(text, Records(file.label, options), table))
+
+
+def _entries(text: Buffer, records: Records, table: Table) -> Iterator[Entry]:
+    options, decode = text.options, DECODER.raw_decode
+    any_lines = any_rows = False
+    for line, data in text.lines():
+        if not (source := data.decode().strip()):
+            continue
+        any_lines = True
+        try:
+            value, end = decode(source)
+            if end < len(source):
+                raise JSONDecodeError("More text after the value", source, end)
+            if type(value) is tuple and not records.path:
+                any_rows = True
+                yield line, source, flatten(value, options.max_depth)
+                continue
+            for row in records.under(value, 0, {}, item=True):
+                any_rows = True
+                yield line, source, row
+        except JSONDecodeError as error:
+            cause = error.msg.lower().removesuffix(" at")
+            yield line, source, f"not valid JSON: {cause} at character {error.pos + 1}"
+        except (TooDeep, RecursionError):
+            where = f"{text.label}, line {line}"
+            raise options.past("max_depth", where, "values are nested more deeply") from None
+    if not any_lines:
+        raise no_table(text.label)
+    table.seen.update(dict.fromkeys(records.header_keys()) if not any_rows else {})
+    records.finish(any_rows)
