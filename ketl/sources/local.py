@@ -1,0 +1,153 @@
+"""Files on this machine, which are read in place."""
+
+import hashlib
+import os
+import shutil
+import stat
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from ketl.errors import SourceError
+from ketl.files import RemoteFile, stamp_of
+from ketl.sources.selection import first_folder, is_litter, may_hold
+from ketl.sources.transport import Fetched, Transport
+
+
+class Hashed(NamedTuple):
+    sha256: str
+    size: int
+    stamp: str
+    # Whether any later write is sure to change the stamp.
+    settled: bool
+
+
+def local_path(url: str) -> str | None:
+    """The absolute path that a URL means, if it is local."""
+    if url.lower().startswith("file://"):
+        rest = url[7:].removeprefix("localhost")
+        # People write both file:///a%20b and "file://" + path.
+        return os.path.abspath(rest if os.path.exists(rest) else unquote(rest))
+    return None if "://" in url else os.path.abspath(os.path.expanduser(url))
+
+
+class LocalTransport(Transport):
+    def __init__(self, root: str) -> None:
+        self.root = root
+        self.single = os.path.isfile(root)
+        self.folder = Path(os.path.dirname(root) if self.single else root)
+
+    def locate(self, remote: RemoteFile) -> Path:
+        if not remote.url:
+            return self.folder / remote.path
+        if (path := local_path(remote.url)) is None:
+            raise SourceError(
+                f"{remote.path}: a local source can point to local and HTTP files only. "
+                "Give the source the store's `url`."
+            )
+        return Path(path)
+
+    def check(self) -> None:
+        if not os.path.exists(self.root):
+            raise SourceError(
+                f"{self.root} does not exist. Check the source's `url` and the working folder, "
+                "and that the disk is mounted."
+            )
+
+    def walk(self, glob: str) -> Iterator[RemoteFile]:
+        self.check()
+        if self.single:
+            yield _described(os.path.basename(self.root), os.stat(self.root))
+            return
+        prefix = first_folder(glob)
+        try:
+            try:
+                os.stat(self.folder / prefix)
+            except (FileNotFoundError, NotADirectoryError):
+                return
+            yield from self._scan(prefix, glob, frozenset())
+        except OSError as error:
+            raise SourceError(
+                f"{error.filename or self.root} cannot be listed: {error.strerror}. "
+                "Check its permissions, or narrow the `glob`."
+            ) from error
+
+    def _scan(self, prefix: str, glob: str, above: frozenset[str]) -> Iterator[RemoteFile]:
+        folder = os.path.realpath(self.folder / prefix)
+        if folder in above:  # a link that leads back up
+            return
+        with os.scandir(folder) as entries:
+            found = list(entries)
+        for entry in found:
+            path = prefix + entry.name
+            try:
+                status = entry.stat()
+            except OSError:
+                # A broken link is a failed file, not a vanished one.
+                if os.path.lexists(entry.path):
+                    yield RemoteFile(path)
+                continue
+            if stat.S_ISREG(status.st_mode):
+                yield _described(path, status)
+            elif stat.S_ISDIR(status.st_mode) and not is_litter(path) and may_hold(path, glob):
+                yield from self._scan(path + "/", glob, above | {folder})
+
+    def exists(self, path: str) -> bool:
+        return os.path.exists(self.folder / path)
+
+    def dated(self, remote: RemoteFile) -> RemoteFile:
+        try:
+            return replace(remote, modified=self.locate(remote).stat().st_mtime)
+        except OSError as error:
+            raise _unreadable(self.locate(remote), error) from error
+
+    def fetch(self, remote: RemoteFile, target: Path, known: str | None) -> Fetched:
+        try:
+            shutil.copyfile(self.locate(remote), target)
+        except OSError as error:
+            raise _unreadable(self.locate(remote), error) from error
+        return Fetched(True)
+
+
+def _described(path: str, status: os.stat_result) -> RemoteFile:
+    return RemoteFile(
+        path, validator=stamp_of(status), size=status.st_size, modified=status.st_mtime
+    )
+
+
+def hash_in_place(path: Path, remembered: Hashed | None) -> Hashed:
+    try:
+        status = os.stat(path)
+        if remembered and remembered.stamp == stamp_of(status):
+            return remembered
+        if not stat.S_ISREG(status.st_mode):
+            raise SourceError(f"{path} is not a file. For the files in a folder, use `glob`.")
+        began, hasher = time.time_ns(), hashlib.sha256()
+        with open(path, "rb", buffering=0) as stream:
+            before = os.fstat(stream.fileno())
+            while block := stream.read(min(before.st_size + 1, 1 << 20)):
+                hasher.update(block)
+                if stream.tell() > before.st_size:
+                    break
+            after = os.fstat(stream.fileno())
+    except OSError as error:
+        raise _unreadable(path, error) from error
+    if stamp_of(before) != stamp_of(after):
+        raise SourceError(
+            f"{path} changed while it was being read, so it was not loaded. "
+            "Run again, or have its writer leave a `marker` when it has finished."
+        )
+    # A second write within one tick of the file system's clock leaves the times as they were.
+    written = after.st_mtime_ns if os.name == "nt" else after.st_ctime_ns
+    tick = 20_000_000 if written % 1_000_000_000 else 2_000_000_000
+    return Hashed(hasher.hexdigest(), after.st_size, stamp_of(after), began > written + tick)
+
+
+def _unreadable(path: Path, error: OSError) -> SourceError:
+    return SourceError(
+        f"{path} cannot be read: {error.strerror or error}. "
+        "Check that it is there and readable, or take it out of the source."
+    )

@@ -1,0 +1,233 @@
+"""Which files lie under a URL."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from ketl.errors import DefinitionError
+from ketl.files import RemoteFile
+from ketl.globs import matches
+from ketl.redact import public_url
+from ketl.settings import Configurable, as_list
+from ketl.sources.api import API
+from ketl.sources.binding import Bindable
+from ketl.sources.local import LocalTransport, local_path
+from ketl.sources.selection import is_litter, is_marker
+from ketl.sources.transport import Transport
+
+
+@dataclass
+class Visit:
+    """One listing of a source."""
+
+    api: API
+    transport: Transport
+    # Every path that the transport showed, matching or not.
+    seen: set[str] = field(default_factory=set)
+
+
+class Source(Bindable, Configurable):
+    """Files under one URL: a local folder, a web server's folder or a store's.
+
+    Hook:
+        files(): yield RemoteFiles, where `paths` and `glob` will not do. `self.api` makes requests.
+    """
+
+    url: str | os.PathLike[str] = ""
+    paths: Sequence[str] | None = None
+    glob: str | Sequence[str] | None = None
+    # A regular expression. Paths without it are left out, and its named groups go into `meta`.
+    pattern: str | re.Pattern[str] | None = None
+    exclude: str | Sequence[str] = ()
+    extensions: str | Sequence[str] = ()
+    # Take one file only: the last by name, or by "modified" time.
+    newest: bool | Literal["name", "modified"] = False
+    marker: str | None = None
+    allow_empty: bool = False
+    # Pinned hashes by path, as "sha256:<hex>".
+    checksums: Mapping[str, str] = {}
+    # Added to the `meta` of every file.
+    meta: Mapping[str, Any] = {}
+    storage_options: Mapping[str, Any] = {}
+
+    _secret_settings: ClassVar[frozenset[str]] = frozenset({"storage_options"})
+    _neutral_settings = Configurable._neutral_settings | {"allow_empty", "checksums"}
+    _accumulates: ClassVar[bool] = False
+
+    def files(self) -> Iterable[RemoteFile]:
+        """Yield the files. `paths = ["a.csv"]` is short for `yield RemoteFile("a.csv")`."""
+        if self._context:
+            return self._listed(self._context)
+        with closing(self._transport(self.api)) as transport:
+            return list(self._listed(Visit(self.api, transport)))
+
+    @property
+    def api(self) -> API:
+        """The API on whose behalf `files()` was called."""
+        api: API = vars(self).get("api") or (self._context.api if self._context else API())
+        return api
+
+    @api.setter
+    def api(self, api: API) -> None:
+        vars(self)["api"] = api
+
+    def _listed(self, visit: Visit) -> Iterator[RemoteFile]:
+        yield from map(RemoteFile, self._paths)
+        for glob in self._globs:
+            for remote in visit.transport.walk(glob):
+                visit.seen.add(remote.path)
+                if self._is_data(remote.path) and (glob == "**" or matches(remote.path, glob)):
+                    yield remote
+
+    def _is_data(self, path: str) -> bool:
+        return not is_litter(path) and not (self.marker and is_marker(path, self.marker))
+
+    def _lister(self) -> Callable[[str], bool]:
+        """Says whether `files()` would yield a path, if it were there."""
+        if self._lists_itself:
+            return lambda path: True
+        paths, globs = set(self._paths), self._globs
+        return lambda path: (
+            path in paths or (self._is_data(path) and any(matches(path, glob) for glob in globs))
+        )
+
+    def _sieve(self) -> Callable[[str], Mapping[str, Any] | None]:
+        """Gives the meta of a listed path, or None if the settings leave it out."""
+        exclude, named = as_list(self.exclude), set(self._paths)
+        endings = tuple("." + ending.lower().lstrip("*.") for ending in as_list(self.extensions))
+        pattern = re.compile(self.pattern) if self.pattern else None
+        # A pattern that ends like `\.csv` does not mean `a.csv.bak`.
+        if pattern and re.search(r"\\\.(\w+\??|\([?:\w|]+\))$", pattern.pattern):
+            pattern = re.compile(pattern.pattern + r"\Z", pattern.flags)
+
+        def sieve(path: str) -> Mapping[str, Any] | None:
+            if endings and not path.lower().endswith(endings):
+                return None
+            if exclude and any(matches(path, glob) for glob in exclude):
+                return None
+            if pattern and (found := pattern.fullmatch(path) or pattern.search(path)):
+                return {**self.meta, **found.groupdict()}
+            return None if pattern and path not in named else self.meta
+
+        return sieve
+
+    @property
+    def _lists_itself(self) -> bool:
+        return type(self).files is not Source.files
+
+    @property
+    def _root(self) -> str | None:
+        """The absolute path of a source that is read in place."""
+        plain = type(self)._transport is Source._transport
+        return local_path(self._address[0]) if plain else None
+
+    @property
+    def _address(self) -> tuple[str, str]:
+        """The URL with its secrets, and the glob that was written at its end."""
+        url = os.fspath(self.url or "")
+        plain, mark, query = url.partition("?") if is_http(url) else (url, "", "")
+        start = plain.find("/", plain.find("://") + 3) if "://" in plain else 0
+        if start < 0 or (star := plain.find("*", start)) < 0:
+            return url, ""
+        cut = plain.rfind("/", 0, star) + 1
+        return (plain[:cut] or "./") + mark + query, plain[cut:]
+
+    @property
+    def _url(self) -> str:
+        return public_url(self._address[0])
+
+    @property
+    def _paths(self) -> list[str]:
+        return [os.fspath(path) for path in as_list(self.paths)]
+
+    @property
+    def _globs(self) -> list[str]:
+        globs = as_list(self.glob or self._address[1] or (None if self.paths is not None else "**"))
+        return [glob.removeprefix("./") for glob in globs]
+
+    @property
+    def _link(self) -> Transport:
+        transport: Transport = self._context.transport
+        return transport
+
+    def _transport(self, api: API) -> Transport:
+        url, glob = self._address
+        if is_http(url):
+            from ketl.sources.http import HTTPTransport
+
+            folder = bool(glob or self.glob or self.paths or self._lists_itself)
+            sifted = bool(self.pattern or self.extensions or self.exclude or self.newest)
+            return HTTPTransport(url, api, folder=folder or (sifted and not _has_suffix(url)))
+        if (path := local_path(url)) is not None:
+            return LocalTransport(path)
+        from ketl.sources.stores import StoreTransport
+
+        return StoreTransport(url, dict(self.storage_options or {}))
+
+    def _secrets(self) -> set[str]:
+        found = super()._secrets()
+        if isinstance(self.url, str) and self._url != (url := self._address[0]) and "://" in url:
+            parts, public = urlsplit(url), parse_qsl(urlsplit(self._url).query)
+            hidden = [pair[1] for pair in parse_qsl(parts.query) if pair not in public]
+            found |= {text for text in (*hidden, unquote(parts.password or "")) if len(text) >= 6}
+        return found
+
+    def _check(self) -> None:
+        if not isinstance(self.url or "", str | os.PathLike) or not self._url:
+            raise DefinitionError(f"{self._label} needs a `url`: a folder, a file or an address.")
+        if self.glob and self._address[1]:
+            raise DefinitionError(f"{self!r} has a glob in its `url` and in `glob`. Keep one.")
+        for key in ("paths", "glob", "exclude", "extensions"):
+            value = getattr(self, key)
+            kinds = (str, os.PathLike) if key == "paths" else (str,)
+            if isinstance(value, Iterator) or not all(isinstance(v, kinds) for v in as_list(value)):
+                raise DefinitionError(f"{self!r}: `{key}` must be text, or a list of texts.")
+        for glob in self._globs:
+            if glob.startswith("/") or ".." in glob.split("/") or "://" in glob:
+                raise DefinitionError(
+                    f"{self!r}: the glob {glob!r} leads out of the source. Put the folder in `url`."
+                )
+        if self.newest not in (False, True, None, "name", "modified"):
+            raise DefinitionError(
+                f'{self!r}: `newest` must be True, "name" or "modified", not {self.newest!r}.'
+            )
+        try:
+            self._sieve()
+        except (re.error, TypeError) as error:
+            raise DefinitionError(
+                f"{self!r}: `pattern` is not a regular expression ({error}). "
+                "A wildcard such as *.csv goes in `glob`."
+            ) from None
+
+
+def is_http(url: str) -> bool:
+    return url[:8].lower().startswith(("http://", "https://"))
+
+
+def bare(url: str) -> str:
+    """The URL with no user and no query, either of which may be a secret."""
+    return re.split(r"[?#]", no_user(url))[0]
+
+
+def no_user(url: str) -> str:
+    return re.sub(r"^(\w+://)[^/?#\\]*@", r"\1", url)
+
+
+def _has_suffix(url: str) -> bool:
+    return bool(re.search(r"://.*/[^/]*\.[A-Za-z]\w*$", url.partition("?")[0]))
+
+
+def as_source(value: object, owner: str) -> Source:
+    if isinstance(value, Source):
+        return value
+    if isinstance(value, str | os.PathLike):
+        return Source(url=value)
+    if isinstance(value, type) and issubclass(value, Source | API):
+        raise DefinitionError(f"{owner}: {value.__name__} is a class. Write {value.__name__}().")
+    raise DefinitionError(f"{owner} expected a source or a URL, and got a {type(value).__name__}.")
