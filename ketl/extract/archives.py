@@ -63,6 +63,7 @@ class Unpacker:
         self.spent = 0
         self.names: list[str] = []
         self.count = 0
+        self.block = _BLOCK
         self.found: dict[str, Member] = {}
 
     def unpack(self, path: Path) -> list[Member]:
@@ -164,6 +165,14 @@ class Unpacker:
             raise self._refusal(
                 f"is encrypted ({info.filename}). Override unpack() to open it with its password."
             )
+        # zipfile decompresses all that it reads of these two at once, however large the result.
+        if info.compress_type == zipfile.ZIP_LZMA:
+            self.block = 4096
+        if info.compress_type == zipfile.ZIP_BZIP2:
+            packed = zipfile.ZipInfo(info.orig_filename)
+            packed.header_offset, packed.flag_bits = info.header_offset, info.flag_bits
+            packed.file_size = packed.compress_size = info.compress_size
+            return bz2.BZ2File(archive.open(packed))
         return archive.open(info)
 
     def _tar(self, path: Path) -> Iterator[tuple[str, int, Callable[[], IO[bytes]]]]:
@@ -188,7 +197,7 @@ class Unpacker:
     def write(self, name: str, stream: IO[bytes]) -> Member:
         path, hasher = self.folder / uuid.uuid4().hex, hashlib.sha256()
         with path.open("wb") as out:
-            while block := stream.read(_BLOCK):
+            while block := stream.read(self.block):
                 self.terms.pause()
                 self._afford(len(block))
                 self.spent += len(block)

@@ -168,6 +168,7 @@ class Index:
 
     def content(self, copy: Copy) -> Path | Callable[[], Path]:
         home = self.home
+        self._in_use.add(copy.key)
         return home.data.local_path(copy.key) or Borrowed(
             home.data, copy, home.scratch, home.folder
         )
@@ -185,7 +186,6 @@ class Index:
                 self._retired.remove(key)
                 with exclusive(self.home):
                     self.home.meta.delete(RETIRED, [key])
-            self._in_use.add(key)
 
     def flush(self) -> None:
         with self._lock:

@@ -107,7 +107,8 @@ class Client:
                 session, request = self._own, self._signed(api, method, url, home, options)
                 private |= set(_query(request.url or "")) - set(_query(url))
             else:
-                session = self._foreign
+                session, secrets = self._foreign, api._secrets()
+                private |= {pair for pair in _query(url) if pair[1] in secrets}
                 request = self._unsigned(api, method, _without(url, private), options)
             settings = session.merge_environment_settings(request.url, **sending)
             _HUSH.thread.sending = True
@@ -183,7 +184,7 @@ class Client:
 
 def retrying(api: API, attempt: Callable[[], T], safe: bool = True) -> T:
     """Try again after passing faults, a little later each time."""
-    backoff = tenacity.wait_exponential_jitter(FIRST_BACKOFF, max=30, jitter=FIRST_BACKOFF / 2)
+    backoff = tenacity.wait_exponential(FIRST_BACKOFF, 30) + tenacity.wait_random(0, FIRST_BACKOFF)
 
     def announce(state: tenacity.RetryCallState) -> None:
         error = state.outcome and state.outcome.exception()

@@ -1,6 +1,7 @@
 """Which names are data, and where a glob can lead."""
 
 import re
+from collections.abc import Callable
 from functools import lru_cache
 
 from ketl.globs import matches
@@ -24,6 +25,17 @@ def is_literal(glob: str) -> bool:
 
 def escape(path: str) -> str:
     return _WILDCARD.sub(r"\\\g<0>", path)
+
+
+@lru_cache(maxsize=256)
+def matcher(glob: str) -> Callable[[str], bool]:
+    """`matches`, with short cuts for the commonest globs, which meet the most files."""
+    if glob == "**":
+        return lambda path: True
+    if simple := re.fullmatch(r"(\*\*/)?\*(\.[\w.]+)?", glob):
+        deep, ending = bool(simple[1]), simple[2] or ""
+        return lambda path: path.endswith(ending) and (deep or "/" not in path)
+    return lambda path: matches(path, glob)
 
 
 def first_folder(glob: str) -> str:

@@ -12,13 +12,12 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from ketl.errors import DefinitionError
 from ketl.files import RemoteFile
-from ketl.globs import matches
 from ketl.redact import public_url
 from ketl.settings import Configurable, as_list
 from ketl.sources.api import API
 from ketl.sources.binding import Bindable
 from ketl.sources.local import LocalTransport, local_path
-from ketl.sources.selection import is_litter, is_marker
+from ketl.sources.selection import is_litter, is_marker, matcher
 from ketl.sources.transport import Transport
 
 
@@ -82,7 +81,7 @@ class Source(Bindable, Configurable):
         for glob in self._globs:
             for remote in visit.transport.walk(glob):
                 visit.seen.add(remote.path)
-                if self._is_data(remote.path) and (glob == "**" or matches(remote.path, glob)):
+                if self._is_data(remote.path) and matcher(glob)(remote.path):
                     yield remote
 
     def _is_data(self, path: str) -> bool:
@@ -94,7 +93,7 @@ class Source(Bindable, Configurable):
             return lambda path: True
         paths, globs = set(self._paths), self._globs
         return lambda path: (
-            path in paths or (self._is_data(path) and any(matches(path, glob) for glob in globs))
+            path in paths or (self._is_data(path) and any(matcher(glob)(path) for glob in globs))
         )
 
     def _sieve(self) -> Callable[[str], Mapping[str, Any] | None]:
@@ -109,7 +108,7 @@ class Source(Bindable, Configurable):
         def sieve(path: str) -> Mapping[str, Any] | None:
             if endings and not path.lower().endswith(endings):
                 return None
-            if exclude and any(matches(path, glob) for glob in exclude):
+            if exclude and any(matcher(glob)(path) for glob in exclude):
                 return None
             if pattern and (found := pattern.fullmatch(path) or pattern.search(path)):
                 return {**self.meta, **found.groupdict()}

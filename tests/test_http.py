@@ -1,0 +1,344 @@
+import gzip
+import hashlib
+import os
+import sqlite3
+import threading
+from contextlib import closing
+from email.utils import formatdate
+
+import pytest
+import responses
+
+import ketl
+from ketl.extract.extraction import extract
+from ketl.sources import client
+from ketl.sources.pace import Terms
+from ketl.state.home import Home
+
+ROWS = "id\n" + "".join(f"{n}\n" for n in range(2000))
+
+
+@pytest.fixture(autouse=True)
+def no_backoff(monkeypatch):
+    monkeypatch.setattr(client, "FIRST_BACKOFF", 0)
+
+
+def texts(*given, offline=False, force=False, **settings):
+    files = ketl.Extractor(*given, **settings).extract(offline=offline, force=force)
+    return {file.path: file.local_path.read_text() for file in files}
+
+
+def run(*extractors, **options):
+    with Home() as home:
+        return [found for listings in extract(extractors, home, **options) for found in listings]
+
+
+def publish(web, path, text, at=1_000_000):
+    url = web.put(path, text)
+    os.utime(web.folder / path, (at, at))
+    return url
+
+
+def test_a_glob_reads_only_the_index_pages_that_it_needs(web):
+    for path in ("top.csv", "pub/a.csv", "pub/a.txt", "pub/2020/b.csv", "pub/2020/deep/c.csv"):
+        web.put(path, path)
+    assert list(texts(f"{web.url}pub/")) == ["2020/b.csv", "2020/deep/c.csv", "a.csv", "a.txt"]
+    web.requests.clear()
+    assert texts(ketl.Source(url=f"{web.url}pub", glob="2020/*.csv")) == {
+        "2020/b.csv": "pub/2020/b.csv"
+    }
+    assert [request.path for request in web.requests] == ["pub/2020/", "pub/2020/b.csv"]
+    assert list(texts(f"{web.url}pub/*.csv")) == list(texts(f"{web.url}pub/a.csv")) == ["a.csv"]
+
+
+def test_odd_names(web):
+    names = ["a b.csv", "a%20b.csv", "a#1.csv", "a+b.csv", "a[1].csv", "é?.csv", "x y/a&b:c.csv"]
+    urls = [web.put(name, name) for name in names]
+    expected = {name: name for name in names}
+    assert texts(web.url) == texts(ketl.Source(url=web.url, paths=names)) == expected
+    assert list(texts(urls).values()) == names
+
+
+def test_links_that_leave_the_source_are_not_followed(web, other_web):
+    web.put("pub/a.csv", "a")
+    links = ["a.csv", "../top.csv", "%2e%2e/top.csv", "/public/b.csv", f"{other_web.url}pub/c.csv"]
+    links += ["mailto:x", "http://[", "#top", "..%5Ctop.csv"]
+    web.routes["pub/"] = lambda _: (200, {}, "".join(f'<a href="{to}">x</a>' for to in links))
+    assert texts(f"{web.url}pub/") == {"a.csv": "a"}
+    assert not other_web.requests
+
+
+def test_an_index_may_redirect_sideways_but_not_up(web):
+    web.put("2023/a.csv", "a")
+    web.routes["latest/"] = lambda _: (302, {"Location": "/2023/"}, "")
+    web.routes["gone/"] = lambda _: (302, {"Location": "/"}, "")
+    assert texts(f"{web.url}latest/") == {"a.csv": "a"}
+    with pytest.raises(ketl.SourceError, match="redirects up"):
+        texts(f"{web.url}gone/")
+
+
+def test_an_error_page_is_no_index_but_an_empty_folder_is(web):
+    assert texts(web.url) == {}
+    web.put("sub/a.csv", "a")
+    for folder in ("", "sub/"):
+        web.fail(folder, *["page"] * 4)
+        [found] = run(ketl.Extractor(web.url))
+        assert "index page" in str(found.error)
+    assert "404" in str(run(ketl.Extractor(f"{web.url}absent/"))[0].error)
+
+
+@pytest.mark.parametrize("validator", ["etag", "last_modified", None])
+def test_only_changes_are_downloaded(web, validator):
+    web.etag, web.last_modified = validator == "etag", validator == "last_modified"
+    url = publish(web, "a.csv", "one")
+    assert texts(url) == texts(url) == {"a.csv": "one"}
+    assert len(web.downloads) == (1 if validator else 2)
+    # Put back to an older time, and then changed with no change of time.
+    for text in ("two", "three"):
+        publish(web, "a.csv", text, at=500)
+        assert texts(url) == {"a.csv": text}
+
+
+@pytest.mark.parametrize("etag", [None, '"f4240-3"'])
+def test_a_file_republished_within_the_second_is_not_missed(etag):
+    url, now = "http://127.0.0.1/a.csv", formatdate(0xF4240, usegmt=True)
+    headers = {"Date": now, "Last-Modified": now} | ({"ETag": etag} if etag else {})
+    with responses.RequestsMock() as mock:
+        for text in ("one", "two"):
+            mock.get(url, text, headers=headers)
+        assert [texts(url)["a.csv"] for _ in range(2)] == ["one", "two"]
+        assert not [name for name in mock.calls[1].request.headers if name.startswith("If-")]
+
+
+def test_a_server_without_head_gets_a_conditional_get(web):
+    web.etag = False
+    web.routes["a.csv"] = lambda request: (405, {}, "") if request.method == "HEAD" else None
+    url = publish(web, "a.csv", "one")
+    assert texts(url) == texts(url)
+    assert [request.status for request in web.requests] == [200, 405, 304]
+
+
+def test_max_age_and_force(web):
+    url = web.put("a.csv", "one")
+    texts(url, max_age=60)
+    web.put("a.csv", "two")
+    assert (texts(url, max_age=60), len(web.requests)) == ({"a.csv": "one"}, 1)
+    assert texts(url, max_age=60, force=True) == {"a.csv": "two"}
+
+
+@pytest.mark.parametrize("fault", [503, "cut", "page", "drop"])
+def test_the_table_is_right_after_a_fault(web, fault):
+    def ids():
+        with closing(sqlite3.connect("t.db")) as db:
+            return [row[0] for row in db.execute("select id from t order by id")]
+
+    url = web.put("a.csv", "id\n1\n2\n")
+    loader = ketl.DatabaseLoader("sqlite:///t.db", table="t")
+    pipeline = ketl.Pipeline(ketl.Extractor(url) >> ketl.Transformer() >> loader)
+    web.fail("a.csv", fault)
+    pipeline.run()
+    assert ids() == [1, 2]
+    web.put("a.csv", ROWS)
+    web.fail("a.csv", *[fault] * 4)
+    with pytest.raises(ketl.RunFailed, match=r"a\.csv"):
+        pipeline.run()
+    assert ids() == [1, 2]
+    assert texts(url, offline=True) == {"a.csv": "id\n1\n2\n"}
+    pipeline.run()
+    assert ids() == list(range(2000))
+
+
+def test_only_passing_faults_and_safe_requests_are_retried(web):
+    web.put("a.csv", "a")
+    web.fail("a.csv", 403, 503, 503, 200)
+    api = ketl.API()
+    for method in (api.get, api.post):
+        with pytest.raises(ketl.SourceError):
+            method(f"{web.url}a.csv")
+    api.post(f"{web.url}a.csv", safe=True)
+    assert [request.status for request in web.requests] == [403, 503, 503, 200]
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """A clock that moves only when ketl waits."""
+    waits = []
+    monkeypatch.setattr(Terms, "pause", lambda self, seconds=0: waits.append(seconds))
+    monkeypatch.setattr(
+        "ketl.sources.pace.time", type("Clock", (), {"monotonic": lambda: sum(waits)})
+    )
+    return waits
+
+
+def test_retry_after_is_honoured_within_reason(web, pauses):
+    url = web.put("a.csv", "a")
+    web.fail("a.csv", (429, {"Retry-After": "7"}, ""))
+    assert (texts(url), sum(pauses)) == ({"a.csv": "a"}, 7)
+    web.fail("a.csv", (503, {"Retry-After": "9000"}, ""))
+    with pytest.raises(ketl.SourceError, match="9000 seconds"):
+        texts(url)
+
+
+def test_the_rate_limit_covers_every_object_of_an_api(web, pauses):
+    class Slow(ketl.API):
+        rate_limit = 2
+
+    run(*(ketl.Extractor(Slow(sources=[web.put(f"{n}.csv", "a")])) for n in range(9)))
+    assert (len(web.requests), sum(pauses)) == (9, 4)
+
+
+def test_downloads_overlap(web):
+    together = threading.Barrier(12, timeout=10)
+    for n in range(12):
+        web.put(f"{n}.csv", "a")
+        web.routes[f"{n}.csv"] = lambda _: together.wait() and None
+    assert len(texts(ketl.API(sources=[web.url], retries=0))) == 12
+
+
+def test_a_cut_download_resumes_in_the_run_and_in_the_next(web):
+    url = web.put("a.csv", ROWS)
+    web.fail("a.csv", "cut", "cut")
+    api = ketl.API(sources=[url], retries=1)
+    with pytest.raises(ketl.SourceError, match="cut short"):
+        texts(api)
+    assert texts(api) == {"a.csv": ROWS}
+    assert [request.status for request in web.requests] == [200, 206, 206]
+    assert int(web.requests[2].headers["Range"][6:-1]) > len(ROWS) * 0.7
+    assert not os.listdir(".ketl/partial")
+
+
+@pytest.mark.parametrize("honours_if_range", [True, False])
+def test_halves_of_two_versions_are_never_joined(web, honours_if_range):
+    api = ketl.API(sources=[web.put("a.csv", ROWS)], retries=0)
+    web.fail("a.csv", "cut")
+    assert run(ketl.Extractor(api))[0].failed
+    web.put("a.csv", ROWS[::-1])
+    if not honours_if_range:
+        web.routes["a.csv"] = lambda request: request.headers.__delitem__("If-Range")
+    assert texts(api) == {"a.csv": ROWS[::-1]}
+
+
+def test_content_encoding_neither_truncates_nor_unzips_twice(web):
+    web.gzip, packed = True, gzip.compress(ROWS.encode())
+    web.put("a.csv", ROWS)
+    web.put("twice.csv.gz", packed)
+    web.put("once.csv.gz", "")
+    web.routes["once.csv.gz"] = lambda _: (200, {"Content-Encoding": "gzip"}, packed)
+    web.fail("a.csv", "cut", (200, {"Content-Encoding": "gzip"}, packed[:-20]))
+    assert texts(web.url) == dict.fromkeys(["a.csv", "once.csv.gz", "twice.csv.gz"], ROWS)
+    with pytest.raises(ketl.SourceError, match="max_unpacked_size"):
+        texts(f"{web.url}a.csv", max_unpacked_size=100, force=True)
+
+
+def test_markup_is_data_where_it_was_asked_for(web):
+    web.put("a.html", "<html></html>")
+    web.put("b.xml", "<title>x</title>")
+    web.put("c.csv", "<5,x")
+    web.routes["c.csv"] = lambda _: (200, {"Content-Type": "text/html"}, "<5,x")
+    assert len(texts(web.url)) == 3
+
+
+@pytest.mark.parametrize("algorithm", ["sha256", "md5"])
+def test_a_pinned_checksum(web, algorithm):
+    def pinned(text):
+        checksum = f"{algorithm}:{hashlib.new(algorithm, text.encode()).hexdigest()}"
+        return ketl.Source(url=web.url, paths=["a.csv"], checksums={"a.csv": checksum})
+
+    web.put("a.csv", "one")
+    assert texts(pinned("one")) == texts(pinned("one")) == {"a.csv": "one"}
+    assert len(web.requests) == 1
+    with pytest.raises(ketl.SourceError, match=hashlib.new(algorithm, b"one").hexdigest()):
+        texts(pinned("two"))
+
+
+def test_a_file_is_fetched_once_however_many_extractors_name_it(web):
+    web.etag = web.last_modified = False
+    web.put("a.csv", "a")
+    found = run(
+        ketl.Extractor(web.url),
+        ketl.Extractor(ketl.Source(url=web.url, paths=["a.csv"])),
+        ketl.Extractor(ketl.API(sources=[web.url])),
+    )
+    assert [len(each.files) for each in found] == [1, 1, 1]
+    assert (web.downloads, sum(each.downloads for each in found)) == (["a.csv"], 1)
+
+
+@pytest.mark.parametrize("name", ["state", "api_key"])
+def test_apis_with_other_params_get_their_own_bytes(web, name):
+    web.routes["a.csv"] = lambda request: (
+        304 if request.headers["If-None-Match"] else 200,
+        {"ETag": '"1"'},
+        "" if request.headers["If-None-Match"] else request.query[name],
+    )
+    source = ketl.Source(url=web.url, paths=["a.csv"])
+    apis = [ketl.API(sources=[source], params={name: value}) for value in "xy"]
+    for _ in range(2):
+        files = ketl.Extractor(*apis, max_age=60).extract()
+        assert [file.local_path.read_text() for file in files] == ["x", "y"]
+
+
+def test_markers_and_newest_over_http(web):
+    for at, path in enumerate(["b.csv", "b.done", "a.csv", "a.csv.done", "c.csv"]):
+        publish(web, path, path, at=at + 1000)
+    assert list(texts(ketl.Source(url=web.url, marker=".done"))) == ["a.csv", "b.csv"]
+    named = ketl.Source(url=web.url, paths=["a.csv", "b.csv", "c.csv"], marker=".done")
+    assert list(texts(named)) == ["a.csv", "b.csv"]
+    assert list(texts(ketl.Source(url=web.url, marker=".done", newest="modified"))) == ["a.csv"]
+
+
+def test_offline_uses_what_was_discovered_and_listed_before(web):
+    class Catalogue(ketl.API):
+        def discover(self):
+            for name in self.get(f"{web.url}list.txt").text.split():
+                yield ketl.Source(url=f"{web.url}{name}/", pattern=r"(?P<n>\d)")
+
+    web.put("list.txt", "x y")
+    web.put("x/1.csv", "one")
+    web.put("y/2.csv", "two")
+    extractor = ketl.Extractor(Catalogue(), f"{web.url}x/*.csv", f"{web.url}list.txt")
+    with pytest.raises(ketl.SourceError, match="offline"):
+        extractor.extract(offline=True)
+    assert not web.requests
+    files = extractor.extract()
+    web.requests.clear()
+    assert sorted(map(repr, extractor.extract(offline=True))) == sorted(map(repr, files))
+    assert (len(files), web.requests) == (4, [])
+
+
+def test_a_fetch_hook_can_build_on_the_usual_one(web):
+    class Trimmed(ketl.Extractor):
+        def fetch(self, remote, target):
+            super().fetch(remote, target)
+            target.write_text(target.read_text().strip())
+
+    api = ketl.API(sources=[web.put("a.csv", " a ")], headers={"X-Key": "k"})
+    files = [found.files[0] for found in run(Trimmed(api), ketl.Extractor(api))]
+    assert [file.local_path.read_text() for file in files] == ["a", " a "]
+    assert [request.headers["X-Key"] for request in web.requests] == ["k", "k"]
+
+
+def test_one_failure_holds_back_nothing_else(web, other_web):
+    class Broken(ketl.API):
+        def discover(self):
+            raise KeyError("x")
+
+    other_web.stop()
+    web.put("a.csv", "a")
+    source = ketl.Source(url=web.url, paths=["a.csv", "b.csv"])
+    broken, dead, good = run(ketl.Extractor(Broken(), other_web.url, source))
+    assert broken.source is None and "Broken.discover()" in str(broken.error)
+    assert "refused" in str(dead.error)
+    assert (len(good.files), "404" in str(good.failed[0][1])) == (1, True)
+
+
+def test_a_silent_server_meets_the_timeout_or_the_stop(web):
+    stop, release = threading.Event(), threading.Event()
+    url = web.put("a.csv", "a")
+    web.routes["a.csv"] = lambda _: stop.set() or (release.wait(30) and None)
+    try:
+        [found] = run(ketl.Extractor(url), stop=stop)
+        assert "stopped" in str(found.failed[0][1])
+        with pytest.raises(ketl.SourceError, match="`timeout`"):
+            texts(ketl.API(sources=[url], timeout=0.05, retries=0))
+    finally:
+        release.set()
