@@ -1,0 +1,194 @@
+"""The ledger in a destination folder, and how outputs come to commit together with it.
+
+New outputs wait in scratch beside a journal of moves and deletions. The commit is the arrival of
+the table's next ledger file. Whoever next holds the lock carries out a committed journal.
+"""
+
+import json
+import re
+import uuid
+from collections.abc import Iterable
+from dataclasses import astuple, dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ketl.columns import Column, Columns
+from ketl.errors import StateError
+from ketl.files import digest
+from ketl.load.files.folders import Folder, LocalFolder
+from ketl.load.hooks import dump_ledger, parse_ledger
+from ketl.load.ledger import Ledger
+from ketl.redact import public_url
+
+LEDGERS = "_ketl_ledger"
+SCRATCH = "_ketl_scratch"
+_JOURNAL = f"{SCRATCH}/_ketl_journal"
+# A ledger file is never changed. Its name holds its table's hash and then its revision.
+_LEDGER_FILE = re.compile(r"_ketl_([0-9a-f]{16})-(\d{10}-[0-9a-f]{8})\.json")
+
+
+class Output(NamedTuple):
+    name: str
+    size: int
+    hash: str
+
+
+class Written(NamedTuple):
+    """What ketl wrote for one entry."""
+
+    outputs: tuple[Output, ...]
+    # The sidecar of rejected rows, if there is one.
+    sidecars: tuple[Output, ...]
+    # The input's own columns, and those of its outputs.
+    names: tuple[str, ...]
+    columns: Columns
+    # The loader's settings at the time.
+    settings: str
+
+    @property
+    def files(self) -> tuple[Output, ...]:
+        return self.outputs + self.sidecars
+
+
+class Move(NamedTuple):
+    source: str
+    target: str
+    replaces: bool
+
+
+@dataclass(frozen=True)
+class Book:
+    ledger: Ledger
+    written: dict[int, Written] = field(default_factory=dict)
+
+
+def scratch_name() -> str:
+    # With no extension, it matches no reader's glob.
+    return f"_ketl_{uuid.uuid4().hex}"
+
+
+class Books:
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._parsed: dict[str, Book] = {}
+
+    def all(self) -> list[Book]:
+        return self._current(None)
+
+    def of(self, table: str) -> Book:
+        return next(iter(self._current(digest(table)[:16])), Book(Ledger(table)))
+
+    def _current(self, only: str | None) -> list[Book]:
+        for last_try in (False, False, True):
+            names = [n for n in self._folder.names(LEDGERS) if only is None or only in n]
+            latest = {m[1]: m[0] for m in map(_LEDGER_FILE.fullmatch, sorted(names)) if m}
+            try:
+                return self._folder.each(self._book, latest.values())
+            except FileNotFoundError:
+                # Another run has just committed.
+                if last_try:
+                    raise
+        return []
+
+    def _book(self, name: str) -> Book:
+        if name not in self._parsed:
+            where = f"{public_url(self._folder.url).rstrip('/')}/{LEDGERS}/{name}"
+            try:
+                self._parsed[name] = _parse(
+                    json.loads(self._folder.read(f"{LEDGERS}/{name}")), where
+                )
+            except (ValueError, LookupError, TypeError) as error:
+                raise StateError(
+                    f"The ledger at {where} is damaged ({error}). Restore it, or delete it "
+                    "together with the outputs, which the next run then writes again."
+                ) from error
+        return self._parsed[name]
+
+    def journal(self) -> dict[str, Any] | None:
+        """A committed change that has not been carried out in full."""
+        if not self._folder.sizes([_JOURNAL]):
+            return None
+        try:
+            journal: dict[str, Any] = json.loads(self._folder.read(_JOURNAL))
+        except (FileNotFoundError, ValueError):
+            # It has just been finished, or it was cut short and so never committed.
+            return None
+        return journal if self._folder.sizes([journal["ledger"]]) else None
+
+    def commit(
+        self, before: Book, after: Book, moves: Iterable[Move], deletes: Iterable[str], work: Path
+    ) -> None:
+        name = _file_of(after.ledger)
+        earlier = [_file_of(before.ledger)] if before.ledger.revision else []
+        journal = {"ledger": name, "moves": list(moves), "deletes": [*deletes, *earlier]}
+        draft = f"{SCRATCH}/{scratch_name()}"
+        for content, target in ((_dump(after), draft), (journal, _JOURNAL)):
+            (path := work / scratch_name()).write_text(json.dumps(content))
+            self._folder.put(path, target)
+        self._folder.move(draft, name)
+        self._carry_out(journal)
+
+    def recover(self) -> None:
+        """Finish what a dead run committed, and drop what it did not."""
+        if journal := self.journal():
+            self._carry_out(journal)
+        self._folder.clear(SCRATCH)
+
+    def _carry_out(self, journal: dict[str, Any]) -> None:
+        folder, moves = self._folder, [Move(*move) for move in journal["moves"]]
+        waiting = folder.sizes([move.source for move in moves])
+        moves = [move for move in moves if move.source in waiting]
+        # Somebody may have put a file there since it was found to be free.
+        taken = folder.sizes([move.target for move in moves if not move.replaces])
+        # Deleting first means that a file which has moved is never there twice.
+        for name in journal["deletes"]:
+            folder.delete(name)
+        moves = [move for move in moves if move.target not in taken]
+        if isinstance(folder, LocalFolder):
+            for move in moves:
+                folder.move(move.source, move.target)
+        else:
+            folder.each(lambda move: folder.move(move.source, move.target), moves)
+        folder.delete(_JOURNAL)
+
+
+def next_revision(revision: str) -> str:
+    return f"{int(revision[:10] or 0) + 1:010}-{uuid.uuid4().hex[:8]}"
+
+
+def _file_of(ledger: Ledger) -> str:
+    return f"{LEDGERS}/_ketl_{digest(ledger.table)[:16]}-{ledger.revision}.json"
+
+
+def _dump(book: Book) -> dict[str, Any]:
+    """Thousands of entries share a few schemas, so each of those is stored once."""
+    schemas: dict[Any, int] = {}
+    written = {}
+    for number, one in book.written.items():
+        schema = (one.names, tuple(one.columns.items()), one.settings)
+        written[number] = [one.outputs, one.sidecars, schemas.setdefault(schema, len(schemas))]
+    listed = [
+        [names, {name: astuple(column) for name, column in columns}, settings]
+        for names, columns, settings in schemas
+    ]
+    return dump_ledger(book.ledger) | {"schemas": listed, "written": written}
+
+
+def _parse(data: dict[str, Any], where: str) -> Book:
+    ledger = parse_ledger(data, where)
+    schemas = [
+        (tuple(names), {name: Column(*column) for name, column in columns.items()}, settings)
+        for names, columns, settings in data["schemas"]
+    ]
+    written = {
+        int(number): Written(_outputs(outputs), _outputs(sidecars), *schemas[schema])
+        for number, (outputs, sidecars, schema) in data["written"].items()
+    }
+    return Book(ledger, written)
+
+
+def _outputs(items: list[Any]) -> tuple[Output, ...]:
+    outputs = tuple(Output(*item) for item in items)
+    if any(".." in output.name.split("/") or output.name.startswith("/") for output in outputs):
+        raise ValueError("it names a file outside its folder")
+    return outputs

@@ -1,0 +1,52 @@
+"""Which of a table's files are read as one dataset, and so need the same columns."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from ketl.columns import Column, Columns, unify, widen
+
+
+class Member(NamedTuple):
+    id: int
+    output: str
+    # Its own columns, with the types that it has or was written with.
+    columns: Columns
+    # For a file that stays, the order in which its output has the dataset's columns.
+    written: tuple[str, ...] | None = None
+
+
+def group(members: Sequence[Member], partitioned: bool) -> list[list[Member]]:
+    """All of them, if they look like versions of one layout. Otherwise, those that are alike."""
+    alike: dict[frozenset[str], list[Member]] = defaultdict(list)
+    for member in members:
+        alike[frozenset(member.columns)].append(member)
+    sets = sorted(filter(None, alike), key=len)
+    if partitioned or all(narrow <= wide for narrow, wide in pairwise(sets)):
+        return [list(members)]
+    patterns = {re.sub(r"\d+", "0", member.output.rpartition("/")[2]) for member in members}
+    if len(patterns) == 1 and 2 * len(frozenset.intersection(*sets)) > len(sets[0]):
+        return [list(members)]
+    return list(alike.values())
+
+
+def schema(dataset: Sequence[Member]) -> dict[str, Column]:
+    """Columns keep their places, so that a new file seldom causes others to be rewritten."""
+    common = unify(member.columns for member in dataset)
+    orders = dict.fromkeys(member.written for member in dataset if member.written)
+    placed = [name for order in orders for name in order if name in common]
+    return {name: common[name] for name in (*placed, *common)}
+
+
+def misfits(dataset: Sequence[Member]) -> dict[int, tuple[str, Column, Column]]:
+    """For each new file that would turn a column into text: the column, its type and the file's."""
+    held = unify(member.columns for member in dataset if member.written is not None)
+    return {
+        member.id: (name, held[name], column)
+        for member in dataset
+        if member.written is None
+        for name, column in member.columns.items()
+        if name in held and widen(held[name], column) is None
+    }

@@ -1,0 +1,140 @@
+"""The three file loaders."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from ketl.errors import DefinitionError
+from ketl.files import CachedFile
+from ketl.load.destination import Destination
+from ketl.load.files.layout import Layout, layout_for
+from ketl.load.loader import Loader
+from ketl.redact import public_url
+from ketl.settings import as_list, suggest
+
+if TYPE_CHECKING:
+    from ketl.load.files.formats import Format
+
+_COMPRESSIONS = ("snappy", "zstd", "gzip", "brotli", "lz4", "none")
+
+
+class FileLoader(Loader):
+    """Writes one output for each input, or one for each of its partitions. It has no hooks."""
+
+    url: str | os.PathLike[str] = ""
+    # A template over `file.meta`, `{folder}`, `{stem}` and `{name}`. By default, a mirror.
+    path: str | None = None
+    partition_by: str | Sequence[str] = ()
+    # The most partitions that one input may have.
+    max_partitions: int = 10_000
+    storage_options: Mapping[str, Any] = {}
+
+    _extension: ClassVar[str]
+    _secret_settings = frozenset({"storage_options"})
+
+    def __init__(self, url: str | os.PathLike[str] | None = None, **settings: Any) -> None:
+        super().__init__(**settings if url is None else {"url": url, **settings})
+
+    def _format(self) -> Format:
+        raise NotImplementedError
+
+    @property
+    def _layout(self) -> Layout:
+        return layout_for(self.path, tuple(as_list(self.partition_by)), self._extension)
+
+    @property
+    def _place(self) -> str:
+        url = os.fspath(self.url)
+        return public_url(url).rstrip("/") if "://" in url else os.path.normpath(url)
+
+    @property
+    def _slot(self) -> str:
+        # Not `path`: after an edit to it, the outputs of the earlier layout must still be found.
+        return self._extension
+
+    def _table(self, file: CachedFile) -> str:
+        return self._layout.table(file)
+
+    def _open(self, folder: Path) -> Destination:
+        from ketl.load.files.destination import FileDestination
+
+        return FileDestination(self, folder)
+
+    def _check(self) -> None:
+        super()._check()
+        if not self.url or not isinstance(self.url, str | os.PathLike):
+            raise DefinitionError(f'{self._label} needs a `url`, such as "out" or "s3://bucket/x".')
+        columns = as_list(self.partition_by)
+        if not all(isinstance(c, str) and c for c in columns) or len(set(columns)) < len(columns):
+            self._refuse("partition_by", "the name of a column, or a list of different ones")
+        if not isinstance(self.max_partitions, int) or self.max_partitions < 1:
+            self._refuse("max_partitions", "a whole number, at least 1")
+        if not isinstance(self.path, str | None):
+            self._refuse("path", 'a template such as "{year}/{stem}"')
+        if fault := self._layout.fault():
+            self._refuse("path", fault)
+        for hook in ("begin", "forget", "load", "reject", "commit", "rollback"):
+            if getattr(type(self), hook) is not getattr(Loader, hook):
+                raise DefinitionError(
+                    f"{self._label}.{hook}() would never be called, since file loaders write whole "
+                    "files. Change rows in a transformer, or subclass ketl.Loader."
+                )
+
+    def _refuse(self, setting: str, expected: str) -> None:
+        found = getattr(self, setting)
+        raise DefinitionError(f"{self._label}: {setting} must be {expected}, not {found!r}.")
+
+
+class ParquetLoader(FileLoader):
+    """Parquet files in a folder or a store."""
+
+    compression: str | None = "snappy"
+
+    _extension = ".parquet"
+
+    def _format(self) -> Format:
+        from ketl.load.files.formats import Parquet
+
+        return Parquet(self.compression or "none")
+
+    def _check(self) -> None:
+        super()._check()
+        if (self.compression or "none") not in _COMPRESSIONS:
+            hint = suggest(str(self.compression), _COMPRESSIONS)
+            raise DefinitionError(
+                f"{self._label}: compression cannot be {self.compression!r}. {hint}"
+            )
+
+
+class CSVLoader(FileLoader):
+    """UTF-8 CSV files with a header, in a folder or a store."""
+
+    delimiter: str = ","
+    # Put an apostrophe before text that a spreadsheet would run as a formula.
+    escape_formulas: bool = True
+
+    _extension = ".csv"
+
+    def _format(self) -> Format:
+        from ketl.load.files.formats import CSV
+
+        return CSV(self.delimiter, bool(self.escape_formulas))
+
+    def _check(self) -> None:
+        super()._check()
+        if self.delimiter not in (",", ";", "\t", "|"):
+            self._refuse("delimiter", "a comma, semicolon, tab or pipe")
+
+
+class JSONLinesLoader(FileLoader):
+    """Files with one JSON object on each line, in a folder or a store."""
+
+    _extension = ".jsonl"
+
+    def _format(self) -> Format:
+        from ketl.load.files.formats import JSONLines
+
+        return JSONLines()

@@ -1,0 +1,243 @@
+"""One change to one table: draft the outputs, find each a name, and commit."""
+
+import sys
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+from ketl.columns import Columns, unify
+from ketl.errors import KetlError, LoadError
+from ketl.load.files import datasets
+from ketl.load.files.books import Book, Books, Move, Output, Written, next_revision
+from ketl.load.files.drafts import Draft, Drafter, Unwritable
+from ketl.load.files.folders import LocalFolder, hash_of
+from ketl.load.files.layout import Layout, check_length
+from ketl.load.ledger import Change, Delivery
+from ketl.redact import public_url
+
+# Each draft, and the name that it is to have.
+Placed = list[tuple[Draft, str]]
+
+
+class Publication:
+    """Used while the destination's lock is held. Nothing shows until `commit`."""
+
+    def __init__(
+        self, change: Change, books: Books, drafter: Drafter, layout: Layout, work: Path
+    ) -> None:
+        self.refused: dict[int, KetlError] = {}
+        self._change, self._books, self._drafter = change, books, drafter
+        self._folder, self._layout, self._work = drafter.folder, layout, work
+        self._before = books.of(change.ledger.table)
+        self._own = {d.entry.id: unify(rows.columns for rows in d.rows) for d in change.deliveries}
+        self._schemas: dict[int, Columns] = {}
+        self._drafts: dict[int, tuple[Columns, list[Draft]]] = {}
+        self._placed: dict[int, Placed] = {}
+
+    def prepare(self) -> None:
+        """A refusal changes which files stay, and with that the columns and the free names."""
+        count = -1
+        while count < len(self.refused) and not (self.refused and self._change.whole):
+            count = len(self.refused)
+            for step in (self._decide_columns, self._draft, self._name):
+                if count == len(self.refused):
+                    step()
+
+    @property
+    def _accepted(self) -> list[Delivery]:
+        return [d for d in self._change.deliveries if d.entry.id not in self.refused]
+
+    @property
+    def _staying(self) -> dict[int, Written]:
+        leaving = {entry.id for entry in self._change.removals}
+        leaving |= {entry.id for d in self._accepted for entry in (d.entry, *d.replaces)}
+        return {id: one for id, one in self._before.written.items() if id not in leaving}
+
+    def _refuse(self, delivery: Delivery, reason: str) -> None:
+        self.refused[delivery.entry.id] = LoadError(f"{delivery.file.label}: {reason}")
+
+    def _decide_columns(self) -> None:
+        files = {entry.id: entry.file for entry in self._before.ledger.entries}
+        members = [
+            datasets.Member(
+                id,
+                one.outputs[0].name if one.outputs else files[id].name,
+                {name: one.columns[name] for name in one.names},
+                tuple(one.columns),
+            )
+            for id, one in self._staying.items()
+        ]
+        new = {delivery.entry.id: delivery for delivery in self._accepted}
+        members += [
+            datasets.Member(id, self._layout.output(d.file), self._own[id]) for id, d in new.items()
+        ]
+        for dataset in datasets.group(members, bool(self._layout.partition_by)):
+            self._schemas |= dict.fromkeys((m.id for m in dataset), datasets.schema(dataset))
+            unfit = {} if self._change.renew else datasets.misfits(dataset)
+            for id, (name, held, found) in unfit.items():
+                self._refuse(
+                    new[id],
+                    f"column {name!r} is {found.kind}, but in the other files of "
+                    f"{self._change.ledger.table} it is {held.kind}. Set its type in `dtypes` or "
+                    "`transform`, or give these files a folder of their own with `path`.",
+                )
+
+    def _draft(self) -> None:
+        def draft(delivery: Delivery) -> None:
+            id = delivery.entry.id
+            columns = self._schemas[id]
+            if id not in self._drafts or self._drafter.differ(self._drafts[id][0], columns):
+                try:
+                    self._drafts[id] = (
+                        columns,
+                        self._drafter.draft(delivery.rows, columns, self._work),
+                    )
+                except Unwritable as error:
+                    self._refuse(delivery, str(error))
+
+        self._folder.each(draft, self._accepted)
+
+    def _name(self) -> None:
+        accepted = self._accepted
+        # An input keeps the names that it has, whichever other input would like them.
+        owners = {_key(o.name): id for id, one in self._staying.items() for o in one.files}
+        for delivery in accepted:
+            if earlier := self._before.written.get(delivery.entry.id):
+                owners |= dict.fromkeys((_key(o.name) for o in earlier.files), delivery.entry.id)
+        choices = {
+            d.entry.id: [
+                self._layout.output(d.file, x.partition) for x in self._drafts[d.entry.id][1]
+            ]
+            for d in accepted
+        }
+        for delivery in accepted:
+            try:
+                for name in choices[delivery.entry.id]:
+                    check_length(self._layout.renamed(name, delivery.file), delivery.file)
+            except LoadError as error:
+                self.refused[delivery.entry.id] = error
+        accepted = self._accepted
+        wanted = [name for delivery in accepted for name in choices[delivery.entry.id]]
+        if self._strangers(wanted):
+            owners = self._other_tables | owners
+        taken: set[str] = set()
+        for delivery in accepted:
+            id, self._placed[delivery.entry.id] = delivery.entry.id, []
+            for draft, name in zip(self._drafts[id][1], choices[id], strict=True):
+                second = self._layout.renamed(name, delivery.file)
+                clash = owners.get(_key(name), id) != id or _key(name) in taken
+                if clash and not self._layout.may_rename:
+                    self._refuse(delivery, _CLASH.format(self._where(name)))
+                name = second if clash or owners.get(_key(second)) == id else name
+                if owners.get(_key(name), id) != id or _key(name) in taken:
+                    self._refuse(delivery, _CLASH.format(self._where(name)))
+                taken.add(_key(name))
+                self._placed[id].append((draft, name))
+        strangers = self._strangers(
+            [n for d in self._accepted for _, n in self._placed[d.entry.id]]
+        )
+        for delivery in self._accepted:
+            for name in strangers.intersection(name for _, name in self._placed[delivery.entry.id]):
+                self._refuse(delivery, _STRANGER.format(self._where(name)))
+
+    def _where(self, name: str) -> str:
+        return f"{public_url(self._folder.url).rstrip('/')}/{name}"
+
+    @cached_property
+    def _other_tables(self) -> dict[str, int]:
+        others = [b for b in self._books.all() if b.ledger.table != self._change.ledger.table]
+        return {_key(o.name): -1 for b in others for one in b.written.values() for o in one.files}
+
+    @cached_property
+    def _recorded(self) -> dict[str, Output]:
+        return {o.name: o for one in self._before.written.values() for o in one.files}
+
+    def _strangers(self, names: Collection[str]) -> set[str]:
+        """Those that exist, and are not just as ketl wrote them for this table."""
+        present = self._folder.sizes(names)
+        return {name for name, size in present.items() if not self._is_ours(name, size)}
+
+    def _intact(self, names: Collection[str]) -> set[str]:
+        present = self._folder.sizes(names)
+        return {name for name, size in present.items() if self._is_ours(name, size)}
+
+    def _is_ours(self, name: str, size: int) -> bool:
+        output = self._recorded.get(name)
+        if output is None or size not in (output.size, 0):
+            return False
+        # An output that has been emptied holds nobody's work.
+        local = isinstance(self._folder, LocalFolder) and size > 0
+        return not local or hash_of(self._folder.fetch(name, self._work)) == output.hash
+
+    def stage(self, settings: str) -> tuple[Book, list[Move], list[str]]:
+        """The next ledger, and the moves and deletions that make the folder agree with it."""
+        written, placed = self._restyled(settings)
+        for delivery in self._accepted:
+            id, sidecars = delivery.entry.id, []
+            if rejects := [reject for rows in delivery.rows for reject in rows.rejects]:
+                draft = self._drafter.rejects(delivery.file.label, rejects, self._work)
+                sidecars = [(draft, self._layout.rejects(delivery.file))]
+            placed += self._placed[id] + sidecars
+            outputs = _outputs(self._placed[id]), _outputs(sidecars)
+            written[id] = Written(*outputs, tuple(self._own[id]), self._schemas[id], settings)
+        kept = {output.name for one in written.values() for output in one.files}
+        sidecars_now = {output.name for one in written.values() for output in one.sidecars}
+        moves = [Move(d.name, n, n in self._recorded or n in sidecars_now) for d, n in placed]
+        deletes = sorted(self._intact(self._recorded.keys() - kept))
+
+        ledger = self._before.ledger
+        entries = {entry.id: entry for entry in (*ledger.entries, *self._change.amendments)}
+        entries |= {delivery.entry.id: delivery.entry for delivery in self._accepted}
+        ledger = replace(
+            ledger,
+            revision=next_revision(ledger.revision),
+            entries=[entry for id, entry in entries.items() if id in written],
+            readings=self._change.readings,
+        )
+        return Book(ledger, written), moves, deletes
+
+    def _restyled(self, settings: str) -> tuple[dict[int, Written], Placed]:
+        """The files that stay, rewritten wherever their dataset's columns have changed."""
+        written, placed = self._staying, []
+        outdated = {
+            id: one
+            for id, one in written.items()
+            if one.settings == settings and self._drafter.differ(one.columns, self._schemas[id])
+        }
+        intact = self._intact([o.name for one in outdated.values() for o in one.outputs])
+
+        def redraft(id: int) -> Placed:
+            names = [output.name for output in outdated[id].outputs]
+            if not intact.issuperset(names):
+                return []
+            return [
+                (self._drafter.redraft((), [n], self._schemas[id], self._work), n) for n in names
+            ]
+
+        for id, drafts in zip(outdated, self._folder.each(redraft, outdated), strict=True):
+            if drafts:
+                written[id] = written[id]._replace(
+                    outputs=_outputs(drafts), columns=self._schemas[id]
+                )
+                placed += drafts
+        return written, placed
+
+
+_CLASH = (
+    "its output {} is another input's. Add {{stem}} to the loader's `path`, or a field of "
+    "`meta` that tells the two apart."
+)
+_STRANGER = (
+    "its output would replace {}, which ketl did not write or which has been edited since. "
+    "Move that file away, or change the loader's `url` or `path`."
+)
+
+
+def _outputs(placed: Iterable[tuple[Draft, str]]) -> tuple[Output, ...]:
+    return tuple(Output(name, draft.size, draft.hash) for draft, name in placed)
+
+
+def _key(name: str) -> str:
+    """Names that differ only in case are one file on the usual disks of macOS and Windows."""
+    return name.casefold() if sys.platform in ("darwin", "win32") else name
