@@ -1,0 +1,34 @@
+"""Google Cloud Storage."""
+
+import base64
+from typing import Any
+
+from fsspec.asyn import sync
+
+# The default class is experimental, and asks a second service over gRPC about each bucket.
+from gcsfs.core import GCSFileSystem
+
+from ketl.filesystems.entry import Entry
+
+
+class FileSystem(GCSFileSystem):  # type: ignore[misc]
+    flat = True
+
+    def entries(self, folder: str, prefix: str, deep: bool = False) -> list[Entry]:
+        delimiter = "" if deep else "/"
+        found, _ = sync(
+            self.loop, self._do_list_objects, folder, delimiter=delimiter, prefix=prefix
+        )
+        return [_entry(info) for info in found]
+
+    def entry(self, path: str) -> Entry:
+        return _entry(sync(self.loop, self._get_object, path))
+
+
+def _entry(info: dict[str, Any]) -> Entry:
+    if info["name"].endswith("/"):
+        return Entry(info["name"], folder=True)
+    time = info.get("mtime")
+    # A composed object has no MD5.
+    tag = base64.b64decode(info.get("md5Hash") or "").hex() or info.get("generation")
+    return Entry(info["name"], False, info["size"], time.timestamp() if time else None, tag)

@@ -1,0 +1,123 @@
+"""The records of a JSON API, over all of its pages, as one JSON Lines file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+from urllib.parse import urlencode
+
+from ketl.errors import DefinitionError
+from ketl.settings import suggest
+from ketl.sources.api import API, check_number
+from ketl.sources.records import sift
+from ketl.sources.source import Source, is_http
+from ketl.sources.transport import Transport
+
+if TYPE_CHECKING:
+    from requests import Response
+
+_PAGING = ("page", "offset", "cursor", "link", "header")
+
+
+class RESTSource(Source):
+    """One endpoint of an API.
+
+    Hooks:
+        next_page(response, records): what to ask for next, where `paging` will not do.
+        parse(response): the records of a reply, where `records` will not do.
+        validate(response): raise, or return False, to refuse a reply.
+    """
+
+    method: Literal["GET", "POST"] = "GET"
+    # Added to the URL's own query.
+    query: Mapping[str, Any] = {}
+    # Sent as JSON.
+    body: Any = None
+    # Says that a POST only reads, so that it may be repeated.
+    safe: bool = False
+    # This and the settings that end in `_at` are dotted paths into a reply.
+    records: str | None = None
+    # The fields that identify a record.
+    unique: str | Sequence[str] = ()
+
+    # None follows a Link header if there is one. False takes the first page only.
+    paging: Literal["page", "offset", "cursor", "link", "header", False] | None = None
+    # The parameter for the page, offset or cursor. By default it has the name of the `paging`.
+    page_param: str | None = None
+    # By default these go in the body if there is one.
+    page_in: Literal["query", "body"] | None = None
+    first_page: int = 1
+    page_size: int | None = None
+    size_param: str = "limit"
+    next_at: str | None = None
+    more_at: str | None = None
+    total_at: str | None = None
+    max_pages: int = 10_000
+
+    _neutral_settings = Source._neutral_settings | {"safe", "max_pages", "page_size"}
+
+    def next_page(self, response: Response, records: list[Any]) -> str | Mapping[str, Any] | None:
+        """Return the next page's URL, or the parameters to change for it, or None at the end."""
+        raise NotImplementedError
+
+    def parse(self, response: Response) -> Iterable[Any]:
+        """`records = "a.b"` is short for `return response.json()["a"]["b"]`, with every digit."""
+        from ketl.sources.paging import Reply
+
+        return Reply(response).records(self.records)
+
+    def validate(self, response: Response) -> bool | None:
+        """Called for each reply that has content."""
+        return True
+
+    @property
+    def _address(self) -> tuple[str, str]:
+        url = os.fspath(self.url or "")
+        given = sorted((k, v) for k, v in self.query.items() if v is not None)
+        pairs = [(k, str(v).lower() if isinstance(v, bool) else v) for k, v in given]
+        return url + ("&" if "?" in url else "?") * bool(pairs) + urlencode(pairs, doseq=True), ""
+
+    def _transport(self, api: API) -> Transport:
+        from ketl.sources.paging import RESTTransport
+
+        return RESTTransport(self, api)
+
+    def _secrets(self) -> set[str]:
+        found = super()._secrets()
+        sift(self.body, found)
+        return found
+
+    def _check(self) -> None:
+        if not isinstance(self.url, str) or not is_http(self.url):
+            raise DefinitionError(f"{self._label} needs a `url` that starts with http or https.")
+        if not isinstance(self.query, Mapping):
+            raise DefinitionError(f"{self!r}: `query` must map names to values.")
+        super()._check()
+        if self.paths is not None or self.glob or self.marker:
+            raise DefinitionError(
+                f"{self!r} is one file, so it has no `paths`, `glob` or `marker`."
+            )
+        if str(self.method).upper() not in ("GET", "POST"):
+            raise DefinitionError(f'{self!r}: `method` must be "GET" or "POST".')
+        if self.body is not None and self.method.upper() != "POST":
+            raise DefinitionError(f'{self!r} has a `body`. Set method="POST".')
+        if self.paging and self.paging not in _PAGING:
+            hint = suggest(str(self.paging), _PAGING)
+            raise DefinitionError(f"{self!r} has no paging {self.paging!r}. {hint}")
+        if self.paging in ("cursor", "link") and not self.next_at:
+            raise DefinitionError(
+                f"{self!r} needs `next_at`: where a reply has the next {self.paging}, "
+                'such as "meta.next".'
+            )
+        if self.next_at and self.paging not in ("cursor", "link"):
+            raise DefinitionError(f'{self!r} has `next_at`. Set paging="cursor" or "link".')
+        in_body = self.page_in == "body" and isinstance(self.body, Mapping)
+        if self.page_in not in (None, "query") and not in_body:
+            raise DefinitionError(
+                f'{self!r}: `page_in` is "query", or "body" if that is a mapping.'
+            )
+        check_number(self, "max_pages")
+        check_number(self, "first_page", zero=True)
+        if self.page_size is not None:
+            check_number(self, "page_size")
