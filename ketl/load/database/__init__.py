@@ -1,0 +1,1 @@
+"""Tables in SQL databases. `base` has the shared SQL, and each database has a module."""

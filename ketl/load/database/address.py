@@ -1,0 +1,128 @@
+"""Where a database is, and which module speaks to it."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sqlalchemy import URL, Engine, NullPool, create_engine, make_url
+from sqlalchemy.exc import ArgumentError
+
+from ketl.errors import DefinitionError, require
+from ketl.redact import is_secret, scrub
+
+if TYPE_CHECKING:
+    from ketl.load.database.base import Database
+
+_CLASSES = {
+    "sqlite": "sqlite.SQLite",
+    "postgresql": "postgres.Postgres",
+    "mysql": "mysql.MySQL",
+    "duckdb": "duckdb.DuckDB",
+}
+_DEFAULT_DRIVERS = {
+    "postgres": "postgresql+psycopg",
+    "postgresql": "postgresql+psycopg",
+    "mysql": "mysql+pymysql",
+    "mariadb": "mysql+pymysql",
+}
+_EXTRAS = {
+    "psycopg": ("psycopg", "postgres"),
+    "pymysql": ("pymysql", "mysql"),
+    "duckdb": ("duckdb_sqlalchemy", "duckdb"),
+}
+_PORTS = {"postgresql": 5432, "mysql": 3306}
+
+
+@dataclass(frozen=True, repr=False)
+class Address:
+    url: URL
+    # The user's own engine, if they gave one.
+    engine: Engine | None
+    schema: str | None
+    patience: float
+    secrets: frozenset[str]
+
+    @classmethod
+    def of(cls, given: Any, schema: str | None, patience: float, secrets: set[str]) -> Address:
+        engine = given if isinstance(given, Engine) else None
+        try:
+            url = engine.url if engine else make_url(given)
+        except (ArgumentError, ValueError):
+            url = None
+        # Raised outside the handler, since the parser's error may quote the password.
+        if url is None or "@" in (url.host or ""):
+            raise DefinitionError(
+                "A database URL must look like postgresql://user:password@host:5432/name or "
+                "sqlite:///data.db. Write an @ in the password as %40."
+            )
+        if not engine:
+            url = url.set(drivername=_DEFAULT_DRIVERS.get(url.drivername, url.drivername))
+        address = cls(url, engine, schema or None, patience, frozenset(secrets))
+        if address.family == "sqlite" and address.schema not in (None, "main"):
+            raise DefinitionError(f"SQLite has no schemas, so remove schema={schema!r}.")
+        return address
+
+    @property
+    def family(self) -> str:
+        name = self.url.get_backend_name()
+        return "mysql" if name == "mariadb" else name
+
+    @property
+    def file(self) -> Path | None:
+        """The file of an embedded database."""
+        name = self.url.database or ":memory:"
+        if "uri" in self.url.query:
+            name = name.removeprefix("file:")
+        if self.family not in ("sqlite", "duckdb") or self.url.query.get("mode") == "memory":
+            return None
+        return None if name.startswith((":memory:", "md:")) else Path(os.path.realpath(name))
+
+    @property
+    def place(self) -> str:
+        """The same for every spelling of one database and schema."""
+        url, family, schema = self.url, self.family, self.schema
+        if file := self.file:
+            place = f"{family}:///{file}"
+        elif family in _PORTS:
+            host = str(url.query.get("host") or url.query.get("unix_socket") or url.host or "")
+            host = "localhost" if host.lower() in ("", "127.0.0.1", "::1") else host.lower()
+            port = url.query.get("port") or url.port or _PORTS[family]
+            name = url.database or url.query.get("dbname", "")
+            if family == "mysql":
+                name, schema = schema or name, None
+            place = f"{family}://{host}:{port}/{name}"
+            # They may set the search path.
+            if not schema and "options" in url.query:
+                place += f" {url.query['options']}"
+        else:
+            query = {k: v for k, v in url.query.items() if not is_secret(k) and "odbc" not in k}
+            place = str(URL.create(family, None, None, url.host, url.port, url.database, query))
+        # Such an engine has a database to itself, or connects in a way that its URL does not show.
+        if self.engine and not file and not (url.host or url.query) and family != "postgresql":
+            place += f" {id(self.engine):x}"
+        default = {"postgresql": "public", "sqlite": "main", "duckdb": "main"}.get(family)
+        return scrub(place if schema in (None, default) else f"{place} schema {schema}")
+
+    def make_engine(self, **connect_args: Any) -> Engine:
+        if self.engine:
+            return self.engine
+        if needed := _EXTRAS.get(self.url.drivername.rpartition("+")[2]):
+            require(*needed)
+        try:
+            return create_engine(
+                self.url, poolclass=NullPool, hide_parameters=True, connect_args=connect_args
+            )
+        except (ArgumentError, ImportError) as error:
+            found = scrub(str(error).splitlines()[0], self.secrets)
+        raise DefinitionError(
+            f"{self.place} cannot be opened: {found}. Check the URL, and install its driver."
+        )
+
+    def database(self, scratch: Path) -> Database:
+        module, name = _CLASSES.get(self.family, "generic.Generic").split(".")
+        kind: type[Database] = getattr(importlib.import_module(f"{__package__}.{module}"), name)
+        return kind(self, scratch)

@@ -1,0 +1,389 @@
+"""One connection, and the SQL that most databases share."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+from ketl.columns import FILE_COLUMN, Column
+from ketl.errors import Busy, KetlError, LoadError
+from ketl.load.database.faults import Refused
+from ketl.load.destination import Stale
+from ketl.redact import scrub
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    from sqlalchemy import Connection
+
+    from ketl.load.database.address import Address
+    from ketl.load.database.cargo import Cargo
+
+
+class Field(NamedTuple):
+    """A column as the database describes it."""
+
+    sql: str
+    required: bool = False
+    # The type for which ketl made it, where the database records that with the column.
+    mark: Column | None = None
+
+
+class Uses(NamedTuple):
+    """What a user's views, indexes, constraints, triggers and grants ask of a table."""
+
+    # Columns that cannot be dropped, and columns whose type cannot change.
+    needed: Collection[str]
+    fixed: Collection[str]
+    # Something would be lost if a new table took its place.
+    attached: bool
+
+
+def number(*parts: str) -> int:
+    """A 48-bit hash, which names and locks use in place of arbitrary text."""
+    return int(hashlib.sha256(ascii(parts).encode()).hexdigest()[:12], 16)
+
+
+def lists(column: str, ids: Iterable[int]) -> list[str]:
+    """Conditions that between them hold for these ids, each short enough for any database."""
+    texts = [str(id) for id in sorted(ids)]
+    return [f"{column} IN ({', '.join(texts[i : i + 1000])})" for i in range(0, len(texts), 1000)]
+
+
+def among(column: str, ids: Iterable[int]) -> str:
+    return f"({' OR '.join(lists(column, ids)) or '1 = 0'})"
+
+
+def mentioned(names: Iterable[str], sql: str) -> set[str]:
+    """The names that occur in some SQL. It may find too many, but misses none."""
+    plain = re.sub("[\"`']", "", sql)
+    words = {name: re.escape(re.sub("[\"`']", "", name)) for name in names}
+    return {n for n, word in words.items() if re.search(rf"(?<!\w){word}(?!\w)", plain, re.I)}
+
+
+class Database(ABC):
+    """Subclasses give `types`, reflection and a bulk path, and override what differs.
+
+    An argument called `table` is a bare name, and one called `target` is SQL, from `named`.
+    Statements hold only numbers and quoted names; other values travel apart from them.
+    """
+
+    # The SQL type for each kind of column.
+    types: ClassVar[Mapping[str, str]]
+    # Whether a rollback undoes CREATE and ALTER.
+    transactional = True
+    begin = "BEGIN"
+    insert_into = "INSERT INTO"
+    # The longest name in UTF-8 bytes, and what no name may hold.
+    name_limit = 1000
+    unsafe = re.compile("[\0\ud800-\udfff]")
+    reserved: ClassVar[Collection[str]] = ()
+    placeholder = "%s"
+
+    def __init__(self, address: Address, scratch: Path) -> None:
+        self.address = address
+        self.scratch = scratch
+        self._connection: Connection | None = None
+        self._raw: Any = None
+
+    # Connections
+
+    @property
+    def raw(self) -> Any:
+        """The driver's connection, opened on first use."""
+        self.open()
+        return self._raw
+
+    def open(self) -> None:
+        if self._raw is None:
+            self.connect()
+
+    def connect(self) -> None:
+        self._connection = self.address.make_engine().connect()
+        self._raw = self._connection.connection.driver_connection
+
+    def close(self) -> None:
+        connection, self._connection, self._raw = self._connection, None, None
+        if connection is not None:
+            with suppress(Exception):
+                connection.close()
+
+    def run(self, sql: str) -> list[Any]:
+        cursor = self.raw.cursor()
+        try:
+            cursor.execute(sql)
+            return list(cursor.fetchall()) if cursor.description else []
+        finally:
+            cursor.close()
+
+    def top(self, sql: str, limit: int) -> list[Any]:
+        return self.run(f"{sql} LIMIT {limit:d}")
+
+    def first(self, sql: str) -> Any:
+        """The first row of a query, or None."""
+        return next(iter(self.top(sql, 1)), None)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        try:
+            self.run(self.begin)
+            yield
+            self.run("COMMIT")
+        except BaseException as error:
+            self.rollback(error)
+            raise
+
+    def restart(self, commit: bool) -> None:
+        """End the transaction, and go on in another."""
+        self.run("COMMIT" if commit else "ROLLBACK")
+        self.run(self.begin)
+
+    def rollback(self, error: BaseException) -> None:
+        # The database may have rolled back already.
+        with suppress(Exception):
+            self.run("ROLLBACK")
+
+    @contextmanager
+    def writing(self, lock: int) -> Iterator[None]:
+        """A transaction, with everybody else who wants this lock shut out."""
+        with self.transaction():
+            yield
+
+    def patiently(self) -> Iterator[None]:
+        """Yield again and again until patience runs out, then raise Busy."""
+        deadline = time.monotonic() + self.address.patience
+        yield
+        while time.monotonic() < deadline:
+            time.sleep(0.05)
+            yield
+        raise self.busy()
+
+    def busy(self) -> Busy:
+        return Busy(
+            f"Another program has held a lock in {self.address.place} for more than "
+            f"{self.address.patience:g} seconds. Run again later, or raise `lock_timeout`."
+        )
+
+    # Errors
+
+    def verdict(self, error: BaseException) -> str:
+        """Whether the driver's error means "refused", "busy", "stale" or some other "fault"."""
+        names = {kind.__name__ for kind in type(error).__mro__}
+        return "refused" if names & {"IntegrityError", "DataError"} else "fault"
+
+    @contextmanager
+    def translating(self, subject: str = "") -> Iterator[None]:
+        """Raise ketl's errors in place of a driver's, which may hold passwords or whole rows."""
+        try:
+            yield
+        except (KetlError, Refused):
+            raise
+        except Exception as error:
+            origin = type(error).__module__
+            if origin == "builtins" and not isinstance(error, OSError | UnicodeError):
+                raise
+            cause = getattr(error, "orig", None) or error
+            words = " ".join(scrub(str(cause), self.address.secrets).split())[:400].rstrip(".")
+            place = self.address.place
+            result = {
+                "refused": Refused(
+                    f"{words}. Mend the file or its transformer, or alter the table."
+                ),
+                "busy": self.busy(),
+                "stale": Stale(f"Another run is writing to {place}."),
+                "fault": LoadError(
+                    f"{subject}{place} reports: {words}. Run again once that is mended."
+                ),
+            }[self.verdict(cause)]
+            try:
+                raise result from None
+            finally:
+                result.__context__ = None
+
+    # Names
+
+    def quote(self, name: str) -> str:
+        return '"' + name.replace('"', '""') + '"'
+
+    def literal(self, text: str) -> str:
+        return "'" + text.replace("'", "''") + "'"
+
+    def named(self, table: str) -> str:
+        schema = self.address.schema
+        return f"{self.quote(schema)}.{self.quote(table)}" if schema else self.quote(table)
+
+    def listed(self, names: Iterable[str], alias: str = "") -> str:
+        return ", ".join(alias + self.quote(name) for name in names)
+
+    @property
+    def file(self) -> str:
+        return self.quote(FILE_COLUMN)
+
+    def fold(self, name: str) -> str:
+        """The same for column names that the database cannot tell apart."""
+        return name.encode(errors="replace").lower().decode()
+
+    def physical(self, name: str, distinct: bool = False) -> str:
+        """The name itself where the database takes it, and else its start and a hash of it."""
+        clean = self.unsafe.sub("_", name)
+        if name in self.reserved and not distinct:
+            return f"{name}_"
+        if name and clean == name and len(name.encode()) <= self.name_limit and not distinct:
+            return name
+        start = clean.encode()[: self.name_limit - 13].decode(errors="ignore")
+        return f"{start}_{number(name):012x}"
+
+    def table_name(self, name: str) -> str:
+        return name if name in self.reserved else self.physical(name)
+
+    # Reflection
+
+    @abstractmethod
+    def fields(self, table: str) -> dict[str, Field]:
+        """A table's columns in order; none if there is no such table."""
+
+    @abstractmethod
+    def indexes(self, table: str) -> dict[str, list[str]]:
+        """The columns of each index."""
+
+    @abstractmethod
+    def uses(self, table: str, columns: Collection[str]) -> Uses: ...
+
+    def check_table(self, table: str) -> None:  # noqa: B027
+        """Raise if a table that is already there cannot be written safely."""
+
+    def absent(self, target: str, entry: str) -> str:
+        """A condition: the target has no row of this entry id. One index probe."""
+        return f"(SELECT 1 FROM {target} t WHERE t.{self.file} = {entry} LIMIT 1) IS NULL"
+
+    def probe(self, sql: str) -> list[Any]:
+        """Run a query that should only probe indexes."""
+        return self.run(sql)
+
+    # Definitions
+
+    def declare(self, column: Column) -> str:
+        return self.types[column.kind].format(scale=column.scale)
+
+    def definitions(self, types: Mapping[str, str]) -> str:
+        return ", ".join(f"{self.quote(name)} {sql}" for name, sql in types.items())
+
+    def create_schema(self) -> None:
+        if schema := self.address.schema:
+            self.run(f"CREATE SCHEMA IF NOT EXISTS {self.quote(schema)}")
+
+    def create(self, table: str, types: Mapping[str, str]) -> None:
+        self.run(f"CREATE TABLE {self.named(table)} ({self.definitions(types)})")
+
+    def create_scratch(self, table: str, types: Mapping[str, str], rows: int) -> None:
+        """Create a table that nobody reads yet, for this many rows."""
+        self.drop(table)
+        self.create(table, types)
+
+    def temporary(self, name: str, types: Mapping[str, str], key: Sequence[str]) -> str:
+        """Create an indexed table for use within this transaction, and give it as a target."""
+        self.run(f"CREATE TEMPORARY TABLE {name} ({self.definitions(types)})")
+        if key:
+            self.run(f"CREATE INDEX {name}_key ON {name} ({self.listed(key)})")
+        return name
+
+    def drop_temporary(self, target: str) -> None:
+        self.run(f"DROP TABLE {target}")
+
+    def drop(self, table: str) -> None:
+        self.run(f"DROP TABLE IF EXISTS {self.named(table)}")
+
+    def swap(self, tables: Mapping[str, str]) -> None:
+        """Put each scratch table in the place of the table that it maps to."""
+        for scratch, table in tables.items():
+            self.drop(table)
+            self.run(f"ALTER TABLE {self.named(scratch)} RENAME TO {self.quote(table)}")
+
+    def index(self, table: str, name: str, columns: Sequence[str]) -> None:
+        self.run(f"CREATE INDEX {self.quote(name)} ON {self.named(table)} ({self.listed(columns)})")
+
+    def drop_index(self, table: str, name: str) -> None:
+        self.run(f"DROP INDEX {self.named(name)}")
+
+    def add_column(self, table: str, name: str, sql: str) -> None:
+        self.run(f"ALTER TABLE {self.named(table)} ADD {self.quote(name)} {sql}")
+
+    def drop_column(self, table: str, name: str) -> None:
+        self.run(f"ALTER TABLE {self.named(table)} DROP COLUMN {self.quote(name)}")
+
+    def retype(self, table: str, types: Mapping[str, str], emptied: Collection[str]) -> None:
+        """Change these columns' types. The values of the `emptied` ones are not wanted."""
+        for name, sql in types.items():
+            value = f"CAST({'NULL' if name in emptied else self.quote(name)} AS {sql})"
+            change = f"ALTER COLUMN {self.quote(name)} TYPE {sql} USING {value}"
+            self.run(f"ALTER TABLE {self.named(table)} {change}")
+
+    # Rows
+
+    def fit(self, values: pa.Array, sql: str) -> pa.Array:
+        """The values as a column of this SQL type holds them. Raises ValueError if it cannot."""
+        from ketl.load.database.values import fit
+
+        return fit(values, sql)
+
+    def insert(self, target: str, batches: Iterable[pa.Table]) -> None:
+        """Add rows that have been through `fit`."""
+        for batch in batches:
+            head = f"{self.insert_into} {target} ({self.listed(batch.column_names)})"
+            marks = ", ".join([self.placeholder] * batch.num_columns)
+            head = head.replace("%", "%%") if self.placeholder == "%s" else head
+            for rows in python_rows(batch):
+                self.insert_many(f"{head} VALUES ({marks})", rows)
+
+    def insert_many(self, sql: str, rows: list[Any]) -> None:
+        self.raw.cursor().executemany(sql, rows)
+
+    def fill(self, table: str, cargo: Cargo, scratch: bool) -> None:
+        """Add a load of any size. `scratch` says that the table came from `create_scratch`."""
+        self.insert(self.named(table), cargo)
+
+    def sortable(self, expression: str, column: Column | None, sql: str) -> str:
+        """An expression that sorts by value, whatever the locale."""
+        return expression
+
+    def comparable(self, name: str, sql: str) -> str:
+        """The column, for a SELECT DISTINCT."""
+        return self.quote(name)
+
+    def update(self, target: str, values: Mapping[str, object], where: str) -> None:
+        changes = ", ".join(f"{self.quote(name)} = {self.placeholder}" for name in values)
+        target = target.replace("%", "%%") if self.placeholder == "%s" else target
+        self.run_with(f"UPDATE {target} SET {changes} WHERE {where}", list(values.values()))
+
+    def run_with(self, sql: str, values: list[object]) -> None:
+        self.raw.cursor().execute(sql, values)
+
+    def delete_keys(self, target: str, source: str, key: Sequence[str], where: str) -> None:
+        """Delete the rows that have one of the source's keys."""
+        names = self.listed(key)
+        self.run(
+            f"DELETE FROM {target} WHERE ({names}) IN (SELECT {names} FROM {source}) AND {where}"
+        )
+
+    def update_from(self, target: str, source: str, match: str, names: Sequence[str]) -> None:
+        """Set these columns from the rows that match. `match` calls the source `w`."""
+        changes = ", ".join(f"{self.quote(name)} = w.{self.quote(name)}" for name in names)
+        self.run(f"UPDATE {target} SET {changes} FROM {source} w WHERE {match}")
+
+    def analyze(self, target: str) -> None:  # noqa: B027
+        """Tell the planner what a table holds now, where it needs telling."""
+
+    def sweep(self, spare: int | None = None) -> None:  # noqa: B027
+        """Drop the scratch tables of runs that have ended, but not those under the lock `spare`."""
+
+
+def python_rows(batch: pa.Table) -> Iterator[list[Any]]:
+    """The rows as tuples, few enough at a time to bound memory."""
+    step = max(1, 100_000 // batch.num_columns)
+    for start in range(0, batch.num_rows, step):
+        yield list(zip(*(c.to_pylist() for c in batch.slice(start, step).columns), strict=True))

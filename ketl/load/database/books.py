@@ -1,0 +1,278 @@
+"""The ledger's tables: `_ketl_tables`, `_ketl_files` and `_ketl_rejects`."""
+
+from __future__ import annotations
+
+import json
+import uuid
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields
+from itertools import islice
+from typing import Any
+
+from ketl.columns import Column, Kind
+from ketl.errors import KetlError, StateError
+from ketl.load.database.base import Database, Field, lists, number
+from ketl.load.database.layout import Layout, Rule
+from ketl.load.destination import Stale
+from ketl.load.ledger import LEDGER_FORMAT, Delivery, Entry
+from ketl.rows import Reject
+
+TABLES, FILES, REJECTS = "_ketl_tables", "_ketl_files", "_ketl_rejects"
+# Each table's columns, and those to index. The first two have their `id` as primary key.
+# `details` is what ketl reads back. The other text is for people, and may be escaped.
+_COLUMNS = {
+    FILES: "id table_id table_name url path member sha256 size row_count loaded_at pipeline run "
+    "code owner details",
+    REJECTS: "table_id table_name file_id file line text reason",
+    TABLES: "id table_name format_version revision mode details",
+}
+_INDEXED = {FILES: ["table_id"], REJECTS: ["table_id", "file_id"]}
+_NUMBERS = {"id", "table_id", "file_id", "size", "row_count", "owner", "line", "format_version"}
+_ENTRY = [each.name for each in fields(Entry)]
+
+
+@dataclass(frozen=True)
+class Record:
+    """What `_ketl_tables` says of one table."""
+
+    name: str
+    revision: str = ""
+    rule: Rule = field(default_factory=Rule)
+    readings: Mapping[str, Any] = field(default_factory=dict)
+    names: Mapping[str, str] = field(default_factory=dict)
+    # For each column that ketl made: kind, digits, scale and the type that the database reported.
+    columns: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    # In "merge" mode, the entries that have rows but win no key.
+    hidden: Sequence[int] = ()
+
+    def layout(self, present: Mapping[str, Field]) -> Layout:
+        """What still holds for a table with these columns. A column that was altered is the user's."""
+        own = {}
+        for name, found in present.items():
+            *recorded, sql = self.columns.get(name, ("null", 0, 0, None))
+            if found.mark:
+                own[name] = Column(found.mark.kind, recorded[1], found.mark.scale)
+            elif sql == found.sql and not found.required:
+                own[name] = Column(*recorded)
+        return Layout({k: name for k, name in self.names.items() if name in present}, own)
+
+
+class Books:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._found = False
+
+    def exist(self) -> bool:
+        self._found = self._found or bool(self._database.fields(TABLES))
+        return self._found
+
+    def create(self) -> None:
+        """Racing runs take turns where there is a lock. Elsewhere the loser looks again."""
+        database = self._database
+        for last in (False, False, True):
+            if self.exist():
+                return
+            try:
+                with database.writing(number("ledger")):
+                    database.create_schema()
+                    for table in _COLUMNS:
+                        self._create(table)
+            except KetlError:
+                raise
+            except Exception:
+                if last:
+                    raise
+
+    def _create(self, table: str) -> None:
+        database = self._database
+        if not database.fields(table):
+            types = {
+                name: database.declare(Column(_kind(name))) for name in _COLUMNS[table].split()
+            }
+            if "id" in types:
+                types["id"] += " NOT NULL PRIMARY KEY"
+            database.create(table, types)
+        if table in _INDEXED and f"{table}_index" not in database.indexes(table):
+            database.index(table, f"{table}_index", _INDEXED[table])
+
+    def _select(self, names: str, table: str, where: str = "1 = 1") -> list[Any]:
+        database = self._database
+        listed = database.listed(names.split())
+        return database.run(f"SELECT {listed} FROM {database.named(table)} WHERE {where}")
+
+    def _is(self, name: str, value: int) -> str:
+        return f"{self._database.quote(name)} = {value}"
+
+    def _parsed(self, text: str) -> Any:
+        try:
+            return json.loads(text)
+        except (ValueError, TypeError) as error:
+            raise self._damaged(error) from None
+
+    def _damaged(self, error: Exception) -> StateError:
+        return StateError(
+            f"The ledger in {self._database.address.place} is damaged ({error}). Restore it, or "
+            "drop the _ketl_* tables and run again to reload every file."
+        )
+
+    def _check_format(self, found: int) -> None:
+        if found > LEDGER_FORMAT:
+            raise StateError(
+                f"The ledger in {self._database.address.place} has format {found}, which is newer "
+                f"than this ketl's {LEDGER_FORMAT}. Upgrade ketl."
+            )
+
+    def heads(self) -> dict[int, tuple[str, str]]:
+        """Each table's name and revision."""
+        if not self.exist():
+            return {}
+        for (version,) in self._select("format_version", TABLES):
+            self._check_format(version)
+        found = self._select("id table_name revision", TABLES)
+        # The plain name is enough unless it had to be escaped.
+        return {
+            id: (self.record(id).name if "\\" in name else name, revision)
+            for id, name, revision in found
+            if revision
+        }
+
+    def owned(self, pipeline: str, slot: str) -> set[int]:
+        database, owner = self._database, self._is("owner", number(pipeline, slot))
+        listed = f"DISTINCT {database.quote('table_id')} FROM {database.named(FILES)}"
+        return {id for (id,) in database.run(f"SELECT {listed} WHERE {owner}")}
+
+    def record(self, id: int) -> Record:
+        """It has no revision if nothing was ever committed to the table."""
+        for version, revision, text in self._select(
+            "format_version revision details", TABLES, self._is("id", id)
+        ):
+            self._check_format(version)
+            if revision:
+                details = self._parsed(text)
+                try:
+                    return Record(
+                        **details | {"rule": Rule(**details["rule"]), "revision": revision}
+                    )
+                except (TypeError, KeyError) as error:
+                    raise self._damaged(error) from None
+        return Record("")
+
+    def entries(self, id: int) -> list[Entry]:
+        texts = [str(text) for (text,) in self._select("details", FILES, self._is("table_id", id))]
+        try:
+            entries = [Entry(**each) for each in self._parsed(f"[{','.join(texts)}]")]
+        except TypeError as error:
+            raise self._damaged(error) from None
+        return sorted(entries, key=lambda entry: (entry.loaded_at, entry.identity))
+
+    def has_entries(self, id: int) -> bool:
+        where = self._is("table_id", id)
+        return bool(
+            self._database.first(f"SELECT 1 FROM {self._database.named(FILES)} WHERE {where}")
+        )
+
+    def absent(self, id: int, table: str) -> set[int]:
+        """The entries that should have rows, and have none in this table."""
+        database = self._database
+        entry, count = (f"f.{database.quote(name)}" for name in ("id", "row_count"))
+        found = database.probe(
+            f"SELECT {entry} FROM {database.named(FILES)} f WHERE f.{self._is('table_id', id)} "
+            f"AND {count} > 0 AND {database.absent(database.named(table), entry)}"
+        )
+        return {entry for (entry,) in found}
+
+    def rejects(self, id: int, limit: int) -> list[tuple[int, Reject]]:
+        database = self._database
+        names = database.listed(["file_id", "line", "text", "reason"])
+        order = database.listed(["file_id", "line"])
+        found = database.top(
+            f"SELECT {names} FROM {database.named(REJECTS)} "
+            f"WHERE {self._is('table_id', id)} ORDER BY {order}",
+            limit,
+        )
+        return [(entry, Reject(*rest)) for entry, *rest in found]
+
+    def claim(self, id: int, name: str) -> Record:
+        """Lock the table's row until the transaction ends, and read it."""
+        database, where = self._database, self._is("id", id)
+        mode = database.quote("mode")
+        database.run(f"UPDATE {database.named(TABLES)} SET {mode} = {mode} WHERE {where}")
+        if not self._select("id", TABLES, where):
+            try:
+                self._insert(TABLES, [(id, name, LEDGER_FORMAT, "", "", "")])
+            except Exception as error:
+                if database.verdict(error) != "refused":
+                    raise
+                raise Stale(f"Another run is writing table {name}.") from None
+        return self.record(id)
+
+    def save(self, id: int, record: Record) -> str:
+        """Write the table's row, which `claim` has made, and give its new revision."""
+        revision = uuid.uuid4().hex
+        details = {key: value for key, value in vars(record).items() if key != "revision"}
+        values = {
+            "format_version": LEDGER_FORMAT,
+            "revision": revision,
+            "mode": record.rule.mode,
+            "details": json.dumps(details | {"rule": asdict(record.rule)}),
+        }
+        self._database.update(self._database.named(TABLES), values, self._is("id", id))
+        return revision
+
+    def purge(self, id: int) -> None:
+        for table in (FILES, REJECTS):
+            where = self._is("table_id", id)
+            self._database.run(f"DELETE FROM {self._database.named(table)} WHERE {where}")
+
+    def _delete(self, table: str, name: str, id: int, ids: Iterable[int]) -> None:
+        database = self._database
+        for condition in lists(database.quote(name), ids):
+            # The id alone leads to the row in `_ketl_files`.
+            where = condition if table == FILES else f"{self._is('table_id', id)} AND {condition}"
+            database.run(f"DELETE FROM {database.named(table)} WHERE {where}")
+
+    def write(
+        self,
+        id: int,
+        name: str,
+        removed: Iterable[int],
+        amended: Sequence[Entry],
+        deliveries: Sequence[Delivery],
+    ) -> None:
+        delivered = {delivery.entry.id: delivery.entry for delivery in deliveries}
+        gone = {*removed, *delivered}
+        written = {entry.id: entry for entry in amended if entry.id not in gone} | delivered
+        self._delete(REJECTS, "file_id", id, gone)
+        self._delete(FILES, "id", id, gone | written.keys())
+        self._insert(FILES, (_row(id, name, entry) for entry in written.values()))
+        rejects = (
+            (id, name, delivery.entry.id, delivery.file.label, *reject)
+            for delivery in deliveries
+            for rows in delivery.rows
+            for reject in rows.rejects
+        )
+        self._insert(REJECTS, rejects)
+
+    def _insert(self, table: str, rows: Iterable[Sequence[Any]]) -> None:
+        import pyarrow as pa
+
+        names, rows = _COLUMNS[table].split(), iter(rows)
+        schema = pa.schema([(name, Column(_kind(name)).arrow) for name in names])
+        while some := list(islice(rows, 10_000)):
+            columns = zip(names, zip(*some, strict=True), strict=True)
+            data = {n: v if n in _NUMBERS else [_storable(t) for t in v] for n, v in columns}
+            self._database.insert(self._database.named(table), [pa.table(data, schema=schema)])
+
+
+def _kind(name: str) -> Kind:
+    return "integer" if name in _NUMBERS else "text"
+
+
+def _storable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode().replace("\0", "\\0")
+
+
+def _row(id: int, table: str, e: Entry) -> tuple[Any, ...]:
+    details = json.dumps({name: getattr(e, name) for name in _ENTRY} | {"meta": dict(e.meta)})
+    plain = (e.url, e.path, e.member, e.sha256, e.size, e.rows, e.loaded_at, e.pipeline, e.run)
+    return (e.id, id, table, *plain, e.code, number(e.pipeline, e.slot), details)

@@ -1,0 +1,132 @@
+"""DuckDB."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+from ketl.errors import require
+from ketl.load.database.base import Database, Field, Uses, mentioned
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+# Enough rows for several threads to write row groups at once.
+_STATEMENT_BYTES = 96 << 20
+_SYNONYMS = {"FLOAT": "real", "TIMESTAMP_S": "timestamp(0)", "TIMESTAMP_MS": "timestamp(3)"}
+
+
+class DuckDB(Database):
+    """It gets no indexes: they would block ALTER, and its zone maps already skip other files."""
+
+    types = {
+        "null": "VARCHAR", "boolean": "BOOLEAN", "integer": "BIGINT", "float": "DOUBLE",
+        "decimal": "DECIMAL(38,{scale})", "text": "VARCHAR", "date": "DATE", "time": "TIME",
+        "timestamp": "TIMESTAMP", "instant": "TIMESTAMPTZ", "binary": "BLOB",
+    }  # fmt: skip
+    placeholder = "?"
+
+    def connect(self) -> None:
+        for _ in self.patiently():
+            try:
+                return self._connect()
+            except Exception as error:
+                if "Could not set lock" not in str(error):
+                    raise
+
+    def _connect(self) -> None:
+        address = self.address
+        # One process cannot open a file in two ways, and SQLAlchemy's way is not DuckDB's own.
+        if not (address.engine or address.url.query) and (file := address.file):
+            try:
+                self._raw = require("duckdb", "duckdb").connect(str(file))
+                return
+            except Exception as error:
+                if "different configuration" not in str(error):
+                    raise
+        super().connect()
+
+    def close(self) -> None:
+        if self._raw is not None and self._connection is None:
+            self._raw.close()
+        super().close()
+
+    def run(self, sql: str) -> list[Any]:
+        self.raw.execute(sql)
+        return list(self.raw.fetchall())
+
+    def run_with(self, sql: str, values: list[object]) -> None:
+        self.raw.execute(sql, values)
+
+    def verdict(self, error: BaseException) -> str:
+        clash = type(error).__name__ == "TransactionException" and "onflict" in str(error)
+        return "stale" if clash else super().verdict(error)
+
+    def _about(self, function: str, table: str) -> str:
+        schema = self.literal(self.address.schema) if self.address.schema else "current_schema()"
+        # Only ASCII letters are the same in both cases.
+        same = "translate({}, 'ABCDEFGHIJKLMNOPQRSTUVWXYZ', 'abcdefghijklmnopqrstuvwxyz')".format
+        return (
+            f"FROM {function}() WHERE database_name = current_database() "
+            f"AND {same('schema_name')} = {same(schema)} "
+            f"AND {same('table_name')} = {self.literal(self.fold(table))}"
+        )
+
+    def fields(self, table: str) -> dict[str, Field]:
+        about = self._about("duckdb_columns", table)
+        found = self.run(
+            f"SELECT column_name, data_type, is_nullable {about} ORDER BY column_index"
+        )
+        return {name: Field(sql, not nullable) for name, sql, nullable in found}
+
+    def indexes(self, table: str) -> dict[str, list[str]]:
+        return {}
+
+    def index(self, table: str, name: str, columns: Sequence[str]) -> None:
+        pass
+
+    def uses(self, table: str, columns: Collection[str]) -> Uses:
+        if self.first(
+            f"SELECT 1 {self._about('duckdb_indexes', table)} "
+            f"UNION ALL SELECT 1 {self._about('duckdb_constraints', table)}"
+        ):
+            return Uses(columns, columns, True)
+        views = self.run("SELECT sql FROM duckdb_views() WHERE NOT internal")
+        needed = mentioned(columns, " ".join(sql for (sql,) in views if mentioned([table], sql)))
+        dressed = self.first(
+            f"SELECT 1 {self._about('duckdb_columns', table)} "
+            "AND (column_default IS NOT NULL OR comment IS NOT NULL) "
+            f"UNION ALL SELECT 1 {self._about('duckdb_tables', table)} AND comment IS NOT NULL"
+        )
+        return Uses(needed, (), bool(dressed))
+
+    def absent(self, target: str, entry: str) -> str:
+        return f"NOT EXISTS (SELECT 1 FROM {target} t WHERE t.{self.file} = {entry})"
+
+    def temporary(self, name: str, types: Mapping[str, str], key: Sequence[str]) -> str:
+        return super().temporary(name, types, ())
+
+    def fit(self, values: pa.Array, sql: str) -> pa.Array:
+        return super().fit(values, _SYNONYMS.get(sql) or re.sub(r"^ENUM.*|.*\]$", "text", sql))
+
+    def insert(self, target: str, batches: Iterable[pa.Table]) -> None:
+        import pyarrow as pa
+
+        for _, alike in groupby(batches, lambda batch: batch.schema):
+            held: list[pa.Table] = []
+            for batch in alike:
+                held.append(batch)
+                if sum(each.nbytes for each in held) >= _STATEMENT_BYTES:
+                    self._insert(target, pa.concat_tables(held))
+                    held = []
+            if held:
+                self._insert(target, pa.concat_tables(held))
+
+    def _insert(self, target: str, rows: pa.Table) -> None:
+        numbered = rows.rename_columns([f"c{i}" for i in range(rows.num_columns)])
+        # A bare stream, since for a table DuckDB would import pyarrow.dataset and pandas.
+        self.raw.register("_ketl_batch", numbered.__arrow_c_stream__())
+        self.run(f"INSERT INTO {target} ({self.listed(rows.column_names)}) FROM _ketl_batch")
+        self.raw.unregister("_ketl_batch")

@@ -1,0 +1,157 @@
+"""The loader for SQL databases."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from string import Formatter
+from typing import TYPE_CHECKING, Any, Literal
+from urllib.parse import unquote
+
+from ketl.errors import DefinitionError, LoadError
+from ketl.files import CachedFile
+from ketl.load.destination import Destination
+from ketl.load.loader import MODES, Loader
+from ketl.redact import is_secret
+from ketl.settings import as_list, suggest
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from sqlalchemy import URL, Engine
+
+    from ketl.load.database.address import Address
+
+
+class DatabaseLoader(Loader):
+    """Keeps a table in step with its files, and commits its ledger together with the rows.
+
+    It has no hooks. `url` is a SQLAlchemy URL or engine, and `table` may be a template over
+    `file.meta`, such as "bds_{table}".
+    """
+
+    url: str | URL | Engine | None = None
+    table: str | None = None
+    schema: str | None = None
+    mode: Literal["sync", "merge", "append", "replace"] = "sync"
+    key: str | Sequence[str] | None = None
+    order_by: str | Sequence[str] | None = None
+    # Which `order_by` wins in "merge" mode.
+    prefer: Literal["greatest", "least"] = "greatest"
+    freeze_schema: bool = False
+    # Seconds to wait for another writer.
+    lock_timeout: float = 60
+
+    # The destination itself notices a change in any of these.
+    _neutral_settings = Loader._neutral_settings | {
+        *("url", "table", "schema", "mode", "key", "order_by", "prefer"),
+        *("freeze_schema", "lock_timeout"),
+    }
+
+    def __init__(self, url: str | URL | Engine | None = None, **settings: Any) -> None:
+        super().__init__(**settings, **({} if url is None else {"url": url}))
+
+    def __getstate__(self) -> dict[str, Any]:
+        # An engine holds connections, which cannot go to another process.
+        return {k: getattr(v, "url", v) if k == "url" else v for k, v in vars(self).items()}
+
+    def _check(self) -> None:
+        super()._check()
+        if problem := self._problem():
+            raise DefinitionError(f"{self._label}: {problem}")
+
+    def _problem(self) -> str | None:
+        if not re.match(r"[\w+]+://", self._url_text):
+            return 'url must be a SQLAlchemy URL or engine, such as "sqlite:///data.db".'
+        if not isinstance(self.table, str) or not self.table:
+            return 'it needs the name of a table, such as table="sales".'
+        try:
+            fields = [field for _, field, _, _ in Formatter().parse(self.table)]
+        except ValueError:
+            fields = [""]
+        if any(field == "" or (field and field.isdigit()) for field in fields):
+            return (
+                f"table {self.table!r} is not a valid template. Name a key of file.meta, as in "
+                '"sales_{year}", or double a brace that is part of the name.'
+            )
+        for setting, choices in (("mode", MODES), ("prefer", ("greatest", "least"))):
+            if (value := getattr(self, setting)) not in choices:
+                return f"{setting} cannot be {value!r}. {suggest(str(value), choices)}"
+        names = as_list(self.key) + as_list(self.order_by)
+        if not all(isinstance(name, str) for name in names):
+            return "key and order_by take a column's name, or a list of names."
+        if self.mode == "merge" and not self.key:
+            return 'mode="merge" needs a key, such as key="id".'
+        if self.mode != "merge" and names:
+            return f'key and order_by need mode="merge", and the mode is {self.mode!r}.'
+        if not isinstance(self.lock_timeout, int | float) or not 0 <= self.lock_timeout <= 86400:
+            return f"lock_timeout must be from 0 to 86400 seconds, not {self.lock_timeout!r}."
+        return None
+
+    @property
+    def _url_text(self) -> str:
+        url: Any = getattr(self.url, "url", self.url)
+        hidden = hasattr(url, "render_as_string")
+        return str(url.render_as_string(hide_password=False) if hidden else url)
+
+    def _secrets(self) -> set[str]:
+        url = self._url_text
+        found = re.findall(r"://[^/:@]*:(.*)@", url)
+        pairs = re.findall(r"[?&;]([^=&;]+)=([^&;]*)", f"{url};{unquote(url)}")
+        found += [value for name, value in pairs if is_secret(name)]
+        # Masking very short values would garble every message.
+        forms = {form for value in found for form in (value, unquote(value)) if len(form) >= 6}
+        return super()._secrets() | forms
+
+    @property
+    def _address(self) -> Address:
+        from ketl.load.database.address import Address
+
+        return Address.of(self.url, self.schema, self.lock_timeout, self._secrets())
+
+    @property
+    def _mode(self) -> str:
+        return self.mode
+
+    @property
+    def _place(self) -> str:
+        return self._address.place
+
+    @property
+    def _slot(self) -> str:
+        return str(self.table)
+
+    def _fold(self, table: str) -> str:
+        """The same for every spelling that the database takes for one table."""
+        if self._url_text.startswith(("sqlite", "duckdb")):
+            return re.sub("[A-Z]+", lambda match: match[0].lower(), table)
+        return table
+
+    def _table(self, file: CachedFile) -> str:
+        try:
+            table = self._slot.format_map({k: v for k, v in file.meta.items() if v is not None})
+        except KeyError as error:
+            missing = str(error.args[0])
+            raise LoadError(
+                f"{file.label}: table {self.table!r} needs {missing!r} in file.meta, which a "
+                f"source's `pattern` can supply. {suggest(missing, file.meta)}"
+            ) from None
+        except (ValueError, TypeError, AttributeError, IndexError) as error:
+            raise LoadError(
+                f"{file.label}: its meta does not fit table {self.table!r}: {error}"
+            ) from None
+        if not table or table.lower().startswith("_ketl_"):
+            raise LoadError(
+                f"{file.label}: a table cannot be called {table!r}. Give it a name that is not "
+                "empty and does not start with _ketl_."
+            )
+        return table
+
+    def _open(self, folder: Path) -> Destination:
+        from ketl.load.database.destination import DatabaseDestination
+        from ketl.load.database.layout import Rule
+
+        key, order_by = as_list(self.key), as_list(self.order_by)
+        rule = Rule(self.mode, key, order_by, self.prefer if order_by else "greatest")
+        database = self._address.database(folder / "scratch")
+        return DatabaseDestination(database, rule, self.freeze_schema, self._fold)

@@ -1,0 +1,184 @@
+"""Showing one row for each key, out of a shadow table that has the rows of every file."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+
+import pyarrow as pa
+
+from ketl.columns import FILE_COLUMN, Column
+from ketl.globs import natural
+from ketl.load.database.base import Database, lists
+from ketl.load.database.faults import Refused, brief
+from ketl.load.database.layout import PLACE, RANK, Layout, Rule
+from ketl.load.ledger import Entry
+
+
+class Merge:
+    """Use it within one transaction: `prepare`, `touch` around each change, then `refresh`.
+
+    With `everything`, all keys count as touched.
+    """
+
+    def __init__(
+        self, database: Database, id: int, shadow: str, rule: Rule, layout: Layout, everything: bool
+    ) -> None:
+        self._database, self._rule, self._layout = database, rule, layout
+        self._prefix = f"_ketl_merge_{id:012x}"
+        self._shadow = database.named(shadow)
+        self._types = {name: field.sql for name, field in database.fields(shadow).items()}
+        self._names = [*layout.names.values(), FILE_COLUMN]
+        self._key = [layout.names[name] for name in rule.key]
+        self._order = [layout.names[name] for name in rule.order_by]
+        self._everything = everything
+
+    def prepare(self) -> None:
+        database, integer = self._database, self._database.declare(Column("integer"))
+
+        def temporary(suffix: str, types: Mapping[str, str], key: list[str]) -> str:
+            return database.temporary(f"{self._prefix}_{suffix}", types, key)
+
+        self._ranks = temporary("ranks", {FILE_COLUMN: integer, RANK: integer}, [FILE_COLUMN])
+        self._touched = temporary("keys", {name: self._types[name] for name in self._key}, [])
+        self._winners = temporary("winners", {name: self._types[name] for name in self._names}, [])
+
+    def finish(self) -> None:
+        for target in (self._ranks, self._touched, self._winners):
+            self._database.drop_temporary(target)
+
+    def touch(self, ids: Collection[int]) -> None:
+        """Note the keys that these entries have now."""
+        key = self._database.listed(self._key)
+        for condition in () if self._everything else lists(self._database.file, ids):
+            rows = f"SELECT {key} FROM {self._shadow} WHERE {condition}"
+            self._database.run(f"INSERT INTO {self._touched} ({key}) {rows}")
+
+    def _same(self, left: str, right: str) -> str:
+        return " AND ".join(
+            f"{left}.{n} = {right}.{n}" for n in map(self._database.quote, self._key)
+        )
+
+    @property
+    def _scope(self) -> str:
+        """The shadow's rows `s` for the touched keys, each with its file's rank `r`."""
+        database = self._database
+        # CROSS JOIN makes SQLite keep this order.
+        rows = f"{self._shadow} s CROSS JOIN {self._ranks} r WHERE r.{database.file} = s.{database.file}"
+        if self._everything:
+            return f"FROM {rows}"
+        keys = f"SELECT DISTINCT {database.listed(self._key)} FROM {self._touched}"
+        return f"FROM ({keys}) k CROSS JOIN {rows} AND {self._same('s', 'k')}"
+
+    @property
+    def _best_first(self) -> list[str]:
+        database, terms = self._database, []
+        direction = "DESC" if self._rule.prefer == "greatest" else "ASC"
+        for name in self._order:
+            value = f"s.{database.quote(name)}"
+            sortable = database.sortable(value, self._layout.own.get(name), self._types[name])
+            terms += [f"CASE WHEN {value} IS NULL THEN 1 ELSE 0 END", f"{sortable} {direction}"]
+        return terms
+
+    def check(self, entries: Mapping[int, Entry], incoming: Collection[int]) -> None:
+        """Rank the files, and raise Refused for a null key or a tie."""
+        database = self._database
+        paths = {(entry.path, entry.member) for entry in entries.values()}
+        ordered = sorted(paths, key=lambda pair: (natural(pair[0]), natural(pair[1])))
+        places = {pair: place for place, pair in enumerate(ordered)}
+        ranks = {id: places[entry.path, entry.member] for id, entry in entries.items()}
+        if ranks:
+            table = pa.table({FILE_COLUMN: list(ranks), RANK: list(ranks.values())})
+            database.insert(self._ranks, [table])
+        database.analyze(self._ranks)
+        database.analyze(self._shadow if self._everything else self._touched)
+        self._check_nulls(entries if self._everything else incoming)
+        if (incoming or self._everything) and (tie := self._tie()):
+            *values, rank = tie
+            key = ", ".join(f"{n}={brief(v)}" for n, v in zip(self._rule.key, values, strict=True))
+            reason = (
+                f"two different rows have the key {key}, and nothing decides between them. Add a "
+                "column to `key` or `order_by`, or drop one of the rows in `transform`."
+            )
+            tied = [id for id in ranks if ranks[id] == rank]
+            suspects = [id for id in tied if id in incoming] or tied[-1:]
+            raise Refused(reason, {suspects[0]: reason} if len(suspects) == 1 else {})
+
+    def _check_nulls(self, ids: Collection[int]) -> None:
+        database, culprits = self._database, {}
+        for name, physical in zip(self._rule.key, self._key, strict=True):
+            reason = (
+                f"a row has null in its key {name!r}. Drop or fill such rows in `transform`, "
+                "or choose another `key`."
+            )
+            for condition in lists(database.file, ids):
+                where = f"{condition} AND {database.quote(physical)} IS NULL"
+                found = database.run(
+                    f"SELECT DISTINCT {database.file} FROM {self._shadow} WHERE {where}"
+                )
+                culprits |= {id: reason for (id,) in found}
+        if culprits:
+            raise Refused.of(culprits)
+
+    def _tie(self) -> tuple[object, ...] | None:
+        """A key and rank whose best rows differ. It counts even while another file wins the key,
+        so that the result does not depend on which came first."""
+        database = self._database
+        rank, place = database.quote(RANK), database.quote(PLACE)
+        level = list(dict.fromkeys([*self._key, *self._order]))
+        grouped = f"GROUP BY {database.listed(level, 's.')}, r.{rank} HAVING COUNT(*) > 1"
+        # Comparing whole rows is slow, and most files never need it.
+        if not database.first(f"SELECT 1 {self._scope} {grouped}"):
+            return None
+        names = self._names[:-1]
+        within = f"{database.listed(self._key, 's.')}, s.{database.file}"
+        best = f"RANK() OVER (PARTITION BY {within} ORDER BY {', '.join(self._best_first)})"
+        rows = f"SELECT {database.listed(names, 's.')}, r.{rank}, {best if self._order else 1} AS {place}"
+        values = ", ".join(database.comparable(name, self._types[name]) for name in names)
+        tops = f"SELECT DISTINCT {values}, {rank} FROM ({rows} {self._scope}) a WHERE {place} = 1"
+        found: tuple[object, ...] | None = database.first(
+            f"SELECT {database.listed(self._key)}, {rank} FROM ({tops}) b "
+            f"GROUP BY {database.listed(level)}, {rank} HAVING COUNT(*) > 1"
+        )
+        return found
+
+    def _select_winners(self, target: str) -> None:
+        database = self._database
+        names, place = database.listed(self._names), database.quote(PLACE)
+        order = ", ".join(
+            [*self._best_first, f"r.{database.quote(RANK)} DESC", f"s.{database.file}"]
+        )
+        window = (
+            f"ROW_NUMBER() OVER (PARTITION BY {database.listed(self._key, 's.')} ORDER BY {order})"
+        )
+        rows = f"SELECT {database.listed(self._names, 's.')}, {window} AS {place} {self._scope}"
+        database.run(
+            f"INSERT INTO {target} ({names}) SELECT {names} FROM ({rows}) a WHERE {place} = 1"
+        )
+
+    def fill(self, table: str) -> None:
+        """Put the winners in a table that is empty."""
+        self._select_winners(self._database.named(table))
+
+    def refresh(self, table: str, gone: Collection[int]) -> None:
+        """Delete, update and insert, so that a key that stays keeps its row."""
+        database = self._database
+        target, file = database.named(table), database.file
+        self._select_winners(self._winners)
+        database.analyze(self._winners)
+        orphaned = f"NOT EXISTS (SELECT 1 FROM {self._shadow} s WHERE {self._same('s', target)})"
+        if self._everything:
+            # An earlier mode or key may have left several rows for one key.
+            key = database.listed(self._key)
+            doubles = f"SELECT {key} FROM {target} GROUP BY {key} HAVING COUNT(*) > 1"
+            database.run(f"INSERT INTO {self._touched} ({key}) {doubles}")
+            database.run(f"DELETE FROM {target} WHERE {file} IS NOT NULL AND {orphaned}")
+            database.delete_keys(target, self._touched, self._key, f"{target}.{file} IS NOT NULL")
+        for condition in () if self._everything else lists(file, gone):
+            database.run(f"DELETE FROM {target} WHERE {condition} AND {orphaned}")
+        others = [name for name in self._names if name not in self._key]
+        database.update_from(target, self._winners, self._same("w", target), others)
+        names = database.listed(self._names)
+        database.run(
+            f"{database.insert_into} {target} ({names}) SELECT {names} FROM {self._winners} w "
+            f"WHERE NOT EXISTS (SELECT 1 FROM {target} t WHERE {self._same('t', 'w')})"
+        )

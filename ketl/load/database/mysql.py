@@ -1,0 +1,328 @@
+"""MySQL and MariaDB."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any, cast
+
+from ketl.columns import Column, Kind
+from ketl.errors import LoadError
+from ketl.load.database.base import Field, Uses, mentioned, number
+from ketl.load.database.faults import Refused
+from ketl.load.database.server import Server
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+# Errors about values, constraints, triggers and the number of columns.
+_REFUSALS = {
+    1048,
+    1062,
+    1117,
+    1118,
+    1170,
+    1264,
+    1265,
+    1292,
+    1364,
+    1366,
+    1406,
+    1425,
+    1644,
+    1832,
+    1833,
+    3819,
+    4025,
+}
+_LONG = re.compile("text|blob|json", re.I)
+
+
+class MySQL(Server):
+    types = {
+        "null": "LONGTEXT", "boolean": "BOOLEAN", "integer": "BIGINT", "float": "DOUBLE",
+        "decimal": "DECIMAL(38,{scale})", "text": "LONGTEXT", "date": "DATE", "time": "TIME(6)",
+        "timestamp": "DATETIME(6)", "instant": "DATETIME(6)", "binary": "LONGBLOB",
+    }  # fmt: skip
+    transactional = False
+    name_limit = 64
+    unsafe = re.compile("[\0\ud800-\udfff\U00010000-\U0010ffff]|\\s\\Z")
+
+    def connect_arguments(self) -> dict[str, Any]:
+        return {"local_infile": True} if self.address.url.get_driver_name() == "pymysql" else {}
+
+    def configure(self) -> None:
+        wait = max(1, int(self.address.patience))
+        self.run(
+            "SET NAMES utf8mb4, time_zone = '+00:00', "
+            "sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION', "
+            f"lock_wait_timeout = {wait}, innodb_lock_wait_timeout = {wait}, "
+            # Keys are compared only as far as this.
+            "max_sort_length = 65536, sort_buffer_size = 16777216"
+        )
+        # Otherwise writers of different tables would wait for each other's gaps in the ledger.
+        self.run("SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED")
+        ((version, infile, current, self._packet),) = self.run(
+            "SELECT VERSION(), @@local_infile, DATABASE(), @@max_allowed_packet"
+        )
+        if "MariaDB" in version:
+            self.run("SET innodb_strict_mode = OFF")  # It allows only a few hundred text columns.
+        self._collation = "utf8mb4_nopad_bin" if "MariaDB" in version else "utf8mb4_0900_bin"
+        self._infile = bool(infile and self.connect_arguments() and not self.address.engine)
+        self._database: str = self.address.schema or current or ""
+
+    @property
+    def _here(self) -> str:
+        self.open()
+        return self.literal(self._database)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        # Off, so that the statement after a CREATE or ALTER starts a transaction again.
+        self.run("SET autocommit = 0")
+        try:
+            with super().transaction():
+                yield
+        finally:
+            if self._raw is not None:
+                with suppress(Exception):
+                    self.run("ROLLBACK")
+                    self.run("SET autocommit = 1")
+
+    def verdict(self, error: BaseException) -> str:
+        code = error.args[0] if error.args and isinstance(error.args[0], int) else 0
+        if code in _REFUSALS:
+            return "refused"
+        return {1205: "busy", 1213: "stale"}.get(code) or super().verdict(error)
+
+    def _lock_name(self, lock: int) -> str:
+        # These locks are the whole server's.
+        return f"'ketl_{number(self._here):012x}_{lock:012x}'"
+
+    def try_lock(self, lock: int) -> bool:
+        return bool(self.run(f"SELECT GET_LOCK({self._lock_name(lock)}, 0)")[0][0])
+
+    def unlock(self, lock: int) -> None:
+        self.run(f"SELECT RELEASE_LOCK({self._lock_name(lock)})")
+
+    def quote(self, name: str) -> str:
+        return "`" + name.replace("`", "``") + "`"
+
+    def literal(self, text: str) -> str:
+        return super().literal(text.replace("\\", "\\\\"))
+
+    def fold(self, name: str) -> str:
+        return name.lower()
+
+    def table_name(self, name: str) -> str:
+        # A table is a file, in whose name each unusual character takes five bytes.
+        if len(name) + 4 * len(re.findall(r"\W", name, re.ASCII)) > 240:
+            return f"{self.unsafe.sub('_', name[:32])}_{number(name):012x}"
+        return self.physical(name)
+
+    def _about(self, view: str, table: str) -> str:
+        where = f"table_schema = {self._here} AND table_name = {self.literal(table)}"
+        return f"FROM information_schema.{view} WHERE {where}"
+
+    def own_tables(self) -> list[str]:
+        where = f"table_schema = {self._here} AND LEFT(table_name, 6) = '_ketl_'"
+        return [
+            n
+            for (n,) in self.run(f"SELECT table_name FROM information_schema.tables WHERE {where}")
+        ]
+
+    def fields(self, table: str) -> dict[str, Field]:
+        fields = {}
+        for name, sql, collation, nullable, comment, scale in self.run(
+            "SELECT column_name, column_type, collation_name, is_nullable, column_comment, "
+            f"numeric_scale {self._about('columns', table)} ORDER BY ordinal_position"
+        ):
+            kind, mark = comment.removeprefix("ketl "), None
+            if kind != comment and kind in self.types:
+                made = self.types[kind].format(scale=scale).replace("BOOLEAN", "TINYINT(1)")
+                if made.lower() == sql.replace("bigint(20)", "bigint"):
+                    mark = Column(cast(Kind, kind), 0, scale or 0)
+            sql = f"{sql} COLLATE {collation}" if collation else sql
+            fields[name] = Field(sql, nullable == "NO", mark)
+        return fields
+
+    def indexes(self, table: str) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        about = self._about("statistics", table)
+        for index, name in self.run(
+            f"SELECT index_name, column_name {about} ORDER BY seq_in_index"
+        ):
+            found.setdefault(index, []).append(name)
+        return found
+
+    def uses(self, table: str, columns: Collection[str]) -> Uses:
+        name, here = self.literal(table), self._here
+        indexes = {k: v for k, v in self.indexes(table).items() if not k.startswith("_ketl_")}
+        indexed = {column for index in indexes.values() for column in index}
+        # MODIFY would drop these.
+        fixed = {
+            column
+            for (column,) in self.run(
+                f"SELECT column_name {self._about('columns', table)} AND "
+                "(is_nullable = 'NO' OR COALESCE(column_default, 'NULL') <> 'NULL')"
+            )
+        }
+        own = self.run(
+            "SELECT action_statement FROM information_schema.triggers "
+            f"WHERE event_object_schema = {here} AND event_object_table = {name}"
+        )
+        definition = self.run(f"SHOW CREATE TABLE {self.named(table)}")[0][1]
+        own += re.findall(r"(CHECK \(.*|PARTITION BY.*|GENERATED ALWAYS.*)()", definition)
+        referenced = self.first(
+            "SELECT 1 FROM information_schema.referential_constraints "
+            f"WHERE constraint_schema = {here} AND referenced_table_name = {name}"
+        )
+        views = self.run("SELECT view_definition FROM information_schema.views")
+        texts = [row[0] for row in own] + [v for (v,) in views if self.quote(table) in (v or "")]
+        needed = fixed | indexed | mentioned(columns, " ".join(texts))
+        return Uses(needed, fixed, bool(fixed or indexed or own or referenced))
+
+    def check_table(self, table: str) -> None:
+        found = self.first(
+            "SELECT engine FROM information_schema.engines WHERE transactions <> 'YES' AND "
+            f"engine IN (SELECT engine {self._about('tables', table)})"
+        )
+        if found:
+            raise LoadError(
+                f"Table {table} uses {found[0]}, which cannot roll back, so a failure would leave "
+                f"half a file in it. Run: ALTER TABLE {self.named(table)} ENGINE = InnoDB"
+            )
+
+    def declare(self, column: Column) -> str:
+        """The comment marks the column as ketl's, since the ledger cannot commit with it."""
+        sql = super().declare(column)
+        self.open()
+        collation = f" COLLATE {self._collation}" if sql == "LONGTEXT" else ""
+        return f"{sql}{collation} COMMENT 'ketl {column.kind}'"
+
+    def create_schema(self) -> None:
+        if not self.first(
+            f"SELECT 1 FROM information_schema.schemata WHERE schema_name = {self._here}"
+        ):
+            super().create_schema()
+
+    def create(self, table: str, types: Mapping[str, str]) -> None:
+        options = "ENGINE = InnoDB CHARACTER SET utf8mb4"
+        self.run(f"CREATE TABLE {self.named(table)} ({self.definitions(types)}) {options}")
+
+    def _key(self, names: Sequence[str], types: Mapping[str, str]) -> str:
+        """An index holds at most 3072 bytes, so long text goes in by its start."""
+        share = min(190, 700 // len(names))
+        sizes = {name: re.match(r"(?:var)?(?:char|binary)\((\d+)", types[name]) for name in names}
+        return ", ".join(
+            self.quote(name)
+            + (f"({share})" if (int(m[1]) > share if m else _LONG.search(types[name])) else "")
+            for name, m in sizes.items()
+        )
+
+    def temporary(self, name: str, types: Mapping[str, str], key: Sequence[str]) -> str:
+        # CREATE INDEX would commit, and a rollback leaves these behind.
+        target = self.named(name)
+        index = f", INDEX ({self._key(key, types)})" if key else ""
+        self.drop_temporary(target)
+        self.run(f"CREATE TEMPORARY TABLE {target} ({self.definitions(types)}{index})")
+        return target
+
+    def drop_temporary(self, target: str) -> None:
+        self.run(f"DROP TEMPORARY TABLE IF EXISTS {target}")
+
+    def swap(self, tables: Mapping[str, str]) -> None:
+        old = {f"{scratch}_old": table for scratch, table in tables.items() if self.fields(table)}
+        for name in old:
+            self.drop(name)
+        moves = [*((table, name) for name, table in old.items()), *tables.items()]
+        self.run(
+            "RENAME TABLE " + ", ".join(f"{self.named(a)} TO {self.named(b)}" for a, b in moves)
+        )
+        for name in old:
+            self.drop(name)
+
+    def index(self, table: str, name: str, columns: Sequence[str]) -> None:
+        key = self._key(columns, {k: field.sql for k, field in self.fields(table).items()})
+        self.run(f"CREATE INDEX {self.quote(name)} ON {self.named(table)} ({key})")
+
+    def drop_index(self, table: str, name: str) -> None:
+        self.run(f"DROP INDEX {self.quote(name)} ON {self.named(table)}")
+
+    def retype(self, table: str, types: Mapping[str, str], emptied: Collection[str]) -> None:
+        changes = ", ".join(f"MODIFY {self.quote(name)} {sql}" for name, sql in types.items())
+        self.run(f"ALTER TABLE {self.named(table)} {changes}")
+
+    def delete_keys(self, target: str, source: str, key: Sequence[str], where: str) -> None:
+        match = " AND ".join(f"{target}.{name} = k.{name}" for name in map(self.quote, key))
+        self.run(f"DELETE {target} FROM {source} k STRAIGHT_JOIN {target} ON {match} WHERE {where}")
+
+    def update_from(self, target: str, source: str, match: str, names: Sequence[str]) -> None:
+        changes = ", ".join(f"{target}.{self.quote(n)} = w.{self.quote(n)}" for n in names)
+        self.run(f"UPDATE {source} w STRAIGHT_JOIN {target} ON {match} SET {changes}")
+
+    def fit(self, values: pa.Array, sql: str) -> pa.Array:
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        from ketl.load.database.values import require_finite, require_none
+
+        sql = sql.lower().partition(" collate ")[0]
+        if rounding := re.match(r"(float|double)(\(\d+,\d+\))", sql):
+            super().fit(values, f"decimal{rounding[2]}")
+        if sql in ("datetime", "timestamp", "time"):
+            sql += "(0)"
+        year = sql.startswith("year")
+        values = super().fit(values, "int" if year else re.sub("^float", "real", sql))
+        if year:
+            require_none(pc.less(values.cast(pa.int64()), 1901))  # 69 would become 2069.
+        if sql.startswith("enum("):
+            choices = [v.replace("''", "'") for v in re.findall("'((?:[^']|'')*)'", sql)]
+            known = pc.is_in(pc.utf8_lower(values), pa.array(choices))
+            require_none(pc.and_(pc.is_valid(values), pc.invert(known)))
+        return require_finite(values)
+
+    def insert(self, target: str, batches: Iterable[pa.Table]) -> None:
+        import pyarrow as pa
+
+        self.open()
+        for batch in batches:
+            if self._infile and batch.num_rows > 50 and pa.binary() not in batch.schema.types:
+                self._load(target, batch)
+            else:
+                super().insert(target, [batch])
+
+    def insert_many(self, sql: str, rows: list[Any]) -> None:
+        # The driver would join rows into statements itself, but see only the last one's warnings.
+        head, _, marks = sql.rpartition(" VALUES ")
+        cursor, held, size = self.raw.cursor(), [], 0
+        for position, row in enumerate(rows, 1):
+            length = sum(4 * len(v) if isinstance(v, str | bytes) else 40 for v in row)
+            held += row
+            size += length
+            if size > min(1 << 20, self._packet // 2) or position == len(rows):
+                values = ", ".join([marks] * (len(held) // len(row)))
+                cursor.execute(f"{head} VALUES {values}", held)
+                self._heed_warnings()
+                held, size = [], 0
+
+    def _load(self, target: str, batch: pa.Table) -> None:
+        from pyarrow import csv
+
+        with tempfile.NamedTemporaryFile(dir=self.scratch, suffix=".csv") as file:
+            csv.write_csv(
+                batch, file.name, csv.WriteOptions(include_header=False, null_string="NULL")
+            )
+            self.run(
+                f"LOAD DATA LOCAL INFILE {self.literal(file.name)} INTO TABLE {target} "
+                "CHARACTER SET utf8mb4 FIELDS TERMINATED BY ',' OPTIONALLY ENCLOSED BY '\"' "
+                f"ESCAPED BY '' ({self.listed(batch.column_names)})"
+            )
+        self._heed_warnings()
+
+    def _heed_warnings(self) -> None:
+        """LOAD DATA LOCAL only warns where it changes a value or skips a row."""
+        for _, _, words in self.run("SHOW WARNINGS LIMIT 1"):
+            raise Refused(f"{words[:400]}. Mend the file or its transformer, or alter the table.")

@@ -1,0 +1,242 @@
+"""SQLite."""
+
+from __future__ import annotations
+
+import re
+import sqlite3
+import uuid
+from collections.abc import Collection, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from decimal import Decimal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ketl.columns import Column
+from ketl.load.database.base import Database, Field, Uses, mentioned
+from ketl.load.database.faults import Refused
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from ketl.load.database.cargo import Cargo
+
+# Below this many values, scratch databases cost more than they save.
+BULK_VALUES = 200_000
+_HEAD = re.compile(r'^CREATE TABLE (?:"(?:[^"]|"")*"|[^"(])*')
+# Text that a numeric column turns into a number.
+_NUMERIC = r"^\s*[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?\s*$"
+
+
+class SQLite(Database):
+    # A decimal is text, because a numeric column would keep only 15 of its digits.
+    types = {
+        "null": "TEXT", "boolean": "BOOLEAN", "integer": "INTEGER", "float": "REAL",
+        "decimal": "TEXT", "text": "TEXT", "date": "DATE", "time": "TIME",
+        "timestamp": "DATETIME", "instant": "DATETIME", "binary": "BLOB",
+    }  # fmt: skip
+    begin = "BEGIN IMMEDIATE"
+    # OR ABORT overrules a constraint that would drop rows in silence.
+    insert_into = "INSERT OR ABORT INTO"
+    placeholder = "?"
+    _attached: tuple[Path, ...] = ()
+
+    def connect(self) -> None:
+        super().connect()
+        self.raw.create_collation("ketl_decimal", lambda a, b: int(Decimal(a).compare(Decimal(b))))
+        if not self.address.engine:
+            # Waiting is done in `run`, where Ctrl-C can end it.
+            self.run("PRAGMA busy_timeout = 200")
+
+    def run(self, sql: str) -> list[Any]:
+        for _ in self.patiently():
+            try:
+                return super().run(sql)
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY:
+                    raise
+        raise AssertionError
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        try:
+            with super().transaction():
+                yield
+        finally:
+            attached, self._attached = self._attached, ()
+            for path in attached:
+                with suppress(sqlite3.Error):
+                    self.run(f"DETACH {path.stem}")
+                path.unlink(missing_ok=True)
+
+    def verdict(self, error: BaseException) -> str:
+        return "refused" if "too many columns" in str(error) else super().verdict(error)
+
+    def named(self, table: str) -> str:
+        return self.quote(table)
+
+    def table_name(self, name: str) -> str:
+        return self.physical(f"_{name}" if name.lower().startswith("sqlite_") else name)
+
+    def create_schema(self) -> None:
+        pass
+
+    def fields(self, table: str) -> dict[str, Field]:
+        found = self.run(f"PRAGMA main.table_info({self.quote(table)})")
+        return {name: Field(sql, bool(required)) for _, name, sql, required, *_ in found}
+
+    def indexes(self, table: str) -> dict[str, list[str]]:
+        found = self.run(f"PRAGMA main.index_list({self.quote(table)})")
+        names = [row[1] for row in found if not row[4]]
+        return {n: [r[2] for r in self.run(f"PRAGMA index_info({self.quote(n)})")] for n in names}
+
+    def _objects(self, table: str) -> tuple[str, list[tuple[str, str]], list[str]]:
+        """The SQL of the table, of its indexes and triggers, and of what else mentions it."""
+        definition, own, others = "", [], []
+        for kind, name, owner, sql in self.run(
+            "SELECT type, name, tbl_name, sql FROM sqlite_master WHERE sql IS NOT NULL"
+        ):
+            if self.fold(owner) != self.fold(table):
+                if (kind != "table" or "REFERENCES" in sql.upper()) and mentioned([table], sql):
+                    others.append(sql)
+            elif kind == "table":
+                definition = sql
+            else:
+                own.append((name, sql))
+        return definition, own, others
+
+    def uses(self, table: str, columns: Collection[str]) -> Uses:
+        definition, own, others = self._objects(table)
+        # Copying the table would set off the actions of foreign keys.
+        enforced = self.run("PRAGMA foreign_keys")[0][0] and "REFERENCES" in str(others).upper()
+        if enforced:
+            return Uses(columns, columns, True)
+        users = [sql for name, sql in own if not name.startswith("_ketl_")]
+        # What is left after the bare columns is the user's doing.
+        rest = _HEAD.sub("", definition, count=1)
+        for name, field in self.fields(table).items():
+            rest = re.sub(rf"{re.escape(f'{self.quote(name)} {field.sql}')}(?= ?[,)])", "", rest)
+        if rest.strip("(), "):
+            return Uses(
+                mentioned(columns, " ".join([rest, *users, *others])),
+                mentioned(columns, rest),
+                True,
+            )
+        return Uses(mentioned(columns, " ".join(users + others)), (), bool(users))
+
+    def swap(self, tables: Mapping[str, str]) -> None:
+        # Otherwise RENAME refuses while a view names the table that has just been dropped.
+        ((before,),) = self.run("PRAGMA legacy_alter_table")
+        self.run("PRAGMA legacy_alter_table = ON")
+        try:
+            super().swap(tables)
+        finally:
+            self.run(f"PRAGMA legacy_alter_table = {before}")
+
+    def retype(self, table: str, types: Mapping[str, str], emptied: Collection[str]) -> None:
+        """SQLite cannot alter a column, so the table is copied, with its indexes and triggers."""
+        definition, own, _ = self._objects(table)
+        held = {name: field.sql for name, field in self.fields(table).items()}
+        # A column that the user added keeps its own clause, with any default or constraint.
+        clauses = _HEAD.sub("", definition, count=1)
+        for name, sql in types.items():
+            old, new = (f"{self.quote(name)} {each}" for each in (held[name], sql))
+            if clauses.count(old) != 1:
+                raise Refused(f"its column {name!r} would have to be {sql}. Alter the table.")
+            clauses = clauses.replace(old, new)
+        self.run(f"CREATE TABLE _ketl_retyped {clauses}")
+        values = ", ".join("NULL" if name in emptied else self.quote(name) for name in held)
+        rows = f"SELECT {values} FROM {self.named(table)}"
+        self.run(f"INSERT INTO _ketl_retyped ({self.listed(held)}) {rows}")
+        self.swap({"_ketl_retyped": table})
+        for _, sql in own:
+            self.run(sql)
+
+    def sortable(self, expression: str, column: Column | None, sql: str) -> str:
+        decimal = column and column.kind == "decimal"
+        return f"{expression} COLLATE ketl_decimal" if decimal else expression
+
+    def fit(self, values: pa.Array, sql: str) -> pa.Array:
+        """A declared type enforces nothing here, but its affinity converts what it can."""
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        from ketl.load.database.values import as_text, convert, require_none
+
+        kind, sql = values.type, sql.upper()
+        if pa.types.is_floating(kind):
+            require_none(pc.is_nan(values))  # It would become NULL.
+        elif pa.types.is_boolean(kind):
+            values = values if re.search("CHAR|CLOB|TEXT", sql) else values.cast(pa.int64())
+        elif pa.types.is_timestamp(kind):
+            # The form that SQLAlchemy writes, and so the one that its filters match.
+            return as_text(values.cast(pa.timestamp("us")))
+        elif pa.types.is_temporal(kind) or pa.types.is_null(kind):
+            return as_text(values)
+        elif pa.types.is_binary(kind):
+            return values
+        elif pa.types.is_decimal(kind):
+            values = as_text(values)
+
+        if "INT" not in sql and re.search("CHAR|CLOB|TEXT", sql):
+            return as_text(values)
+        if "INT" not in sql and (not sql or "BLOB" in sql):
+            return values
+        real = "INT" not in sql and re.search("REAL|FLOA|DOUB", sql)
+        if pa.types.is_string(values.type):
+            numbers = values.filter(pc.match_substring_regex(values, _NUMERIC))
+            whole = pc.match_substring_regex(numbers, "^-?[0-9]+$")
+            convert(numbers.filter(whole), pa.float64() if real else pa.int64())
+            convert(numbers.filter(pc.invert(whole)), pa.float64())
+        return convert(values, pa.float64()) if real and pa.types.is_integer(kind) else values
+
+    def fill(self, table: str, cargo: Cargo, scratch: bool) -> None:
+        """Two threads write scratch databases, whose records this connection then copies."""
+        # No more than ten can be attached, and none can be detached before the commit.
+        room = 11 - len(self.run("PRAGMA database_list"))
+        values = cargo.count * len(cargo.names)
+        if values < BULK_VALUES or room < 1:
+            return super().fill(table, cargo, scratch)
+        held = {name: field.sql for name, field in self.fields(table).items()}
+        # With the same columns and no list of them, SQLite copies records without decoding them.
+        whole = held.keys() == set(cargo.names) and set(held.values()) <= set(self.types.values())
+        types = held if whole else dict.fromkeys(cargo.names, "")
+        columns = "" if whole else f"({self.listed(cargo.names)})"
+        pieces = cargo.split(min(room, 8, values // BULK_VALUES))
+        paths = [self.scratch / f"ketl_{uuid.uuid4().hex}.db" for _ in pieces]
+        self._attached += tuple(paths)
+        with ThreadPoolExecutor(2) as pool:
+            try:
+                for path in pool.map(self._ingest, paths, pieces, [types] * len(pieces)):
+                    self.raw.execute(f"ATTACH ? AS {path.stem}", [str(path)])
+                    rows = f"SELECT * FROM {path.stem}._ketl_piece"
+                    self.run(f"{self.insert_into} {self.named(table)} {columns} {rows}")
+            except BaseException:
+                cargo.stop.set()
+                raise
+
+    def _ingest(self, path: Path, cargo: Cargo, types: Mapping[str, str]) -> Path:
+        """ADBC has a SQLite of its own, which must never share a file with Python's."""
+        import adbc_driver_manager as adbc
+        import adbc_driver_sqlite
+
+        marks = ", ".join("?" * len(types))
+        with (
+            closing(adbc_driver_sqlite.connect(str(path))) as database,
+            closing(adbc.AdbcConnection(database)) as connection,
+        ):
+
+            def execute(sql: str, batch: pa.Table | None = None) -> None:
+                with closing(adbc.AdbcStatement(connection)) as statement:
+                    statement.set_sql_query(sql)
+                    if batch is not None:
+                        statement.bind_stream(batch.__arrow_c_stream__())
+                    statement.execute_update()
+
+            for sql in ("PRAGMA journal_mode = OFF", "PRAGMA synchronous = OFF", "BEGIN"):
+                execute(sql)
+            execute(f"CREATE TABLE _ketl_piece ({self.definitions(types)})")
+            for batch in cargo:
+                execute(f"INSERT INTO _ketl_piece VALUES ({marks})", batch.select(list(types)))
+            execute("COMMIT")
+        return path

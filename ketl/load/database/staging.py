@@ -1,0 +1,118 @@
+"""Rows that workers on other machines put in the database themselves."""
+
+from __future__ import annotations
+
+import tempfile
+import uuid
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from ketl.columns import FILE_COLUMN, Column, widen
+from ketl.errors import LoadError
+from ketl.load.database.address import Address
+from ketl.load.database.base import Database
+from ketl.load.database.cargo import Cargo, Slot
+from ketl.load.database.faults import Refused
+from ketl.load.database.server import scratch_name
+from ketl.rows import Part, Rows, write_part
+
+# A stage numbers its pages in `_ketl_file`, so that it can be read back one at a time.
+_PAGE_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class Stager:
+    address: Address
+    # The client holds it, which keeps other runs from sweeping these tables away.
+    lock: int
+
+    def __call__(self, rows: Rows) -> Rows:
+        if not rows.count:
+            return replace(rows, parts=())
+        table = scratch_name(self.lock, uuid.uuid4().hex[:20])
+        pages = [
+            Part(part.path, part.offset + start, min(_PAGE_ROWS, part.length - start))
+            for part in rows.parts
+            for start in range(0, part.length, _PAGE_ROWS)
+        ]
+        with (
+            tempfile.TemporaryDirectory(prefix="ketl-") as scratch,
+            closing(self.address.database(Path(scratch))) as database,
+        ):
+            try:
+                with database.translating("Rows were not staged. "), database.transaction():
+                    _fill(database, table, rows, pages)
+            except Refused as refusal:
+                raise LoadError(f"Rows were not staged: {refusal.reason}") from None
+        return replace(rows, parts=(), staged=table)
+
+
+def _fill(database: Database, table: str, rows: Rows, pages: Sequence[Part]) -> None:
+    columns = {f"c{i}": column for i, column in enumerate(rows.columns.values())}
+    types = {
+        n: database.declare(c) for n, c in (columns | {FILE_COLUMN: Column("integer")}).items()
+    }
+    database.create(table, types)
+    fields = database.fields(table)
+    slots = {
+        k: Slot(n, fields[n].sql, columns[n]) for k, n in zip(rows.columns, columns, strict=True)
+    }
+    database.insert(database.named(table), Cargo(database, slots, list(enumerate(pages))))
+    if rows.count > _PAGE_ROWS:
+        database.index(table, f"{table}_page", [FILE_COLUMN])
+
+
+def unstage(
+    database: Database, table: str, slots: Mapping[str, Slot], id: int, rows: Rows
+) -> Sequence[Part]:
+    """Copy staged rows into the table within the database, where no value can change that way.
+
+    Otherwise fetch them, and give the parts for the caller to check and load as usual.
+    """
+    assert rows.staged
+    stage = database.named(rows.staged)
+    pages = database.fields(rows.staged) and database.run(
+        f"SELECT {database.file}, COUNT(*) FROM {stage} GROUP BY {database.file} ORDER BY 1"
+    )
+    if sum(count for _, count in pages or ()) != rows.count:
+        raise Refused.of({id: "its staged rows have gone from the database. Run again."})
+    given = {name: (f"c{i}", c) for i, (name, c) in enumerate(rows.columns.items())}
+    if all(_holds(slots[name].column, column) for name, (_, column) in given.items()):
+        used = {slots[name].name: staged for name, (staged, c) in given.items() if c.kind != "null"}
+        names, values = database.listed([*used, FILE_COLUMN]), ", ".join([*used.values(), str(id)])
+        database.run(f"INSERT INTO {database.named(table)} ({names}) SELECT {values} FROM {stage}")
+        return ()
+    parts, listed = [], ", ".join(staged for staged, _ in given.values())
+    for page, _ in pages:
+        found = database.run(f"SELECT {listed} FROM {stage} WHERE {database.file} = {page}")
+        arrays = map(_array, zip(*found, strict=True), rows.columns.values())
+        parts.append(write_part(pa.table(list(arrays), names=list(given)), database.scratch))
+    return parts
+
+
+def _holds(held: Column | None, new: Column) -> bool:
+    if held is None:
+        return False
+    kinds = (held.kind, new.kind)
+    plain = new.kind in ("null", held.kind) or kinds in (
+        ("float", "integer"),
+        ("decimal", "integer"),
+    )
+    wider = widen(held, new)
+    return plain and wider is not None and (wider.kind, wider.scale) == (held.kind, held.scale)
+
+
+def _array(values: Sequence[Any], column: Column) -> pa.Array:
+    # MySQL gives numbers for booleans, and durations for times.
+    if column.kind == "boolean":
+        values = [None if value is None else bool(value) for value in values]
+    if column.kind == "time":
+        tick = timedelta(microseconds=1)
+        values = [value // tick if isinstance(value, timedelta) else value for value in values]
+    return pa.array(values, column.arrow)

@@ -1,0 +1,77 @@
+"""One of the user's tables, and the tables that ketl keeps beside it."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from ketl.columns import FILE_COLUMN
+from ketl.load.database.base import Database, lists
+
+
+@dataclass
+class Table:
+    database: Database
+    # As the pipeline spells it.
+    name: str
+    # Names it in the ledger and in locks.
+    id: int
+
+    @cached_property
+    def visible(self) -> str:
+        return self.database.table_name(self.name)
+
+    @property
+    def shadow(self) -> str:
+        """In "merge" mode, the table with every row of every file."""
+        return f"_ketl_rows_{self.id:012x}"
+
+
+def alter(
+    database: Database,
+    table: str,
+    *,
+    added: Mapping[str, str] = {},
+    retyped: Mapping[str, str] = {},
+    emptied: Collection[str] = (),
+    dropped: Collection[str] = (),
+) -> None:
+    if changed := {*retyped, *dropped}:
+        for index, columns in database.indexes(table).items():
+            if index.startswith("_ketl_") and changed & {*columns}:
+                database.drop_index(table, index)
+    for name in dropped:
+        database.drop_column(table, name)
+    if retyped:
+        database.retype(table, retyped, emptied)
+    for name, sql in added.items():
+        database.add_column(table, name, sql)
+
+
+def ensure_indexes(database: Database, table: str, key: Sequence[str]) -> None:
+    """Index `_ketl_file` and the key, unless the user has. Drop an index of an earlier key."""
+    wanted = [{FILE_COLUMN}, *([set(key)] if key else [])]
+    present = database.indexes(table)
+    for index, columns in present.items():
+        if index.startswith("_ketl_") and set(columns) not in wanted:
+            database.drop_index(table, index)
+    for names in ([FILE_COLUMN], key):
+        if names and all(set(columns[: len(names)]) != set(names) for columns in present.values()):
+            # Random, because a table that the user renames takes its indexes' names along.
+            database.index(table, f"_ketl_index_{uuid.uuid4().hex[:16]}", names)
+
+
+def delete_rows(database: Database, table: str, ids: Iterable[int]) -> None:
+    for condition in lists(database.file, ids):
+        database.run(f"DELETE FROM {database.named(table)} WHERE {condition}")
+
+
+def copy_rows(
+    database: Database, source: str, table: str, names: Iterable[str], where: str
+) -> None:
+    present = database.fields(source)
+    listed = database.listed([*(name for name in names if name in present), FILE_COLUMN])
+    rows = f"SELECT {listed} FROM {database.named(source)} WHERE {where}"
+    database.run(f"{database.insert_into} {database.named(table)} ({listed}) {rows}")

@@ -1,0 +1,164 @@
+"""Converting values to a column's SQL type exactly, or not at all."""
+
+import re
+from collections.abc import Callable
+from decimal import Decimal
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_INTEGER = re.compile(r"u?(tiny|small|medium|big|huge)?int(eger|[248])?\b|(small|big)?serial")
+_BINARY = re.compile(r"bytea|\w*blob|(var)?binary")
+_NUMERAL = r"^-?(0|[1-9][0-9]*)(\.[0-9]+)?$"
+
+
+def fit(values: pa.Array, sql: str) -> pa.Array:
+    """The values as a column of this SQL type holds them. Raises ValueError if it cannot.
+
+    A number that is out of range is left for the database to refuse.
+    """
+    sql = sql.lower()
+    match = re.search(r"\((\d+)(?:, *(\d+))?\)", sql)
+    size, scale = (int(match[1]), int(match[2] or 0)) if match else (None, 0)
+    if _INTEGER.match(sql):
+        wide = pa.types.is_decimal(values.type) or pa.types.is_string(values.type)
+        return convert(values, pa.decimal128(38, 0) if wide else pa.int64())
+    if sql.startswith(("numeric", "decimal", "number")):
+        if size is not None:
+            return convert(values, (pa.decimal128 if size <= 38 else pa.decimal256)(size, scale))
+        if pa.types.is_string(values.type):
+            _require(pc.match_substring_regex(values, _NUMERAL))
+            return values
+        return values if _is_number(values.type) else convert(values, pa.int64())
+    if sql.startswith(("double", "float", "real")):
+        values = convert(values, pa.float64())
+        if sql.startswith("real"):
+            # 0.1 reads back as 0.1, and 0.123456789 does not.
+            _require_same(values, values.cast(pa.float32()).cast(pa.string()).cast(pa.float64()))
+        return values
+    if sql.startswith("bool"):
+        return convert(values, pa.bool_())
+    if sql.startswith(("timestamp", "datetime", "time")):
+        return _fit_time(values, sql, 6 if size is None else size)
+    if sql == "date":
+        return convert(values, pa.date32())
+    if _BINARY.match(sql):
+        values = values if pa.types.is_binary(values.type) else as_text(values).cast(pa.binary())
+        if size is not None:
+            compare = pc.equal if sql.startswith("binary") else pc.less_equal
+            _require(compare(pc.binary_length(values), size))
+        return values
+    # Any other type, such as uuid or an enum, is parsed by the database.
+    values = as_text(values)
+    if size is not None and "char" in sql:
+        _require(pc.less_equal(pc.utf8_length(values), size))
+        if "var" not in sql:
+            _require(pc.invert(pc.ends_with(values, " ")))
+    return values
+
+
+def _fit_time(values: pa.Array, sql: str, digits: int) -> pa.Array:
+    if not sql.startswith(("timestamp", "datetime")):
+        kind = pa.time64("us")
+    else:
+        zoned = "with time zone" in sql or sql.startswith(("timestamptz", "datetimeoffset"))
+        kind = pa.timestamp("us", "UTC" if zoned else None)
+    values = convert(values, kind)
+    if digits < 6:
+        ticks, step = values.cast(pa.int64()), 10 ** (6 - digits)
+        _require_same(ticks, pc.multiply(pc.divide(ticks, step), step))
+    return values
+
+
+def convert(values: pa.Array, kind: pa.DataType) -> pa.Array:
+    """A cast that raises ValueError where any value would change."""
+    source = values.type
+    if source == kind:
+        return values
+    if values.null_count == len(values):
+        return pa.nulls(len(values), kind)
+    if pa.types.is_string(kind):
+        return as_text(values)
+    if pa.types.is_temporal(source) != pa.types.is_temporal(kind) and source != pa.string():
+        raise ValueError
+    if getattr(kind, "tz", None) and source != pa.string():
+        raise ValueError  # Its zone would be a guess.
+    try:
+        return _cast(values, source, kind)
+    except (pa.ArrowNotImplementedError, pa.ArrowTypeError):
+        raise ValueError from None
+
+
+def _cast(values: pa.Array, source: pa.DataType, kind: pa.DataType) -> pa.Array:
+    if _is_number(kind) and pa.types.is_boolean(source):
+        return convert(values.cast(pa.int64()), kind)
+    if _is_number(kind) and pa.types.is_string(source):
+        _require(pc.match_substring_regex(values, _NUMERAL))
+    if pa.types.is_decimal(kind):
+        # Text has a float's shortest digits, and parsing it refuses to round or overflow.
+        return values.cast(pa.string()).cast(kind)
+    if pa.types.is_floating(kind) and not pa.types.is_integer(source):
+        text = as_text(values)
+        floats = text.cast(kind)
+        long = pc.greater(pc.binary_length(text), 15)
+        pairs = zip(text.filter(long).to_pylist(), floats.filter(long).to_pylist(), strict=True)
+        if any(Decimal(digits) != Decimal(repr(number)) for digits, number in pairs):
+            raise ValueError
+        return floats
+    if pa.types.is_string(source) and pa.types.is_integer(kind):
+        return values.cast(pa.decimal128(38, 0)).cast(kind)
+    cast = values.cast(kind)
+    if not pa.types.is_string(source):
+        _require_same(values, cast.cast(source))
+    return cast
+
+
+def as_text(values: pa.Array) -> pa.Array:
+    """Decimals come without an exponent or trailing zeros, so equal ones give equal text."""
+    text = values.cast(pa.string())
+    if not pa.types.is_decimal(values.type) or values.type.scale == 0:
+        return text
+    if pc.any(pc.match_substring(text, "E")).as_py():
+        text = pa.array([None if v is None else f"{v:f}" for v in values.to_pylist()], pa.string())
+    return pc.utf8_rtrim(pc.utf8_rtrim(text, "0"), ".")
+
+
+def require_finite(values: pa.Array) -> pa.Array:
+    if pa.types.is_floating(values.type):
+        _require(pc.is_finite(values))
+    return values
+
+
+def require_none(mask: pa.Array) -> None:
+    if pc.any(mask).as_py():
+        raise ValueError
+
+
+def first_misfit(values: pa.Array, attempt: Callable[[pa.Array], object]) -> int:
+    """The position of the first value for which `attempt` raises ValueError."""
+    low, high = 0, len(values)
+    while high - low > 1:
+        middle = (low + high) // 2
+        try:
+            attempt(values[low:middle])
+            low = middle
+        except ValueError:
+            high = middle
+    return low
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    return bool(
+        pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+    )
+
+
+def _require(mask: pa.Array) -> None:
+    require_none(pc.invert(mask))
+
+
+def _require_same(before: pa.Array, after: pa.Array) -> None:
+    differs = pc.not_equal(before, after)
+    if pa.types.is_floating(before.type):
+        differs = pc.and_(differs, pc.invert(pc.is_nan(before)))
+    require_none(differs)
