@@ -1,9 +1,12 @@
 """Arguments and options that several commands share."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import click
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _PART = r"([0-9]{1,9}(?:\.[0-9]+)?)(ms|[smhdw]|$)"
@@ -40,14 +43,16 @@ def _reserve(ctx: click.Context, param: click.Parameter, value: bool) -> bool:
     return value
 
 
-def flag(*names: str, help: str, **more: Any) -> Any:
+def flag(*names: str, help: str, **more: Any) -> Decorator:
     return click.option(*names, is_flag=True, help=help, **more)
 
 
 target = click.argument("target", default="pipeline.py")
 as_json = flag("--json", "as_json", callback=_reserve, help="Print the result as JSON.")
 force = flag("--force", help="Fetch and reload everything, and infer column types anew.")
-prune = flag("--prune", help="Delete the rows of files that the pipeline no longer selects.")
+prune = flag(
+    "--prune", help="Delete the rows of files that have vanished or are no longer selected."
+)
 offline = flag("--offline", help="Use the files in the cache, and contact no remote source.")
 quiet = flag("--quiet", "-q", help="Print nothing unless something fails.")
 only = click.option(

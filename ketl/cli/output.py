@@ -15,11 +15,13 @@ import click
 
 from ketl.errors import HookError
 from ketl.redact import scrub
+from ketl.report.masking import mask_urls
 
 # Control characters, line separators, text-direction overrides and undecodable bytes.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _SECRET_WORD = re.compile(r"auth|header|param|token|key|secret|passw|cookie|storage_options", re.I)
 _LITERAL = re.compile(r"""(["']).*?(\1|$)""")
+_IMPORTING = re.compile(r"^<frozen |\bimportlib\b|\bpkgutil\.py$")
 _KETL = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
@@ -39,8 +41,7 @@ def user_traceback(error: BaseException) -> str:
 
 
 def _is_machinery(filename: str) -> bool:
-    importing = filename.startswith("<frozen ") or f"{os.sep}importlib{os.sep}" in filename
-    return importing or filename.startswith(_KETL)
+    return filename.startswith(_KETL) or bool(_IMPORTING.search(filename))
 
 
 def without_literals(trace: str) -> str:
@@ -85,7 +86,7 @@ class Console(logging.Handler):
         sys.stdout = sys.stderr
 
     def clean(self, text: str) -> str:
-        return printable(scrub(text, self.secrets))
+        return printable(mask_urls(text, self.secrets))
 
     def line(self, text: str = "", **style: Any) -> None:
         text = self.clean(text)
@@ -96,7 +97,7 @@ class Console(logging.Handler):
         click.echo(text, self._stdout)
 
     def json(self, data: Any) -> None:
-        text = json.dumps(self._masked(data), indent=2, default=str)
+        text = json.dumps(mask_urls(data, self.secrets), indent=2, default=str)
         self._write(text, self._stdout)
 
     def table(self, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
@@ -132,7 +133,9 @@ class Console(logging.Handler):
         time = datetime.now(UTC).isoformat(timespec="seconds")
         if self.json_logs:
             record = {"time": time, "level": level, "message": message, **fields}
-            self._write(json.dumps(self._masked(record), default=str), sys.stderr)
+            for key in record.keys() & {"message", "traceback"}:
+                record[key] = scrub(record[key], self.secrets)
+            self._write(json.dumps(mask_urls(record, self.secrets), default=str), sys.stderr)
         else:
             text = "\n".join(filter(None, [message, fields.get("traceback")]))
             self._write(f"{time} {level.upper():7} {self._indented(text)}", sys.stderr)
@@ -149,13 +152,6 @@ class Console(logging.Handler):
     def _indented(self, text: str) -> str:
         # Further lines are indented, so that a file's name cannot pass for a line of ketl's.
         return "\n  ".join(map(printable, scrub(text, self.secrets).split("\n")))
-
-    def _masked(self, data: Any) -> Any:
-        if isinstance(data, str):
-            return scrub(data, self.secrets)
-        if isinstance(data, dict):
-            return {str(key): self._masked(value) for key, value in data.items()}
-        return [self._masked(item) for item in data] if isinstance(data, list | tuple) else data
 
     @staticmethod
     def _write(text: str, stream: Any) -> None:

@@ -104,7 +104,7 @@ def plan(console: Console, /, target: str, as_json: bool, **settings: Any) -> No
 
 def as_data(report: Report) -> dict[str, Any]:
     """The report, with the totals that a script would otherwise have to add up."""
-    data = report.to_json() | {"ok": report.ok, "rows": report.rows}
+    data: dict[str, Any] = report.to_json() | {"ok": report.ok, "rows": report.rows}
     for table, shown in zip(report.tables, data["tables"], strict=True):
         shown |= {"rows": table.rows, "rejected": table.rejected}
     return data

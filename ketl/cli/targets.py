@@ -105,10 +105,12 @@ def _pick(module: ModuleType, name: str, target: str) -> Pipeline:
 
 def _explained(target: str, error: BaseException) -> DefinitionError:
     """ketl's own errors need only the user's line. Others get the user's part of the traceback."""
-    if isinstance(error, KetlError) and not error.__cause__:
+    if isinstance(error, KetlError):
         frames = traceback.extract_tb(error.__traceback__)
         top = [frame for frame in frames if frame.name == "<module>"]
         message = f"{top[-1].filename}:{top[-1].lineno}: {error}" if top else str(error)
+        if error.__cause__ and "  File " in (trace := user_traceback(error.__cause__)):
+            message += f"\n{without_literals(trace)}"
     else:
         message = f"{target} could not be imported.\n{without_literals(user_traceback(error))}"
     # With no pipeline to ask, the environment is the only guide to what is secret.

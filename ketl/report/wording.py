@@ -1,5 +1,6 @@
 """Numbers and times as people say them."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
 
 
@@ -32,3 +33,10 @@ def size(number: float) -> str:
         if number >= length:
             return f"{number / length:.1f} {unit}"
     return count(int(number), "byte")
+
+
+def plain(value: object) -> str:
+    """A value of `extra`, on one line."""
+    if isinstance(value, Mapping):
+        return ", ".join(f"{key}: {plain(item)}" for key, item in value.items())
+    return ", ".join(map(plain, value)) if isinstance(value, list | tuple) else str(value)

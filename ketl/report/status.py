@@ -1,0 +1,181 @@
+"""How a pipeline's tables stand, from their ledgers and the run history."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from ketl.errors import DefinitionError, KetlError
+from ketl.load.ledger import Ledger
+from ketl.redact import scrub
+from ketl.report.wording import age
+from ketl.rows import Reject
+from ketl.run.pipeline import Pipeline
+from ketl.run.results import Failure, Report, TableReport
+
+State = Literal["current", "loaded", "stale", "failed", "rows missing", "unknown"]
+# A table's destination and name.
+Key = tuple[str, str]
+_REJECTS = 20
+
+
+@dataclass
+class TableStatus:
+    name: str
+    destination: str
+    # "loaded" is for a table that only its ledger knows, and "unknown" for an unreachable one.
+    state: State
+    rows: int
+    files: int
+    # Files that are no longer at their source, and whose rows were kept.
+    kept: int
+    rejected: int
+    # When the last run that left it current began. With no history, `last_load`.
+    last_success: str | None
+    last_load: str | None
+    stale: bool
+    # What kept it from being current in its latest run.
+    failures: list[str]
+
+
+@dataclass
+class Status:
+    pipeline: str
+    extra: dict[str, Any]
+    # The `extra` of each API, source, extractor, transformer and loader that has one.
+    parts: list[dict[str, Any]]
+    last_run: str | None
+    last_success: str | None
+    # With a `max_age`: whether a table or the pipeline has had no success for that long.
+    stale: bool
+    tables: list[TableStatus]
+    # Those that no later run has put right.
+    failures: list[dict[str, Any]]
+    # Why the ledgers could not be read. The rest then comes from the history alone.
+    error: str | None
+
+
+@dataclass
+class Table:
+    """All that is known of one table."""
+
+    ledger: Ledger | None = None
+    count: int | None = None
+    rejects: Sequence[tuple[int, Reject]] = ()
+    # Oldest first.
+    runs: list[tuple[Report, TableReport]] = field(default_factory=list)
+
+    @property
+    def failures(self) -> list[Failure]:
+        if not self.runs or self.runs[-1][1].current:
+            return []
+        run, table = self.runs[-1]
+        return [failure for failure in run.failures if table.name in failure.tables]
+
+
+@dataclass
+class Records:
+    tables: Mapping[Key, Table]
+    runs: Sequence[Report]
+    error: str | None
+
+
+def status(pipeline: Pipeline, max_age: float | None = None) -> Status:
+    """Read destinations and history, and contact no source. `max_age` is in seconds."""
+    return judge(pipeline, gather(pipeline), max_age)
+
+
+def gather(pipeline: Pipeline) -> Records:
+    known: dict[Key, Table] = defaultdict(Table)
+    runs, error = pipeline.history(), None
+    for run in runs:
+        for report in run.tables:
+            known[report.destination, report.name].runs.append((run, report))
+    try:
+        with pipeline._outlets() as outlets:
+            for outlet in outlets:
+                for name, ledger in outlet.ledgers.items():
+                    table = known[outlet.place, name]
+                    table.ledger = ledger
+                    table.count = outlet.destination.count(name)
+                    if any(entry.rejected for entry in ledger.entries):
+                        table.rejects = outlet.destination.rejects(name, _REJECTS)
+    except DefinitionError:
+        raise
+    except KetlError as cause:
+        error = scrub(str(cause), pipeline._secrets())
+
+    # The history also holds tables that the pipeline has since given up.
+    declared = {(route.loader._place, route.loader._slot) for route in pipeline.routes}
+    places = {route.loader._place for route in pipeline.routes}
+    latest = {(table.destination, table.name) for run in runs[-1:] for table in run.tables}
+    wanted = declared | {key for key in latest if key[0] in places}
+    tables = {key: table for key, table in known.items() if table.ledger or key in wanted}
+    return Records(dict(sorted(tables.items(), key=lambda item: item[0][::-1])), runs, error)
+
+
+def judge(pipeline: Pipeline, records: Records, max_age: float | None) -> Status:
+    tables = [
+        _table_status(key, table, max_age, reachable=not records.error)
+        for key, table in records.tables.items()
+    ]
+    runs = records.runs
+    failures = [failure for run in runs[-1:] for failure in run.failures]
+    failures += [failure for table in records.tables.values() for failure in table.failures]
+    successes = [run.started for run in runs if run.ok] if runs else [t.last_load for t in tables]
+    last_success = max(filter(None, successes), default=None)
+    parts = dict.fromkeys(part for route in pipeline.routes for part in route.parts)
+    return Status(
+        pipeline=pipeline.name,
+        extra=dict(pipeline.extra),
+        parts=[{"name": part._label, "extra": dict(part.extra)} for part in parts if part.extra],
+        last_run=runs[-1].started if runs else None,
+        last_success=last_success,
+        stale=_too_old(last_success, max_age) or any(table.stale for table in tables),
+        tables=tables,
+        failures=[
+            {"subject": failure.subject, "message": failure.message, "tables": failure.tables}
+            for failure in {failure.message: failure for failure in failures}.values()
+        ],
+        error=records.error,
+    )
+
+
+def _table_status(key: Key, table: Table, max_age: float | None, reachable: bool) -> TableStatus:
+    entries = table.ledger.entries if table.ledger else ()
+    last = table.runs[-1][1] if table.runs else None
+    last_load = max((entry.loaded_at for entry in entries), default=None)
+    successes = [run.started for run, report in table.runs if report.current]
+    last_success = max(successes, default=None) if last else last_load
+    dropped = reachable and last and last.total_rows and not entries
+    missing = bool(dropped or (table.ledger and table.ledger.lost))
+    stale = _too_old(last_success, max_age) or (missing and max_age is not None)
+
+    state: State = "current" if last else "loaded"
+    if last and not last.current:
+        state = "failed"
+    elif not reachable:
+        state = "unknown"
+    elif missing:
+        state = "rows missing"
+    elif stale:
+        state = "stale"
+
+    rows = sum(entry.rows for entry in entries) if reachable or not last else last.total_rows
+    return TableStatus(
+        name=key[1],
+        destination=key[0],
+        state=state,
+        rows=rows if table.count is None else table.count,
+        files=len({entry.identity for entry in entries}),
+        kept=len({entry.identity for entry in entries if entry.vanished}),
+        rejected=sum(entry.rejected for entry in entries),
+        last_success=last_success,
+        last_load=last_load,
+        stale=stale,
+        failures=[failure.message for failure in table.failures],
+    )
+
+
+def _too_old(time: str | None, max_age: float | None) -> bool:
+    return max_age is not None and (time is None or age(time) > max_age)
