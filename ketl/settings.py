@@ -56,6 +56,8 @@ class Configurable:
                     f"{type(self).__name__} has no setting {key!r}. {suggest(key, known)}"
                 )
             setattr(self, key, value)
+        # A version counts a keyword as it was given, even if a hook reassigns it later.
+        self._given = settings
 
     def _check(self) -> None:
         """Raise DefinitionError for settings that cannot work. A pipeline calls this; no I/O."""

@@ -79,6 +79,10 @@ class Loader(Configurable, Node):
         """The table that a file is bound for. It may use only the file's identity and `meta`."""
         return self._label
 
+    def _fold(self, table: str) -> str:
+        """The same for all spellings that the destination takes for one table."""
+        return table
+
     def _open(self, folder: Path) -> Destination:
         """Connect for one run. `folder` lasts between runs; `folder / "scratch"` does not."""
         from ketl.load.hooks import HookDestination

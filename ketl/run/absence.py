@@ -46,6 +46,7 @@ class Absences:
 
     def _would_take(self, feed: Feed, entry: Entry) -> bool:
         route, listing = feed
+        fold = route.loader._fold
         # What files() would list cannot be asked, so an edit to it is taken for the cause.
         if not entry.vanished and entry.selector != self._versions.selector(listing.source):
             return False
@@ -53,7 +54,7 @@ class Absences:
             return (
                 listing.selects(RemoteFile(entry.path, entry.meta), entry.member)
                 and route.takes(entry.file)
-                and route.loader._table(entry.file) == self._target.table
+                and fold(route.loader._table(entry.file)) == fold(self._target.table)
             )
         except KetlError:
             return False

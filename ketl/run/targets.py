@@ -96,9 +96,10 @@ class Sorter:
 
     def _target(self, loader: Loader, table: str) -> Target:
         outlet = self._outlets[loader]
-        target = self._targets.get((outlet.place, table))
+        key = (outlet.place, loader._fold(table))
+        target = self._targets.get(key)
         if target is None:
-            target = self._targets[outlet.place, table] = Target(outlet, table)
+            target = self._targets[key] = Target(outlet, table)
         elif target.outlet is not outlet and _terms(target.outlet.loader) != _terms(loader):
             raise DefinitionError(
                 f"Two loaders write table {table} with different settings for mode, key, order_by "
@@ -108,7 +109,7 @@ class Sorter:
 
 
 def _terms(loader: Loader) -> list[Any]:
-    names = ("_mode", "key", "order_by", "on_missing", "freeze_schema")
+    names = ("_mode", "key", "order_by", "prefer", "on_missing", "freeze_schema")
     return [as_list(getattr(loader, name, None)) for name in names]
 
 
