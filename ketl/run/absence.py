@@ -27,7 +27,7 @@ class Absences:
         if place in self._unread or any(listing.error for listing in own or self._listings):
             return _UNKNOWN
         if any(listing.accumulates for listing in own):
-            return _UNKNOWN
+            return Absence("superseded") if _batch(place) in self._batches else _UNKNOWN
         if own and own[0].origin != entry.origin and os.path.exists(entry.origin):
             return _UNKNOWN  # Another project's file, under the same pipeline name.
 
@@ -77,8 +77,18 @@ class Absences:
         return {file.identity for listing in self._listings for file in listing.files}
 
     @cached_property
+    def _batches(self) -> set[tuple[str, str]]:
+        """The run-time batches that were handed to this run, and have arrived in full."""
+        return set(map(_batch, self._archives)) - set(map(_batch, self._unread))
+
+    @cached_property
     def _archives(self) -> set[tuple[str, str]]:
         return {(source, path) for source, path, _ in self._fetched}
+
+
+def _batch(place: tuple[str, str]) -> tuple[str, str]:
+    """A batch's files lie in a folder that is named after its identifiers."""
+    return place[0], place[1].partition("/")[0]
 
 
 def fail_if_never_matched(listing: Listing, entries: Iterable[Sequence[Entry]]) -> None:

@@ -56,7 +56,8 @@ class Options:
 
 class Run:
     def __init__(self, name: str, routes: Sequence[Route], home: Home, options: Options) -> None:
-        self.report = Report(name, uuid.uuid4().hex[:12], now())
+        partial = bool(options.only or options.where)
+        self.report = Report(name, uuid.uuid4().hex[:12], now(), partial=partial)
         self._all_routes = routes
         self._routes = needed_for(routes, options.only)
         self._home = home
@@ -205,6 +206,9 @@ class Run:
         self._check_time()
         for listing in (listing for listings in found for listing in listings):
             self.report.downloads += listing.downloads
+            if listing.accumulates:
+                # Another pipeline's batch of the same name is other data.
+                listing.origin = f"{listing.url} of {self.report.pipeline}"
             if listing.source:
                 self._secrets |= listing.source._secrets()
         return dict(zip(extractors, found, strict=True))

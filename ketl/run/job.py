@@ -146,7 +146,7 @@ class Job:
         if self.plan.renew:
             in_use = {self._reading_key(route.transformers[0]) for route, _ in self.target.feeds}
             recorded = {key: reading for key, reading in recorded.items() if key in in_use}
-        readings = {}
+        readings: dict[Transformer, Any] = {}
         for key, pool in pools.items():
             surveys = [s for t in pool for s in producer.surveys(t, list(files[t].values()))]
             if good := [survey for survey in surveys if not isinstance(survey, KetlError)]:
@@ -162,7 +162,8 @@ class Job:
 
     def _attach_removals(self, deliveries: dict[int, Delivery]) -> list[Entry]:
         """Rows that make way for others go only together with a successor's arrival."""
-        removals, displaced = [], []
+        removals: list[Entry] = []
+        displaced: list[Entry] = []
         for entry, reason in self.plan.removals:
             waits = reason != "vanished" and (self.plan.loads or self.failures)
             (displaced if waits and not self.plan.whole else removals).append(entry)

@@ -137,9 +137,10 @@ class Producer:
             return made
 
         key = (chain, tuple(map(id, inputs)))
-        return self._once(
+        results: list[Made] = self._once(
             [wanted.file], [key], lambda _: self._workers.submit(False, combine, self._scratch)
-        )[0]
+        )
+        return results[0]
 
     def _start_survey(self, transformer: Transformer, files: list[CachedFile]) -> Future[Any]:
         from ketl.transform import steps

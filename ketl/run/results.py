@@ -69,6 +69,8 @@ class Report:
     started: str
     seconds: float = 0.0
     downloads: int = 0
+    # `only` or `where` left something out.
+    partial: bool = False
     tables: list[TableReport] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
 
@@ -94,7 +96,7 @@ class Report:
             for table in data["tables"]
         ]
         failures = [Failure(**failure) for failure in data["failures"]]
-        return cls(**data | {"tables": tables, "failures": failures})
+        return replace(cls(**data), tables=tables, failures=failures)
 
 
 class RunFailed(KetlError):
