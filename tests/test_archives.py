@@ -3,11 +3,13 @@ import gzip
 import io
 import lzma
 import os
+import sqlite3
 import struct
 import subprocess
 import sys
 import tarfile
 import zipfile
+from contextlib import closing
 from pathlib import Path
 
 import pyarrow
@@ -114,6 +116,28 @@ def test_an_unchanged_archive_is_not_unpacked_again(web, monkeypatch):
     again = extractor.extract()
     assert [file.local_path.read_bytes() for file in again] == [b"1", b"2", b"1", b"3"]
     assert again[:3] == first[:3]
+
+
+def test_a_republished_archive_reloads_only_what_changed(web):
+    read = []
+
+    class Noted(ketl.Transformer):
+        version = "1"
+
+        def transform(self, frame, file):
+            read.append(file.name)
+            return frame
+
+    def run(**members):
+        web.put("all.zip", zipped({f"{name}.csv": f"id\n{n}\n" for name, n in members.items()}))
+        read.clear()
+        loader = ketl.DatabaseLoader("sqlite:///t.db", table="t")
+        ketl.Pipeline(ketl.Extractor(web.url) >> Noted() >> loader).run()
+        with closing(sqlite3.connect("t.db")) as db:
+            return [row[0] for row in db.execute("select id from t order by id")]
+
+    assert run(a=1, b=2, c=3) == [1, 2, 3]
+    assert (run(a=1, b=5), read) == ([1, 5], ["b.csv"])
 
 
 def flagged(content, offset, value):

@@ -2,12 +2,14 @@ import gzip
 import hashlib
 import os
 import sqlite3
+import ssl
 import threading
 from contextlib import closing
 from email.utils import formatdate
 
 import pytest
 import responses
+import trustme
 
 import ketl
 from ketl.extract.extraction import extract
@@ -305,6 +307,20 @@ def test_offline_uses_what_was_discovered_and_listed_before(web):
     assert (len(files), web.requests) == (4, [])
 
 
+def test_a_validator_from_the_listing_spares_the_request(web):
+    class Versioned(ketl.Source):
+        edition = "1"
+
+        def files(self):
+            yield ketl.RemoteFile("a.csv", validator=self.edition)
+
+    web.put("a.csv", "one")
+    assert texts(Versioned(url=web.url)) == texts(Versioned(url=web.url))
+    web.put("a.csv", "two")
+    assert texts(Versioned(url=web.url, edition="2")) == {"a.csv": "two"}
+    assert len(web.requests) == 2
+
+
 def test_a_fetch_hook_can_build_on_the_usual_one(web):
     class Trimmed(ketl.Extractor):
         def fetch(self, remote, target):
@@ -329,6 +345,18 @@ def test_one_failure_holds_back_nothing_else(web, other_web):
     assert broken.source is None and "Broken.discover()" in str(broken.error)
     assert "refused" in str(dead.error)
     assert (len(good.files), "404" in str(good.failed[0][1])) == (1, True)
+
+
+def test_certificates_are_verified(web, monkeypatch):
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    web._server.socket = context.wrap_socket(web._server.socket, server_side=True)
+    url = web.put("a.csv", "a").replace("http:", "https:")
+    with pytest.raises(ketl.SourceError, match="REQUESTS_CA_BUNDLE"):
+        texts(url)
+    authority.cert_pem.write_to_path("authority.pem")
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", "authority.pem")
+    assert texts(url) == {"a.csv": "a"}
 
 
 def test_a_silent_server_meets_the_timeout_or_the_stop(web):

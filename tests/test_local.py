@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import time
+from io import FileIO
 from pathlib import Path
 
 import pytest
@@ -119,7 +120,9 @@ def test_a_rewrite_with_the_same_size_and_time_is_seen():
 def test_a_stamp_spares_the_hash_only_once_the_clock_has_moved_on(monkeypatch):
     write("data/a.csv")
     written, opened = os.stat("data/a.csv").st_ctime_ns, []
-    monkeypatch.setattr(local, "open", lambda *a, **k: opened.append(a) or open(*a, **k), False)
+    monkeypatch.setattr(
+        local, "open", lambda path, *_, **__: opened.append(path) or FileIO(path), False
+    )
     for delay, hashes in [(0, 1), (0, 2), (5 * 10**9, 3), (5 * 10**9, 3)]:
         monkeypatch.setattr(local.time, "time_ns", lambda delay=delay: written + delay)
         paths()

@@ -207,7 +207,10 @@ class Feed:
 
     def transfer(self, remote: RemoteFile, target: Path, known: str | None) -> Fetched:
         if not (web := self._web(remote)):
-            return self.transport.fetch(remote, target, known)
+            fetched = self.transport.fetch(remote, target, known)
+            # The next listing is compared with it, so one from the user's own files() wins.
+            own = remote.validator if self.source._lists_itself else None
+            return Fetched(fetched.written, own or fetched.validator)
         from ketl.sources.download import Partials
 
         partials = Partials(self.index.home.folder / PARTIAL, digest(self.section, self.who))
