@@ -156,7 +156,7 @@ def _float_sizes(values: Vector) -> tuple[Vector, Vector]:
     return np.maximum(power + 1, 1), scale
 
 
-def column_of(array: pa.Array) -> Column:
+def column_of(array: pa.Array | pa.ChunkedArray) -> Column:
     """The type of a canonical array, with the digits that it holds."""
     kind = kind_of(array.type)
     if kind not in ("integer", "decimal"):

@@ -83,10 +83,9 @@ class Typed(Cells):
     """Values that came with a type."""
 
     def __init__(self, array: pa.Array, rules: Rules) -> None:
-        numeric = any(char.isdigit() for marker in rules.markers for char in marker)
-        if numeric and array.null_count < len(array) and kind_of(array.type) != "binary":
-            marked = pc.is_in(spelled(array), value_set=_marker_set(rules.markers))
-            array = arrays.without(array, arrays.truths(marked))
+        comparable = array.null_count < len(array) and kind_of(array.type) != "binary"
+        if comparable and _has_digits(rules.markers):
+            array = arrays.without(array, _marked(spelled(array), rules.markers))
         self.array = array
         self.facts = measure(array)
 
@@ -108,10 +107,6 @@ class Spelled(Cells):
         padded = len(data) and (data.min() <= ord(" ") or data.max() > 127)
         self._trimmed = pc.utf8_trim_whitespace(array) if padded else array
         self._rest = arrays.present(array).copy()
-        if rules.markers:
-            marked = arrays.truths(pc.is_in(self._trimmed, value_set=_marker_set(rules.markers)))
-            array = arrays.without(array, marked)
-            self._rest &= ~marked
         self.array = array
         self.facts = np.zeros((len(e.Evidence._fields), len(array)), np.int32)
         self._separated = False
@@ -120,16 +115,32 @@ class Spelled(Cells):
         self._spellings: list[Spelling] = []
         self._codes = None
 
-        if rules.declared == "text" or mode == "settled":
+        is_text = rules.declared == "text" or mode == "settled"
+        # Markers such as "D" need only be looked for among what is not a number.
+        markers_first = is_text or _has_digits(rules.markers)
+        if markers_first:
+            self._drop_markers()
+        if is_text:
             self._all_text(self._rest)
             return
         if mode != "text" and rules.declared in (None, "integer", "float"):
             self._read_plain_numbers()
+        if not markers_first:
+            self._drop_markers()
         if padded:
             lengths = [arrays.numbers(pc.binary_length(each)) for each in (array, self._trimmed)]
             self.facts[0] |= (lengths[0] != lengths[1]) * np.int32(e.ODD)
         if self._rest.any():
             self._read_rest(starts)
+
+    def _drop_markers(self) -> None:
+        if self._rules.markers and len(places := np.flatnonzero(self._rest)):
+            few = len(places) < len(self._rest)
+            values = self._trimmed.take(arrays.indices(places)) if few else self._trimmed
+            marked = np.zeros_like(self._rest)
+            marked[places] = _marked(values, self._rules.markers)
+            self.array = arrays.without(self.array, marked)
+            self._rest &= ~marked
 
     def _all_text(self, where: Vector) -> None:
         self.facts[0] |= where * np.int32(e.TEXT)
@@ -281,6 +292,14 @@ class Spelled(Cells):
             return values
         nulls = pa.nulls(len(unwanted), values.type)
         return pc.replace_with_mask(nulls, arrays.mask(~unwanted), values)
+
+
+def _has_digits(markers: tuple[str, ...]) -> bool:
+    return any(map(str.isdigit, "".join(markers)))
+
+
+def _marked(values: pa.Array, markers: tuple[str, ...]) -> Vector:
+    return arrays.truths(pc.is_in(values, value_set=_marker_set(markers)))
 
 
 def _replace(values: pa.Array, old: str, new: str) -> pa.Array:

@@ -7,11 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ketl.files import CachedFile
-from ketl.rows import Part, Reject, write_part
-from ketl.transform.inputs import Spool, discard
+from ketl.rows import Part, Reject
+from ketl.transform.inputs import Spool, discard, write_parts
 from ketl.transform.transformer import Transformer
-
-_PART_BYTES = 8 * 2**20
 
 
 @dataclass
@@ -38,9 +36,7 @@ def spool_read(transformer: Transformer, file: CachedFile, scratch: Path) -> Spo
         for frame in each_frame(transformer, "read", file.label, file):
             table = to_table(frame, origin, exact=False)
             table = table.rename_columns([found.typed.get(n, n) for n in table.column_names])
-            step = max(1, table.num_rows * _PART_BYTES // max(table.nbytes, 1))
-            starts = range(0, max(table.num_rows, 1), step)
-            parts += (write_part(table.slice(start, step), scratch) for start in starts)
+            parts += write_parts(table, scratch)
     except BaseException:
         discard(parts)
         raise

@@ -14,17 +14,13 @@ from ketl.errors import HookError, ReadError, calling
 from ketl.files import CachedFile
 from ketl.frames import to_frame
 from ketl.globs import natural
-from ketl.rows import Part, Rows, write_part
+from ketl.rows import Part, Rows
 from ketl.settings import suggest
-from ketl.transform.arrays import whole
 from ketl.transform.canonical import column_of
-from ketl.transform.inputs import discard
+from ketl.transform.inputs import discard, write_parts
 from ketl.transform.names import check_reserved, distinct, keys_of
 from ketl.transform.outputs import each_frame, to_table
 from ketl.transform.transformer import Transformer
-
-# Rows in one part of a hook's output, so that loaders get bounded chunks too.
-_PART_BYTES = 8 * 2**20
 
 
 def tables_of(rows: Rows, streaming: bool) -> Iterator[pa.Table]:
@@ -145,6 +141,8 @@ def combine(
 
 
 def _with_hint(error: HookError, columns: Columns) -> HookError:
+    if isinstance(error.__cause__, NotImplementedError) and "mod not" in str(error):
+        return HookError(f'{error} Arrow-backed columns have no %: use .astype("Int64") first.')
     empty = [repr(name) for name, column in columns.items() if column.kind == "null"]
     if not empty or not isinstance(error.__cause__, TypeError | AttributeError | pa.ArrowException):
         return error
@@ -173,19 +171,15 @@ def _store(tables: Iterable[pa.Table], scratch: Path) -> Rows:
     hollow: list[dict[str, Column]] = []
     try:
         for table in tables:
+            found = dict(zip(table.column_names, table.columns, strict=True))
             # Where a chunk has no values, its types count only if no other chunk has any.
-            filled.append(dict.fromkeys(table.column_names, Column("null")))
-            hollow.append({})
-            for name, values in zip(table.column_names, table.columns, strict=True):
-                (hollow if values.null_count == len(values) else filled)[-1][name] = column_of(
-                    whole(values)
-                )
+            empty = {n: column_of(v) for n, v in found.items() if v.null_count == len(v)}
+            found |= dict.fromkeys(empty, pa.nulls(table.num_rows))
+            hollow.append(empty)
+            filled.append({name: column_of(values) for name, values in found.items()})
             if table.num_rows:
-                kept = [n for n in table.column_names if n not in hollow[-1]]
-                table = table.select(kept or table.column_names)
-                step = max(1, table.num_rows * _PART_BYTES // max(table.nbytes, 1))
-                starts = range(0, table.num_rows, step)
-                parts += (write_part(table.slice(start, step), scratch) for start in starts)
+                table = pa.Table.from_arrays(list(found.values()), names=list(found))
+                parts += write_parts(table, scratch)
     except BaseException:
         discard(parts)
         raise
@@ -208,6 +202,10 @@ def _validate(transformer: Transformer, table: pa.Table, file: CachedFile) -> No
         )
 
 
+def _is_arrow(dtype: Any) -> bool:
+    return isinstance(getattr(dtype, "type", None), pd.ArrowDtype)
+
+
 def _check_schema(transformer: Transformer, table: pa.Table, label: str) -> None:
     if transformer.schema is None:
         return
@@ -220,7 +218,7 @@ def _check_schema(transformer: Transformer, table: pa.Table, label: str) -> None
         if pa.types.is_null(field.type) and dtype is not None:
             # It has no type yet, so only its nulls can be wrong.
             schema = schema.update_column(field.name, dtype=None, checks=[])
-        elif "pyarrow" not in str(dtype) and not pa.types.is_integer(field.type):
+        elif not (pa.types.is_integer(field.type) or _is_arrow(dtype)):
             # pandera's `str`, `bool` and dates mean pandas' default dtypes.
             gappy = pa.types.is_boolean(field.type) and table[field.name].null_count
             values = table[field.name].to_pandas()

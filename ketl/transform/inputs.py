@@ -11,13 +11,14 @@ from typing import TypeVar
 import pyarrow as pa
 
 from ketl.files import CachedFile
-from ketl.rows import Part, Reject, read_parts
+from ketl.rows import Part, Reject, read_parts, write_part
 from ketl.transform.formats.raw import Chunk
 from ketl.transform.transformer import Transformer
 
 T = TypeVar("T")
 R = TypeVar("R")
 _THREADS = 2
+_PART_BYTES = 8 * 2**20
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,13 @@ def mode_of(chunk: Chunk, place: int, settled: bool) -> str:
     if place in chunk.text:
         return "settled" if settled else "text"
     return "plain" if place in chunk.plain else "spelled"
+
+
+def write_parts(table: pa.Table, scratch: Path) -> Iterator[Part]:
+    """A hook's frame may be of any size, and what follows it expects bounded chunks."""
+    step = max(1, table.num_rows * _PART_BYTES // max(table.nbytes, 1))
+    for start in range(0, max(table.num_rows, 1), step):
+        yield write_part(table.slice(start, step), scratch)
 
 
 def is_here(parts: Sequence[Part]) -> bool:

@@ -2,7 +2,8 @@
 
 It is kept in the ledger, as {"columns": {name: {"kind", "digits", "scale", "formats"}}}.
 "formats" has the orders of day and month under "dates", and the decimal marks under each
-delimiter, since one kind of export says nothing about another.
+delimiter, since one kind of export says nothing about another. "new" lists the columns that had
+no type before the latest decision.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -46,7 +47,8 @@ def decide(surveys: Sequence[Survey], recorded: Any | None) -> dict[str, Any]:
             "scale": column.scale,
             "formats": {key: each for key, each in known.items() if among.issuperset(each)},
         }
-    return {"columns": dict(sorted(entries.items()))}
+    new = sorted(name for name in seen if not held.get(name) and name not in declared)
+    return {"columns": dict(sorted(entries.items())), "new": new}
 
 
 def plan(reading: Any, survey: Survey) -> Plan:
@@ -64,6 +66,16 @@ def plan(reading: Any, survey: Survey) -> Plan:
             (delimiter, marks),
         )
     return ways
+
+
+def blaming(reading: Any, survey: Survey, ways: Plan) -> Plan:
+    """A refused file had no say in new columns, so its message must be about another one."""
+    declared = survey.declared
+    bad = {n for n, way in ways.items() if e.misfit(survey.columns[n], way, declared.get(n))}
+    blameless = bad.intersection(reading["new"])
+    if survey.tolerant or blameless == bad:
+        return ways
+    return ways | dict.fromkeys(blameless, e.Way(Column("text")))
 
 
 @lru_cache(maxsize=4096)
@@ -135,7 +147,7 @@ def _marks_in(survey: Survey) -> str:
     barred = {
         each & (e.NOT["."] | e.NOT[","])
         for each, name in zip(flags, survey.columns, strict=True)
-        if (each & e.FAMILIES == e.NUMBER and each & e.SURE) or name in survey.declared
+        if each & e.FAMILIES == e.NUMBER or survey.declared.get(name) in e.NUMERIC
     }
     return "." * (e.NOT[","] in barred) + "," * (e.NOT["."] in barred)
 

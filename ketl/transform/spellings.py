@@ -61,9 +61,10 @@ def _read_cell(text: str, rules: Rules, mode: str) -> Spelling:
         return number
     if dated := read_date(text, rules):
         return Spelling(e.Evidence(dated[0]), others=dated[1])
-    if (mode != "text") and (clock := read_time(text)):
-        # It may as well be a duration or a score.
-        return Spelling(e.Evidence(e.TIME | e.DOUBT), others=(clock, clock))
+    if mode != "text" and (clock := read_time(text)):
+        # As a person types it, it may as well be a duration or a score.
+        flags = e.TIME | (e.SURE if mode == "plain" else e.DOUBT)
+        return Spelling(e.Evidence(flags), others=(clock, clock))
     return _TEXT
 
 
@@ -130,5 +131,6 @@ def _number(text: str, mark: str, thousands: str | None, declared: str | None) -
         flags |= 0 if -(2**63) <= value < 2**63 else e.BIG
     elif Decimal(repr(float(value))) != value:
         flags |= e.INEXACT
+    sign = sign if value or decimals else ""
     spelled = f"{sign}{whole}.{decimals}".rstrip(".")
     return _Number(spelled, flags, len(whole), len(decimals))

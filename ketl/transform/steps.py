@@ -62,7 +62,7 @@ def convert(
     surveyor = Surveyor(transformer, scratch)
 
     def one(file: CachedFile, found: Survey) -> Rows:
-        rows = _typed(surveyor, file, found, readings.plan(reading, found))
+        rows = _typed(surveyor, file, found, reading)
         return _finished(transformer, file, rows, scratch, found)
 
     return [attempt(f.label, one, f, found) for f, found in zip(files, surveys, strict=True)]
@@ -109,7 +109,7 @@ def read_alone(transformer: Transformer, file: CachedFile) -> Iterator[pd.DataFr
         (found,) = surveyor.survey([file], [None])
         if isinstance(found, KetlError):
             raise found
-        rows = _typed(surveyor, file, found, readings.plan(readings.decide([found], None), found))
+        rows = _typed(surveyor, file, found, readings.decide([found], None))
         if asides := custom.asides.get():
             names = surveyor.layout(found.keys).names
             asides.typed.update({name: key[0] for key, name in names.items() if not key[1]})
@@ -118,9 +118,11 @@ def read_alone(transformer: Transformer, file: CachedFile) -> Iterator[pd.DataFr
         yield from map(hooks.frame_of, hooks.tables_of(rows, transformer.streaming))
 
 
-def _typed(surveyor: Surveyor, file: CachedFile, found: Survey, plan: readings.Plan) -> Rows:
+def _typed(surveyor: Surveyor, file: CachedFile, found: Survey, reading: Any) -> Rows:
+    plan = readings.plan(reading, found)
     if rows := conversion.reuse(found, plan):
         return rows
+    plan = readings.blaming(reading, found, plan)
     if not found.spool or is_here(found.spool.parts):
         return conversion.reread(surveyor, file, found, plan)
     spool = custom.spool_read(surveyor.transformer, file, surveyor.scratch)
@@ -141,8 +143,7 @@ def _reshaped(transformer: Transformer, file: CachedFile, rows: Rows, scratch: P
         (found,) = surveyor.survey([file], [spool])
         if isinstance(found, KetlError):
             raise found
-        plan = readings.plan(readings.decide([found], None), found)
-        typed = _typed(surveyor, file, found, plan)
+        typed = _typed(surveyor, file, found, readings.decide([found], None))
     finally:
         discard(spool.parts)
     discard(set(found.parts) - set(typed.parts))

@@ -65,7 +65,7 @@ class Surveyor:
     def __init__(self, transformer: Transformer, scratch: Path, settled: bool = False) -> None:
         self.transformer, self.scratch = transformer, scratch
         self._normalized = transformer.normalize_names and not settled
-        self._settled = settled and not transformer.date_format
+        self._settled = settled
         self._layouts: dict[tuple[Key, ...], Layout] = {}
         self._notes: dict[Layout, tuple[str, ...]] = {}
 
@@ -78,9 +78,10 @@ class Surveyor:
     def columns(self, chunk: Chunk, layout: Layout) -> Iterator[tuple[str, pa.Array, Rules, str]]:
         """The name, values, rules and mode of each wanted column that the chunk has."""
         places = {key: place for place, key in enumerate(keys_of(chunk.table.column_names))}
+        settled = self._settled or getattr(chunk, "native_dates", False)
         for key, name in layout.names.items():
             if key in places:
-                mode = mode_of(chunk, places[key], self._settled)
+                mode = mode_of(chunk, places[key], settled and not layout.rules[key].date_format)
                 yield name, chunk.table.column(places[key]), layout.rules[key], mode
 
     def survey(
@@ -117,7 +118,7 @@ class Surveyor:
                 continue
             table = begun.table
             shape = (*table.column_names, *table.schema.types)
-            shape += (begun.text, begun.plain, begun.delimiter)
+            shape += (begun.text, begun.plain, begun.delimiter, getattr(begun, "native_dates", 0))
             groups.setdefault(shape, {})[place] = begun
             held += max(table.num_rows * table.num_columns, table.nbytes // 8)
             if held > _GROUP_CELLS:
@@ -224,7 +225,7 @@ class Surveyor:
             self._notes[layout] = layout.notes() if layout.keys else ()
         return Survey(
             keys=layout.keys,
-            columns=columns,
+            columns=_without_lists(columns, layout) if delimiter == "," else columns,
             declared=layout.declared,
             delimiter=delimiter,
             tolerant=bool(self.transformer.max_bad_rows),
@@ -233,6 +234,17 @@ class Surveyor:
             notes=(*notes, *self._notes[layout]),
             guesses=tuple(guesses),
         )
+
+
+def _without_lists(columns: Mapping[str, e.Evidence], layout: Layout) -> Mapping[str, e.Evidence]:
+    """In a comma-delimited file that has decimal points, "1,10" is a list and not a number."""
+    commas = [n for n, v in columns.items() if v.flags & e.NOT["."] and n not in layout.declared]
+    pointed = e.NUMBER | e.NOT[","]
+    if not commas or not any(
+        each.flags & (e.FAMILIES | e.NOT["."] | e.NOT[","]) == pointed for each in columns.values()
+    ):
+        return columns
+    return {**columns, **dict.fromkeys(commas, e.Evidence(e.TEXT))}
 
 
 def _drain(chunks: list[Chunk]) -> Iterator[Chunk]:
