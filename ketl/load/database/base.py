@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from ketl.columns import FILE_COLUMN, Column
 from ketl.errors import Busy, KetlError, LoadError
-from ketl.load.database.faults import Refused
+from ketl.load.database.faults import Refused, Rehearsed
 from ketl.load.destination import Stale
 from ketl.redact import scrub
 
@@ -181,7 +181,7 @@ class Database(ABC):
         """Raise ketl's errors in place of a driver's, which may hold passwords or whole rows."""
         try:
             yield
-        except (KetlError, Refused):
+        except (KetlError, Refused, Rehearsed):
             raise
         except Exception as error:
             origin = type(error).__module__

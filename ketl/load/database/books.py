@@ -46,7 +46,7 @@ class Record:
     hidden: Sequence[int] = ()
 
     def layout(self, present: Mapping[str, Field]) -> Layout:
-        """What still holds for a table with these columns. A column that was altered is the user's."""
+        """What still holds for these columns. One that was altered by hand is the user's now."""
         own = {}
         for name, found in present.items():
             *recorded, sql = self.columns.get(name, ("null", 0, 0, None))

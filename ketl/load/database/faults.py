@@ -17,6 +17,10 @@ class Refused(Exception):
         return cls(next(iter(culprits.values())), culprits)
 
 
+class Rehearsed(Exception):
+    """The rows were accepted, and are rolled back all the same."""
+
+
 def brief(value: object, limit: int = 60) -> str:
     """A value as messages show it."""
     shown = repr(value) if isinstance(value, str | bytes) else str(value)

@@ -14,6 +14,7 @@ from sqlalchemy.exc import CompileError, NoSuchTableError, SQLAlchemyError
 
 from ketl.columns import DECIMAL_DIGITS, Column
 from ketl.load.database.base import Database, Field, Uses, mentioned, python_rows
+from ketl.load.database.postgres import Postgres
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -29,6 +30,8 @@ _TYPES: Mapping[str, sa.types.TypeEngine[Any]] = {
 class Generic(Database):
     """The lock is the table's row in `_ketl_tables`, which each transaction updates first."""
 
+    # Several databases descend from PostgreSQL.
+    reserved = Postgres.reserved
     _writing = False
 
     @property
@@ -79,9 +82,8 @@ class Generic(Database):
 
     def delete_keys(self, target: str, source: str, key: Sequence[str], where: str) -> None:
         match = " AND ".join(f"{target}.{name} = k.{name}" for name in map(self.quote, key))
-        self.run(
-            f"DELETE FROM {target} WHERE {where} AND EXISTS (SELECT 1 FROM {source} k WHERE {match})"
-        )
+        listed = f"EXISTS (SELECT 1 FROM {source} k WHERE {match})"
+        self.run(f"DELETE FROM {target} WHERE {where} AND {listed}")
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -101,7 +103,7 @@ class Generic(Database):
 
     def quote(self, name: str) -> str:
         preparer = self.connection.dialect.identifier_preparer
-        # Each percent sign goes in as a placeholder, which SQLAlchemy then cannot double.
+        # Percent signs are hidden from SQLAlchemy, which would double them.
         return preparer.quote_identifier(name.replace("%", "\0")).replace("\0", "%")
 
     def fold(self, name: str) -> str:
@@ -112,9 +114,7 @@ class Generic(Database):
         """Found by trying, so ask before a transaction begins."""
         probe = self.named(f"_ketl_probe_{uuid.uuid4().hex[:12]}")
         with self.transaction():
-            self.run(
-                f"UPDATE {self.named('_ketl_tables')} SET {self.quote('mode')} = '' WHERE 1 = 0"
-            )
+            self.run(f"DELETE FROM {self.named('_ketl_tables')} WHERE 1 = 0")
             self.run(f"CREATE TABLE {probe} (n INTEGER)")
             self.connection.rollback()
         try:
@@ -225,8 +225,12 @@ class Generic(Database):
 
         from ketl.load.database.values import convert, require_finite
 
+        # Unless SQLAlchemy writes them as text, these two may have no fractions of a second.
+        dialect = self.connection.dialect
+        written = sa.Time().dialect_impl(dialect).bind_processor(dialect)
+        sql = f"{sql}(0)" if sql in ("DATETIME", "TIME") and not written else sql
         values = require_finite(super().fit(values, "boolean" if sql == "BIT" else sql))
-        if pa.types.is_decimal(values.type) and not self.connection.dialect.supports_native_decimal:
+        if pa.types.is_decimal(values.type) and not dialect.supports_native_decimal:
             return convert(values, pa.float64() if values.type.scale else pa.int64())
         return values
 

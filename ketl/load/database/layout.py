@@ -115,11 +115,9 @@ class Planner:
 
     def _names(self, seen: Seen, spent: set[str]) -> dict[str, str]:
         database = self.database
-        names = {
-            name: physical
-            for name, physical in self.held.names.items()
-            if name in seen or not (physical in spent or (self.renew and self.fields[physical].required))
-        }  # fmt: skip
+        # A user's NOT NULL column that is no longer delivered goes back to its default.
+        released = spent | {n for n, found in self.fields.items() if self.renew and found.required}
+        names = {k: n for k, n in self.held.names.items() if k in seen or n not in released}
         # Where DROP COLUMN must wait for the commit, its name is not free before then.
         gone = spent if spent and (database.transactional or self.replaceable) else ()
         unclaimed = [n for n in self.fields if n not in (*names.values(), *gone, FILE_COLUMN)]

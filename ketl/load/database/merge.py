@@ -63,7 +63,8 @@ class Merge:
         """The shadow's rows `s` for the touched keys, each with its file's rank `r`."""
         database = self._database
         # CROSS JOIN makes SQLite keep this order.
-        rows = f"{self._shadow} s CROSS JOIN {self._ranks} r WHERE r.{database.file} = s.{database.file}"
+        file = database.file
+        rows = f"{self._shadow} s CROSS JOIN {self._ranks} r WHERE r.{file} = s.{file}"
         if self._everything:
             return f"FROM {rows}"
         keys = f"SELECT DISTINCT {database.listed(self._key)} FROM {self._touched}"
@@ -104,7 +105,8 @@ class Merge:
             raise Refused(reason, {suspects[0]: reason} if len(suspects) == 1 else {})
 
     def _check_nulls(self, ids: Collection[int]) -> None:
-        database, culprits = self._database, {}
+        database = self._database
+        culprits: dict[int, str] = {}
         for name, physical in zip(self._rule.key, self._key, strict=True):
             reason = (
                 f"a row has null in its key {name!r}. Drop or fill such rows in `transform`, "
@@ -132,7 +134,8 @@ class Merge:
         names = self._names[:-1]
         within = f"{database.listed(self._key, 's.')}, s.{database.file}"
         best = f"RANK() OVER (PARTITION BY {within} ORDER BY {', '.join(self._best_first)})"
-        rows = f"SELECT {database.listed(names, 's.')}, r.{rank}, {best if self._order else 1} AS {place}"
+        best = best if self._order else "1"
+        rows = f"SELECT {database.listed(names, 's.')}, r.{rank}, {best} AS {place}"
         values = ", ".join(database.comparable(name, self._types[name]) for name in names)
         tops = f"SELECT DISTINCT {values}, {rank} FROM ({rows} {self._scope}) a WHERE {place} = 1"
         found: tuple[object, ...] | None = database.first(

@@ -179,8 +179,9 @@ class MySQL(Server):
             "SELECT 1 FROM information_schema.referential_constraints "
             f"WHERE constraint_schema = {here} AND referenced_table_name = {name}"
         )
+        full = f"{self.quote(self._database)}.{self.quote(table)}"
         views = self.run("SELECT view_definition FROM information_schema.views")
-        texts = [row[0] for row in own] + [v for (v,) in views if self.quote(table) in (v or "")]
+        texts = [row[0] for row in own] + [v for (v,) in views if full in (v or "")]
         needed = fixed | indexed | mentioned(columns, " ".join(texts))
         return Uses(needed, fixed, bool(fixed or indexed or own or referenced))
 

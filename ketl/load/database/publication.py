@@ -7,10 +7,10 @@ from collections.abc import Collection, Mapping, Sequence
 from ketl.columns import Column, Columns, unify
 from ketl.errors import KetlError, LoadError
 from ketl.load.database.books import Books
-from ketl.load.database.faults import Refused
+from ketl.load.database.faults import Refused, Rehearsed
 from ketl.load.database.layout import Rule, Seen
 from ketl.load.database.table import Table
-from ketl.load.database.writing import Rehearsed, Work, Writing
+from ketl.load.database.writing import Work, Writing
 from ketl.load.ledger import Change, Delivery
 from ketl.settings import suggest
 
@@ -97,6 +97,7 @@ class Publication:
     def _commit_most(self, deliveries: Sequence[Delivery]) -> None:
         change = self._change
         chores = bool(change.removals or change.amendments or change.ledger.untidy)
+        unexplained = None
         for _ in range(_FULL_RETRIES):
             self._common = None
             refusal = self._attempt(deliveries, chores) if deliveries or chores else None
@@ -105,10 +106,11 @@ class Publication:
             self._blame(refusal)
             deliveries = [d for d in deliveries if d.entry.id not in self._refused]
             if not refusal.culprits:
+                unexplained = refusal
                 break
         stuck = self._attempt((), chores=True) if chores else None
-        if len(deliveries) == 1 and not chores and not refusal.culprits:
-            self._refuse(deliveries[0].entry.id, refusal.reason)
+        if len(deliveries) == 1 and not chores and unexplained:
+            self._refuse(deliveries[0].entry.id, unexplained.reason)
         else:
             self._halve(deliveries)
         if self._revision != change.ledger.revision:

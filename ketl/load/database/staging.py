@@ -77,10 +77,9 @@ def unstage(
     """
     assert rows.staged
     stage = database.named(rows.staged)
-    pages = database.fields(rows.staged) and database.run(
-        f"SELECT {database.file}, COUNT(*) FROM {stage} GROUP BY {database.file} ORDER BY 1"
-    )
-    if sum(count for _, count in pages or ()) != rows.count:
+    counts = f"SELECT {database.file}, COUNT(*) FROM {stage} GROUP BY {database.file} ORDER BY 1"
+    pages = database.run(counts) if database.fields(rows.staged) else []
+    if sum(count for _, count in pages) != rows.count:
         raise Refused.of({id: "its staged rows have gone from the database. Run again."})
     given = {name: (f"c{i}", c) for i, (name, c) in enumerate(rows.columns.items())}
     if all(_holds(slots[name].column, column) for name, (_, column) in given.items()):

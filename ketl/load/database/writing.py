@@ -13,7 +13,7 @@ from ketl.errors import LoadError
 from ketl.load.database.base import Field, among
 from ketl.load.database.books import Books, Record
 from ketl.load.database.cargo import Cargo, Slot
-from ketl.load.database.faults import Refused
+from ketl.load.database.faults import Refused, Rehearsed
 from ketl.load.database.layout import Layout, Planner, Rule, Seen, Shape
 from ketl.load.database.merge import Merge
 from ketl.load.database.server import Server, scratch_name
@@ -22,10 +22,6 @@ from ketl.load.database.table import Table, alter, copy_rows, delete_rows, ensur
 from ketl.load.destination import Stale
 from ketl.load.ledger import Delivery, Entry
 from ketl.settings import suggest
-
-
-class Rehearsed(Exception):
-    """The rows were accepted, and are rolled back all the same."""
 
 
 @dataclass(frozen=True, kw_only=True)
