@@ -25,7 +25,12 @@ _BY_EXTENSION = {extension: name for name, many in FORMATS.items() for extension
 def chunks(file: CachedFile, transformer: Any) -> Iterator[Chunk]:
     """The file's rows, read in the transformer's format or else in that of its extension."""
     _, dot, extension = file.name.lower().rpartition(".")
-    name = getattr(transformer, "_format", None) or (dot and _BY_EXTENSION.get(extension))
+    usual = _BY_EXTENSION.get(extension) if dot else None
+    name = getattr(transformer, "_format", None) or usual
+    # A frame that was passed to a run is kept as Parquet, whatever reads the run's files.
+    is_frame = file.source.startswith("batch://") and file.name == "batch.parquet"
+    if is_frame or (name, usual) == ("json", "json_lines"):
+        name = usual
     if not name:
         raise ReadError(
             f"{file.label}: its extension names no format that ketl reads "

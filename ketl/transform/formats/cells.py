@@ -1,5 +1,6 @@
 """Python strings as Arrow columns. `pyarrow.array` would import pandas to do it."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -7,6 +8,7 @@ import pyarrow as pa
 
 # Rows that are held as Python objects take many times their size in the file.
 MAX_CELLS = 1 << 19
+_LOOKS_TYPED = re.compile(r"\d|^\s*[-+]?(?:true|false|inf|infinity)\s*$", re.IGNORECASE)
 
 
 def strings(values: Sequence[str] | Sequence[bytes]) -> pa.Array:
@@ -23,6 +25,14 @@ def strings(values: Sequence[str] | Sequence[bytes]) -> pa.Array:
     np.cumsum(lengths, out=offsets[1:])
     buffers = [np.packbits(lengths > 0, bitorder="little"), offsets, data]
     return pa.Array.from_buffers(pa.string(), len(values), list(map(pa.py_buffer, buffers)))
+
+
+def must_stay_text(cells: Iterable[object]) -> bool:
+    """Whether a cell that is stored as text could be taken for a number or a boolean.
+
+    Other words need no protection, and `N/A` among numbers must not make them text.
+    """
+    return any(_LOOKS_TYPED.search(cell) for cell in cells if type(cell) is str)
 
 
 def columns_of(rows: Sequence[Sequence[str]], width: int) -> list[pa.Array]:

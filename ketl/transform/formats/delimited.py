@@ -71,9 +71,10 @@ class _Body:
         # Whether every field after the named ones is empty, as after a trailing delimiter.
         self.trailing = not any(any(row.cells[named : self.width]) for row in rows)
         # That must be the file's habit: a lone row with a field too many may be a shifted one.
-        if rows and self.trailing and named <= (count := len(rows[0].cells)) <= options.max_columns:
+        if rows and named <= (count := len(rows[0].cells)) <= options.max_columns:
             alike = sum(len(row.cells) == count and not any(row.cells[named:]) for row in rows)
-            self.fields = count if 2 * alike >= len(rows) else self.width
+            if count != self.width and 2 * alike >= len(rows):
+                self.fields, self.trailing = count, True
         self.hint = "" if self.width > 1 else "; if there is one column, set another `delimiter`"
 
     def quick_chunk(self) -> Chunk | None:
@@ -147,7 +148,9 @@ class _Body:
             return None
         if quote and quote.encode() in block:
             return block if not padded and _well_formed(block, self.dialect) else None
-        if padded and delimiter != " ":
+        if padded:
+            # Without its spaces, a last line of nothing else would go uncounted.
+            block += b"" if block.endswith((b"\n", b"\r")) else b"\n"
             return re.sub(b"(?<![^\r\n%b]) +" % re.escape(delimiter.encode()), b"", block)
         return block
 

@@ -10,7 +10,7 @@ from typing import Any
 from ketl.errors import ReadError, require
 from ketl.files import CachedFile
 from ketl.settings import suggest
-from ketl.transform.formats.cells import MAX_CELLS, columns_of
+from ketl.transform.formats.cells import MAX_CELLS, columns_of, must_stay_text
 from ketl.transform.formats.header import (
     SEARCHED,
     Layout,
@@ -140,7 +140,7 @@ def _chunk(batch: list[Line], layout: Layout, errors: Counter[str]) -> Chunk:
     text = set()
     for position, source in enumerate(layout.order[: table.num_columns]):
         cells = [cells[source] for _, cells in batch]
-        if any(cell for cell in cells if type(cell) is str):
+        if must_stay_text(cells):
             text.add(position)
         errors.update(
             c.value for c in cells if type(c).__name__ == "CellError" and c.value != "#N/A"
@@ -149,6 +149,7 @@ def _chunk(batch: list[Line], layout: Layout, errors: Counter[str]) -> Chunk:
         table,
         lambda index: (batch[index][0], "\t".join(rows[index])),
         text=frozenset(text),
+        native_dates=True,
         plain=frozenset(range(table.num_columns)),
     )
 

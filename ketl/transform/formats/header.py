@@ -136,7 +136,7 @@ def _are_titles(titles: Sequence[Row], row: Row, body: Sequence[Row], label: str
         return True
     if len(titles[0].cells) == width == 2 and not titles[0].cells[0]:
         return False  # The header of an index and one column.
-    if named:
+    if named or sum(bool(_PERIOD.fullmatch(cell.strip())) for cell in row.cells) > 1:
         return True
     if body and not _is_sentence(row):
         wordy = all(" " in "".join(title.filled).strip() for title in titles)

@@ -60,10 +60,10 @@ def _document(file: CachedFile, cursor: Cursor, records: Records, table: Table) 
             yield entry
         # Values may follow one another, as in JSON Lines.
         if cursor.peek() not in "[{":
-            cursor.value()
+            raise cursor.invalid("expected the end of the file")
         arrays = records.names is not None
         entries = _walk(cursor, records, 0, parent, not records.path and (one_row or arrays))
-    table.seen.update(dict.fromkeys(records.header_keys()) if not found else {})
+    table.name(() if found else records.header_keys())
     records.finish(found)
 
 

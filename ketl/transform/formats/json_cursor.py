@@ -62,11 +62,11 @@ class Cursor:
     def _expect(self, choices: str) -> str:
         found = self.peek()
         if not found or found not in choices:
-            raise self._invalid(f"expected {' or '.join(map(repr, choices))}")
+            raise self.invalid(f"expected {' or '.join(map(repr, choices))}")
         self._at += 1
         return found
 
-    def _invalid(self, cause: str) -> ReadError:
+    def invalid(self, cause: str) -> ReadError:
         rest = self._text[self._at : self._at + 40]
         found = excerpt(rest) if rest.strip() else "the end of the file"
         return ReadError(
@@ -88,7 +88,7 @@ class Cursor:
                 cut = error.pos + _MARGIN > len(text) or error.msg.startswith("Unterminated")
                 if self._ended or not cut:
                     self._at = error.pos
-                    raise self._invalid(error.msg.lower().removesuffix(" at")) from None
+                    raise self.invalid(error.msg.lower().removesuffix(" at")) from None
             except RecursionError:
                 raise self.too_deep() from None
             if (end := len(text)) - start > limit + _MARGIN:
@@ -124,7 +124,7 @@ class Cursor:
         """Stop at each value of the object that comes next, and give its key."""
         for _ in self._each("{", "}"):
             if self.peek() != '"':
-                raise self._invalid("expected a key in double quotes")
+                raise self.invalid("expected a key in double quotes")
             key, _text = self.value()
             self._expect(":")
             self.peek()

@@ -10,7 +10,7 @@ from ketl.transform.formats.json_cursor import DECODER
 from ketl.transform.formats.json_records import Records
 from ketl.transform.formats.options import Options
 from ketl.transform.formats.raw import Chunk
-from ketl.transform.formats.text import Buffer, no_table, pieces
+from ketl.transform.formats.text import Buffer, pieces
 from ketl.transform.formats.trees import Entry, Table, TooDeep, flatten
 
 # An array of records, or an indented value, under the wrong extension.
@@ -20,7 +20,7 @@ _DOCUMENT = re.compile(rb"\s*(?:[\[{][ \t]*[\r\n]|\[\s*[{\]])")
 def read(file: CachedFile, options: Options) -> Iterator[Chunk]:
     table = Table(file.label, options, typed=True)
     text = Buffer(pieces(file, options, table.notes), file.label, options)
-    text.fill(1)
+    text.fill(4096)
     if _DOCUMENT.match(text.data):
         return json.read(file, options)
     return table.chunks(_entries(text, Records(file.label, options), table))
@@ -28,11 +28,12 @@ def read(file: CachedFile, options: Options) -> Iterator[Chunk]:
 
 def _entries(text: Buffer, records: Records, table: Table) -> Iterator[Entry]:
     options, decode = text.options, DECODER.raw_decode
-    any_lines = any_rows = False
+    any_rows = False
+    # A file of blank lines has no rows, and so no path to check.
+    records.arrived = text.ended and not text.data.strip()
     for line, data in text.lines():
         if not (source := data.decode().strip()):
             continue
-        any_lines = True
         try:
             value, end = decode(source)
             if end < len(source):
@@ -50,7 +51,5 @@ def _entries(text: Buffer, records: Records, table: Table) -> Iterator[Entry]:
         except (TooDeep, RecursionError):
             where = f"{text.label}, line {line}"
             raise options.past("max_depth", where, "values are nested more deeply") from None
-    if not any_lines:
-        raise no_table(text.label)
-    table.seen.update(dict.fromkeys(records.header_keys()) if not any_rows else {})
+    table.name(() if any_rows else records.header_keys())
     records.finish(any_rows)

@@ -57,7 +57,7 @@ def _chunk(table: pa.Table, done: int) -> Chunk:
         cells = [_shown(column[index]) for column in flat.columns]
         return done + index + 1, ",".join(cells)
 
-    return Chunk(flat, locate, text=text)
+    return Chunk(flat, locate, text=text, native_dates=True)
 
 
 def _shown(cell: pa.Scalar) -> str:

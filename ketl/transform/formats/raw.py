@@ -32,6 +32,8 @@ class Chunk:
     # Positions of string columns whose numbers are spelled by a machine, as in JSON: a point is
     # the decimal mark, and nothing groups digits.
     plain: frozenset[int] = frozenset()
+    # The format has dates of its own, so its text is never one.
+    native_dates: bool = False
     # For delimited text, since it is evidence about the decimal mark.
     delimiter: str | None = None
     # Rows that could not be split into cells. The transformer's tolerance decides their fate.

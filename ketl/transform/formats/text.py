@@ -13,10 +13,10 @@ PIECE = 1 << 18
 SAMPLE = 4096
 
 # On a few accented letters, chardet takes Windows-1252 for any other code page that it is
-# offered. So other scripts are candidates only where there are whole words outside ASCII.
+# offered. So other scripts are candidates only where several words lie outside ASCII.
 _WESTERN = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _SCRIPTS = ("cp1251", "cp1253", "cp1255", "cp1256", "cp874", "cp932", "cp949", "euc-jp", "gb18030")
-_WORD = re.compile(rb"([\x80-\xff])(?!\1)[\x80-\xff]{4}")
+_WORD = re.compile(rb"[\x80-\xff]{4,}")
 _NOT_ASCII = re.compile(rb"[\x80-\xff]")
 _UTF8_LETTER = re.compile(rb"\xc3[\x80-\xbf]|\xe2\x80[\x80-\xbf]")
 _WEB_PAGE = re.compile(rb"\s*<(?:!doctype\s+html|html)[\s>]", re.IGNORECASE)
@@ -83,7 +83,8 @@ def _detect(data: bytes, file: CachedFile) -> str:
     if found and len(sample) < SAMPLE:
         # Or a last accented letter would pass for UTF-8 that was cut short.
         sample += b"  " * 64
-    candidates = _WESTERN + _SCRIPTS if _WORD.search(sample) else _WESTERN
+    words = {word for word in _WORD.findall(sample) if len(set(word)) > 2}
+    candidates = _WESTERN + _SCRIPTS if len(words) > 1 else _WESTERN
     encoding = chardet.detect(sample, include_encodings=candidates)["encoding"]
     if encoding is None:
         raise ReadError(

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from ketl.errors import ReadError
 from ketl.rows import Reject
-from ketl.transform.formats.cells import MAX_CELLS, strings
+from ketl.transform.formats.cells import MAX_CELLS, must_stay_text, strings
 from ketl.transform.formats.options import Options
 from ketl.transform.formats.raw import Chunk
 
@@ -88,12 +88,13 @@ def name_of(key: Key) -> str:
 
 
 class Table:
-    """Gathers rows into chunks. Each chunk has the columns of all before it, in the same order."""
+    """Gathers rows into chunks, with columns in the order in which they first appear."""
 
     def __init__(self, label: str, options: Options, *, typed: bool) -> None:
         # `typed` says that the format tells strings from numbers.
         self.label, self.options, self.typed = label, options, typed
-        self.seen: dict[Key, Any] = {}
+        self.seen: dict[Key, str] = {}
+        self.own: set[str] = set()
         self.filled: set[Key] = set()
         self.notes: list[str] = []
 
@@ -103,9 +104,8 @@ class Table:
         rejects: list[Reject] = []
         size, last, seen, options = 0, "", self.seen, self.options
         for line, text, row in entries:
-            count = len(rows) + len(rejects)
-            if size >= options.chunk_bytes or count >= _MAX_ROWS or count * len(seen) > MAX_CELLS:
-                yield self._chunk(rows, places, rejects, final=False)
+            if size >= options.chunk_bytes or len(rows) + len(rejects) >= _MAX_ROWS:
+                yield from self._sliced(rows, places, rejects, final=False)
                 rows, places, rejects, size = [], [], [], 0
             # Rows of one parent share its text.
             size, last = size + (1 if text is last else len(text)), text
@@ -114,10 +114,28 @@ class Table:
                 continue
             rows.append(row)
             places.append((line, text))
-            seen.update(row)
-            if len(seen) > options.max_columns:
+            if not row.keys() <= seen.keys():
+                self.name(row)
                 options.check_columns(len(seen), f"{self.label}, line {line}")
-        yield self._chunk(rows, places, rejects, final=True)
+        yield from self._sliced(rows, places, rejects, final=True)
+
+    def _sliced(
+        self, rows: list[Flat], places: list[tuple[int, str]], rejects: list[Reject], final: bool
+    ) -> Iterator[Chunk]:
+        """Sparse rows are small until they become columns, so wide ones go a few at a time."""
+        step = max(1, 4 * MAX_CELLS // max(len(self.seen), 1))
+        for start in range(0, max(len(rows), 1), step):
+            part, last = slice(start, start + step), start + step >= len(rows)
+            yield self._chunk(rows[part], places[part], [] if start else rejects, final and last)
+
+    def name(self, keys: Iterable[Key]) -> None:
+        """Name new columns, for good. A parent's field makes way for the record's own."""
+        new = [key for key in keys if key not in self.seen]
+        self.own.update(name_of(key).lower() for key in new if CARRIED not in steps_of(key))
+        for key in new:
+            name = name_of(key)
+            yields = CARRIED in steps_of(key) and name.lower() in self.own
+            self.seen[key] = f"parent.{name}" if yields else name
 
     def _chunk(
         self, rows: list[Flat], places: list[tuple[int, str]], rejects: list[Reject], final: bool
@@ -125,27 +143,23 @@ class Table:
         # A null may stand for an object, so it is a column only if no such object turns up.
         paths = [steps_of(key) for key in self.seen] if final else []
         objects = {path[:end] for path in paths for end in range(1, len(path))}
-        own = {name_of(key).lower() for key in self.seen if CARRIED not in steps_of(key)}
+        # Columns of one name are told apart by their order, so none of those may wait.
+        uses = Counter(self.seen.values())
         names: list[str] = []
         arrays: list[pa.Array] = []
         text: set[int] = set()
-        for key in self.seen:
+        for key, name in self.seen.items():
             values = [row.get(key) for row in rows]
             kinds = set(map(type, values))
-            if kinds - {type(None)}:
+            if kinds - {type(None)} or uses[name] > 1:
                 self.filled.add(key)
             if key not in self.filled and (not final or steps_of(key) in objects):
                 continue
-            if self.typed and str in kinds and any(v for v in values if type(v) is str):
+            if self.typed and str in kinds and must_stay_text(set(values)):
                 text.add(len(names))
-            name = name_of(key)
-            names.append(
-                f"parent.{name}" if CARRIED in steps_of(key) and name.lower() in own else name
-            )
+            names.append(name)
             arrays.append(self._column(values, kinds, places))
         if rows and not arrays:
-            if final:
-                raise ReadError(f"{self.label}: its records have no fields. Check `records`.")
             # Rows need a column to be counted in.
             if not self.seen:
                 raise ReadError(f"{self.label}: its first records have no fields. Check `records`.")
