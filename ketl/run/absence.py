@@ -10,6 +10,7 @@ from ketl.files import Identity, RemoteFile
 from ketl.load.ledger import Entry
 from ketl.run.plan import Absence
 from ketl.run.targets import Feed, Target, Versions
+from ketl.sources.sql import SQLSource
 
 _UNKNOWN = Absence(None)
 
@@ -27,13 +28,13 @@ class Absences:
         if place in self._unread or any(listing.error for listing in own or self._listings):
             return _UNKNOWN
         if any(listing.accumulates for listing in own):
-            return Absence("superseded") if _batch(place) in self._batches else _UNKNOWN
+            return Absence("superseded") if _folder(place) in self._batches else _UNKNOWN
         if own and own[0].origin != entry.origin and os.path.exists(entry.origin):
             return _UNKNOWN  # Another project's file, under the same pipeline name.
 
         taking = [feed[1] for feed in feeds if self._would_take(feed, entry)]
         if taking and entry.identity not in self._fetched:
-            if place in self._archives:
+            if place in self._archives or self._emptied(place, taking):
                 return Absence("vanished", left=True)
             if newest := [listing for listing in taking if listing.newest_only]:
                 if any(listing.files for listing in newest):
@@ -43,6 +44,11 @@ class Absences:
             if place not in self._matched:
                 return Absence("vanished", deletable=any(listing.matched for listing in taking))
         return Absence("deselected", deletable=any(listing.matched for listing in self._listings))
+
+    def _emptied(self, place: tuple[str, str], taking: Sequence[Listing]) -> bool:
+        """Whether this was a partition of a table that is still there, and has no such rows now."""
+        split = any(isinstance(listing.source, SQLSource) for listing in taking)
+        return split and place not in self._matched and _folder(place) in self._folders
 
     def _would_take(self, feed: Feed, entry: Entry) -> bool:
         route, listing = feed
@@ -73,21 +79,25 @@ class Absences:
         return {(one.url, remote.path) for one in self._listings for remote in one.matched}
 
     @cached_property
+    def _folders(self) -> set[tuple[str, str]]:
+        return set(map(_folder, self._matched))
+
+    @cached_property
     def _fetched(self) -> set[Identity]:
         return {file.identity for listing in self._listings for file in listing.files}
 
     @cached_property
     def _batches(self) -> set[tuple[str, str]]:
         """The run-time batches that were handed to this run, and have arrived in full."""
-        return set(map(_batch, self._archives)) - set(map(_batch, self._unread))
+        return set(map(_folder, self._archives)) - set(map(_folder, self._unread))
 
     @cached_property
     def _archives(self) -> set[tuple[str, str]]:
         return {(source, path) for source, path, _ in self._fetched}
 
 
-def _batch(place: tuple[str, str]) -> tuple[str, str]:
-    """A batch's files lie in a folder that is named after its identifiers."""
+def _folder(place: tuple[str, str]) -> tuple[str, str]:
+    """The top folder, which holds the files of one run-time batch or one split table."""
     return place[0], place[1].partition("/")[0]
 
 

@@ -201,7 +201,7 @@ class Run:
             stop=self._stop,
             on_file=on_file,
             assets=[route.extractor for route in self._all_routes if route.uses_asset],
-            **({"executor": self._executor} if self._executor else {}),
+            executor=self._executor,
         )
         self._check_time()
         for listing in (listing for listings in found for listing in listings):

@@ -35,7 +35,7 @@ class Absence(NamedTuple):
     """Why a loaded file is not wanted. None says that this run cannot know."""
 
     reason: Reason | None
-    # Its archive no longer has it.
+    # It was a part of an archive or a split table, which is still there without it.
     left: bool = False
     # No source is in a state that should cost rows, such as listing nothing at all.
     deletable: bool = True
@@ -203,7 +203,7 @@ def _plan_missing(plan: Plan, ledger: Ledger, missing: list[Entry], rules: Rules
             _move(plan, entry, arrivals[_version(entry)].pop(), rules)
         elif rules.mode == "append":
             staying.append(entry)
-        elif reason == "superseded" or left or (delete and deletable):
+        elif reason == "superseded" or (delete and deletable) or (left and not rules.on_missing):
             plan.removals.append((entry, reason))
         else:
             staying.append(entry)

@@ -1,5 +1,7 @@
 """Where transformers run: in this thread, in others, or in other processes."""
 
+import io
+import marshal
 import os
 import pickle
 import sys
@@ -8,7 +10,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import Any, TypeVar
 
 from ketl.errors import KetlError, ReadError
@@ -101,16 +103,24 @@ class ByValue(Executor):
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         import cloudpickle
 
+        class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+            # cloudpickle's own way loses the file names that tracebacks need.
+            dispatch_table = {
+                **cloudpickle.Pickler.dispatch_table,
+                CodeType: lambda code: (marshal.loads, (marshal.dumps(code),)),
+            }
+
+        call = io.BytesIO()
         already = cloudpickle.list_registry_pickle_by_value()
         modules = [module for module in self._modules if module.__name__ not in already]
         for module in modules:
             cloudpickle.register_pickle_by_value(module)
         try:
-            call = cloudpickle.dumps((fn, args, kwargs))
+            Pickler(call).dump((fn, args, kwargs))
         finally:
             for module in modules:
                 cloudpickle.unregister_pickle_by_value(module)
-        return self.inner.submit(_unpack, call)
+        return self.inner.submit(_unpack, call.getvalue())
 
 
 def _unpack(call: bytes) -> Any:
