@@ -51,7 +51,7 @@ _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]*[1-9]|\.0)?")
 _VARIABLE = re.compile(r"\$(\$?)\{([^}]*)\}")
 # Aliases can multiply a few lines without end.
-_MOST_VALUES = 1_000_000
+_MOST_VALUES = 250_000
 
 
 class _Item(NamedTuple):

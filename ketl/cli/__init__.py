@@ -2,6 +2,7 @@
 
 import importlib
 import sys
+import traceback
 from typing import Any
 
 import click
@@ -57,6 +58,16 @@ class _Commands(click.Group):
         except signals.Stopped as stop:
             console.error(f"Stopped by {stop.signal.name}. The next run will finish the work.")
             sys.exit(128 + stop.signal)
+        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+            raise
+        except OSError as error:
+            console.error(str(error))
+            sys.exit(1)
+        except Exception as error:
+            # Python's own traceback would be neither masked nor JSON.
+            trace = output.without_literals(traceback.format_exc().rstrip())
+            console.error(f"Unexpected {type(error).__name__}: {error}", traceback=trace)
+            sys.exit(1)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

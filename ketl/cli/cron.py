@@ -54,6 +54,13 @@ def _quote(word: str) -> str:
     return "".join(r"\%" if piece == "%" else shlex.quote(piece) for piece in pieces) or "''"
 
 
+def _variables_in(file: Path) -> str:
+    """Variables that are set here and that the file seems to read."""
+    words = re.findall(r"""["'{]([A-Z][A-Z0-9_]+)["'}]""", file.read_text("latin-1"))
+    given = {"HOME", "LOGNAME", "PATH", "SHELL", *_CARRIED}
+    return ", ".join(sorted((os.environ.keys() & words) - given))
+
+
 @click.command()
 @options.target
 @click.argument("run_options", nargs=-1, metavar="[-- RUN_OPTIONS]")
@@ -101,6 +108,8 @@ def cron(
     if not (env_file and (isinstance(where, str) or where.is_file())):
         targets.load(console, target)
     if isinstance(where, Path):
+        if not env_file and (names := _variables_in(where)):
+            console.event("warning", f"cron will not set {names}. Give them with --env-file.")
         target = f"{where.absolute()}:{name}" if name else str(where.absolute())
 
     steps = [f"cd {_quote(os.getcwd())}"]

@@ -23,9 +23,9 @@ _FILES = {
 @click.argument("name", type=click.Path(file_okay=False, path_type=Path))
 @click.pass_obj
 def init(console: Console, name: Path) -> None:
-    """Start a small project in the folder NAME, with sample data and a test.
+    """Start a small project in the folder NAME.
 
-    No existing file is overwritten.
+    It has sample data and a test. No existing file is overwritten.
 
     \b
     Example:

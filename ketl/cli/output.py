@@ -7,7 +7,8 @@ import re
 import sys
 import traceback
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any, Self
 
@@ -80,6 +81,21 @@ class Console(logging.Handler):
         logging.getLogger("ketl").setLevel(logging.NOTSET)
         logging.getLogger().removeHandler(self)
         sys.stdout = self._stdout
+
+    @contextmanager
+    def configurable(self) -> Iterator[None]:
+        """Step aside for `logging.basicConfig`, which does nothing once there is a handler."""
+        root, warnings = logging.getLogger(), logging.getLogger("py.warnings")
+        root.removeHandler(self)
+        warnings.addHandler(self)
+        try:
+            yield
+        finally:
+            warnings.removeHandler(self)
+            for handler in list(root.handlers):
+                if getattr(handler, "stream", None) in (sys.stdout, sys.stderr):
+                    root.removeHandler(handler)
+            root.addHandler(self)
 
     def reserve_stdout(self) -> None:
         """Keep a stray print() in the user's code out of JSON."""

@@ -69,7 +69,8 @@ def _show_status(console: Console, found: statuses.Status) -> None:
         console.line("No table has been loaded yet.")
     if found.failures:
         console.line("Failures:", fg="red", bold=True)
-        summary.show_some(console, [f"  {failure['message']}" for failure in found.failures])
+        lines = [line for failure in found.failures for line in failure["message"].split("\n")]
+        summary.show_some(console, [f"  {line}" for line in lines])
 
 
 @click.command()

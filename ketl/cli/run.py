@@ -10,7 +10,7 @@ import click
 
 from ketl.cli import options, summary, targets
 from ketl.cli.output import Console
-from ketl.errors import KetlError, require
+from ketl.errors import HookError, KetlError, require
 from ketl.run.results import Report, RunFailed
 
 
@@ -65,6 +65,9 @@ def run(
             report = pipeline.run(**settings)
         except RunFailed as failure:
             report = failure.report
+        except SystemExit as error:
+            # Even with 0, which must mean that every table is current.
+            raise HookError("A hook ended the run with sys.exit(). Raise an error.") from error
     if as_json:
         console.json(as_data(report))
     if not (quiet and report.ok):
@@ -120,10 +123,13 @@ def _finish(console: Console, report: Report) -> None:
 def _cluster(address: str) -> Iterator[Any]:
     distributed = require("distributed", "dask")
     try:
-        client = distributed.Client(address, set_as_default=False)
+        # A client that is given a malformed address takes a minute to close.
+        distributed.comm.get_address_host_port(address)
     except ValueError as error:
         hint = f"{error}. A scheduler's address looks like tcp://host:8786."
         raise click.BadParameter(hint, param_hint="--dask") from None
+    try:
+        client = distributed.Client(address, set_as_default=False)
     except OSError as error:
         raise KetlError(
             f"No Dask scheduler answered at {address}: {error}. Start it, or correct --dask."

@@ -56,10 +56,10 @@ def show_plan(console: Console, report: Report) -> None:
             show_some(console, lines)
     loads = sum(table.count("loaded") for table in report.tables)
     removals = sum(table.count("removed") for table in report.tables)
-    if loads or removals:
-        work = f"would load {count(loads, 'file')} and remove the rows of {removals:,}"
-    else:
-        work = "has nothing to do" if report.ok else "would fail"
+    steps = [f"load {count(loads, 'file')}"] if loads else []
+    steps += [f"remove the rows of {count(removals, 'file')}"] if removals else []
+    steps += [] if report.ok else ["fail"]
+    work = f"would {' and '.join(steps)}" if steps else "has nothing to do"
     console.line(f"A run of {report.pipeline} {work}.")
 
 

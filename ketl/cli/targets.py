@@ -5,8 +5,11 @@ import importlib.util
 import os
 import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
+from typing import NoReturn
 
 from ketl.cli import bytecode
 from ketl.cli.output import Console, user_traceback, without_literals
@@ -32,11 +35,28 @@ def load(console: Console, target: str) -> Pipeline:
     """Import the target, and tell the console its secrets."""
     bytecode.check_by_hash()
     try:
-        pipeline = _load(target)
+        with console.configurable(), _runs_refused():
+            pipeline = _load(target)
     except (Exception, SystemExit) as error:
         raise _explained(target, error) from None
     console.secrets |= pipeline._secrets()
     return pipeline
+
+
+@contextmanager
+def _runs_refused() -> Iterator[None]:
+    """Otherwise even `ketl plan` would write the tables of a script that ends with a bare run()."""
+
+    def refuse(*arguments: object, **settings: object) -> NoReturn:
+        raise DefinitionError(
+            'the pipeline runs as it is imported. Put this line under: if __name__ == "__main__":'
+        )
+
+    original, Pipeline.run = Pipeline.run, refuse  # type: ignore[method-assign]
+    try:
+        yield
+    finally:
+        Pipeline.run = original  # type: ignore[method-assign]
 
 
 def _load(target: str) -> Pipeline:

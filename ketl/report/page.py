@@ -78,7 +78,7 @@ def render(pipeline: Pipeline, max_age: float | None = None) -> str:
 
 def _files(name: str, table: Table) -> Iterator[Sequence[Any]]:
     """File, table, state, rows, rejected, load time, `_ketl_file`, URL and remark, for page.js."""
-    latest = table.runs[-1][1].files if table.runs else []
+    latest = table.verdicts[-1][1].files if table.verdicts else []
     troubled = {(f.file, f.url): f.state for f in latest if f.state in ("failed", "held")}
     causes = {failure.subject: failure.message for failure in table.failures}
     notes = {

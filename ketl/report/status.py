@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 from ketl.errors import DefinitionError, KetlError
@@ -65,11 +66,23 @@ class Table:
     # Oldest first.
     runs: list[tuple[Report, TableReport]] = field(default_factory=list)
 
+    @cached_property
+    def verdicts(self) -> list[tuple[Report, TableReport]]:
+        """The runs, less partial ones that succeeded by leaving out a file that had failed."""
+        verdicts = []
+        failed: set[str] = set()
+        for run, table in self.runs:
+            failed = failed - {file.url for file in table.files} if run.partial else set()
+            if not (failed and table.current):
+                verdicts.append((run, table))
+            failed |= {file.url for file in table.files if file.state == "failed"}
+        return verdicts
+
     @property
     def failures(self) -> list[Failure]:
-        if not self.runs or self.runs[-1][1].current:
+        if not self.verdicts or self.verdicts[-1][1].current:
             return []
-        run, table = self.runs[-1]
+        run, table = self.verdicts[-1]
         return [failure for failure in run.failures if table.name in failure.tables]
 
 
@@ -108,10 +121,15 @@ def gather(pipeline: Pipeline) -> Records:
     # The history also holds tables that the pipeline has since given up.
     declared = {(route.loader._place, route.loader._slot) for route in pipeline.routes}
     places = {route.loader._place for route in pipeline.routes}
-    latest = {(table.destination, table.name) for run in runs[-1:] for table in run.tables}
+    latest = {(table.destination, table.name) for run in _latest(runs) for table in run.tables}
     wanted = declared | {key for key in latest if key[0] in places}
     tables = {key: table for key, table in known.items() if table.ledger or key in wanted}
     return Records(dict(sorted(tables.items(), key=lambda item: item[0][::-1])), runs, error)
+
+
+def _latest(runs: Sequence[Report]) -> Sequence[Report]:
+    """The last run of the whole pipeline, and the partial ones since."""
+    return runs[max((i for i, run in enumerate(runs) if not run.partial), default=0) :]
 
 
 def judge(pipeline: Pipeline, records: Records, max_age: float | None) -> Status:
@@ -121,6 +139,9 @@ def judge(pipeline: Pipeline, records: Records, max_age: float | None) -> Status
     ]
     runs = records.runs
     failures = [failure for run in runs[-1:] for failure in run.failures]
+    # Nothing shows whether a partial run has put right a failure that belongs to no table.
+    whole = [run for run in _latest(runs) if not run.partial]
+    failures += [failure for run in whole for failure in run.failures if not failure.tables]
     failures += [failure for table in records.tables.values() for failure in table.failures]
     successes = [run.started for run in runs if run.ok] if runs else [t.last_load for t in tables]
     last_success = max(filter(None, successes), default=None)
@@ -143,9 +164,9 @@ def judge(pipeline: Pipeline, records: Records, max_age: float | None) -> Status
 
 def _table_status(key: Key, table: Table, max_age: float | None, reachable: bool) -> TableStatus:
     entries = table.ledger.entries if table.ledger else ()
-    last = table.runs[-1][1] if table.runs else None
+    last = table.verdicts[-1][1] if table.verdicts else None
     last_load = max((entry.loaded_at for entry in entries), default=None)
-    successes = [run.started for run, report in table.runs if report.current]
+    successes = [run.started for run, report in table.verdicts if report.current]
     last_success = max(successes, default=None) if last else last_load
     dropped = reachable and last and last.total_rows and not entries
     missing = bool(dropped or (table.ledger and table.ledger.lost))
