@@ -85,7 +85,16 @@ def conform(table: pa.Table, columns: Columns) -> pa.Table:
         return table
     present = set(table.column_names)
     arrays = [
-        table[f.name].cast(f.type) if f.name in present else pa.nulls(table.num_rows, f.type)
+        _cast(table[f.name], f.type) if f.name in present else pa.nulls(table.num_rows, f.type)
         for f in schema
     ]
     return pa.table(arrays, schema=schema)
+
+
+def _cast(values: pa.ChunkedArray, to: pa.DataType) -> pa.ChunkedArray:
+    import pyarrow as pa
+
+    if pa.types.is_integer(values.type) and pa.types.is_decimal(to):
+        # Arrow judges this cast by the type's 19 digits, and between decimals by the values.
+        values = values.cast(pa.decimal128(19, 0))
+    return values.cast(to)

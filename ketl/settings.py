@@ -34,6 +34,11 @@ def setting_names(cls: type) -> list[str]:
     return [name for name in names if not name.startswith("_")]
 
 
+def overrides(part: object, hook: str) -> bool:
+    """Whether a hook is the user's own code."""
+    return not str(getattr(getattr(part, hook), "__module__", "")).startswith("ketl.")
+
+
 class Configurable:
     """The root of the five base classes.
 

@@ -119,7 +119,7 @@ class Trial:
 
     def check_tidy(self):
         assert self.database.tables(own=True) == self.own_tables
-        assert not [path for path in Path(".ketl").rglob("*.arrow")]
+        assert not list(Path(".ketl").rglob("*.arrow"))
 
     def kill(self, times):
         """Only kills that land count. The moment is drawn from the length of a whole load."""

@@ -18,6 +18,7 @@ from ketl.run.results import FileReport, Reason, TableReport
 from ketl.run.routes import Chain
 from ketl.run.targets import Target, Versions
 from ketl.run.versions import settings_version
+from ketl.settings import overrides
 from ketl.transform.transformer import Transformer
 
 
@@ -156,7 +157,7 @@ class Job:
 
     def _reading_key(self, transformer: Transformer) -> str:
         """Recorded types hold until something changes that could give other ones."""
-        own_reader = not type(transformer).read.__module__.startswith("ketl.")
+        own_reader = overrides(transformer, "read")
         settings = settings_version(transformer, transformer._reading_settings())
         return digest(settings, own_reader and self._versions.of(transformer))[:16]
 

@@ -15,7 +15,7 @@ from ketl.run.outlets import Outlet, is_users
 from ketl.run.plan import COMBINED, Wanted
 from ketl.run.routes import Chain, Route
 from ketl.run.versions import code_version
-from ketl.settings import Configurable, as_list
+from ketl.settings import Configurable, as_list, overrides
 from ketl.sources.source import Source
 
 Feed = tuple[Route, Listing]
@@ -151,7 +151,7 @@ class Versions:
         return [*wanted, *self._combined(target, inputs)]
 
     def selector(self, source: Source | None) -> str:
-        return self.of(source) if source and _lists_itself(source) else ""
+        return self.of(source) if source and overrides(source, "files") else ""
 
     def _summarise(
         self, routes: tuple[Route, ...]
@@ -191,7 +191,3 @@ class Versions:
             steps = [[self.of(t) for t in (*before, *chain)] for _, before in pairs]
             code = digest(sorted(set(map(tuple, steps))), is_users(loader) and self.of(loader))
             yield Wanted(file, code[:16], "", "", loader._slot, [chain], pairs)
-
-
-def _lists_itself(source: Source) -> bool:
-    return not type(source).files.__module__.startswith("ketl.")

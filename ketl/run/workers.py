@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 from ketl.errors import KetlError, ReadError
 from ketl.files import CachedFile
+from ketl.settings import overrides
 from ketl.transform.transformer import Transformer
 
 T = TypeVar("T")
@@ -31,7 +32,7 @@ class Workers:
 
     def can_share(self, transformer: Transformer, *hooks: str) -> bool:
         """Whether these hooks may run away from the calling thread."""
-        own = all(getattr(type(transformer), h).__module__.startswith("ketl.") for h in hooks)
+        own = not any(overrides(transformer, hook) for hook in hooks)
         return self.processes > 1 or (own and (hooks == ("read",) or transformer.schema is None))
 
     def submit(self, shared: bool, call: Callable[..., T], *arguments: Any) -> Future[T]:
