@@ -1,35 +1,92 @@
-"""ketl keeps database tables in step with files that other people publish."""
+"""ketl keeps database tables in step with files that other people publish.
 
-import importlib
-from typing import Any
+An `API` says who publishes, and a `Source` which files there are. An `Extractor` makes them local,
+a `Transformer` turns them into rows, and a `Loader` puts those somewhere. A `Pipeline` runs routes
+of the form `extractor >> transformer >> loader`, doing work only for what has changed.
+"""
 
-_HOMES = {
-    "errors": "KetlError DefinitionError SourceError ReadError LoadError StateError HookError Busy",
-    "files": "CachedFile RemoteFile",
-    "progress": "Progress",
-    "sources.api": "API",
-    "sources.source": "Source",
-    "sources.rest": "RESTSource",
-    "sources.sql": "SQLSource",
-    "sources.runtime": "RuntimeSource Batch",
-    "sources.auth": "BearerAuth KeyAuth CookieAuth OAuthClientCredentials",
-    "extract.extractor": "Extractor",
-    "transform.transformer": "Transformer",
-    "transform.kinds": "CSVTransformer JSONTransformer JSONLinesTransformer ParquetTransformer "
-    "ExcelTransformer XMLTransformer FixedWidthTransformer",
-    "load.loader": "Loader",
-    "load.database.loader": "DatabaseLoader",
-    "load.files.loaders": "ParquetLoader CSVLoader JSONLinesLoader",
-    "state.meta": "MetaStore SQLMetaStore",
-    "state.data": "DataStore LocalDataStore FsspecDataStore",
-    "state.config": "meta_store_in_force data_store_in_force",
-    "run.pipeline": "Pipeline",
-    "run.results": "Report RunFailed",
-}
+from ketl.errors import (
+    Busy,
+    DefinitionError,
+    HookError,
+    KetlError,
+    LoadError,
+    ReadError,
+    SourceError,
+    StateError,
+)
+from ketl.extract.extractor import Extractor
+from ketl.files import CachedFile, RemoteFile
+from ketl.load.database.loader import DatabaseLoader
+from ketl.load.files.loaders import CSVLoader, JSONLinesLoader, ParquetLoader
+from ketl.load.loader import Loader
+from ketl.progress import Progress
+from ketl.run.pipeline import Pipeline
+from ketl.run.results import Report, RunFailed
+from ketl.sources.api import API
+from ketl.sources.auth import BearerAuth, CookieAuth, KeyAuth, OAuthClientCredentials
+from ketl.sources.rest import RESTSource
+from ketl.sources.runtime import Batch, RuntimeSource
+from ketl.sources.source import Source
+from ketl.sources.sql import SQLSource
+from ketl.state.config import data_store_in_force, meta_store_in_force
+from ketl.state.data import DataStore, FsspecDataStore, LocalDataStore
+from ketl.state.meta import MetaStore, SQLMetaStore
+from ketl.transform.kinds import (
+    CSVTransformer,
+    ExcelTransformer,
+    FixedWidthTransformer,
+    JSONLinesTransformer,
+    JSONTransformer,
+    ParquetTransformer,
+    XMLTransformer,
+)
+from ketl.transform.transformer import Transformer
 
-
-def __getattr__(name: str) -> Any:
-    for module, names in _HOMES.items():
-        if name in names.split():
-            return getattr(importlib.import_module(f"ketl.{module}"), name)
-    raise AttributeError(name)
+__all__ = [
+    "API",
+    "Batch",
+    "BearerAuth",
+    "Busy",
+    "CSVLoader",
+    "CSVTransformer",
+    "CachedFile",
+    "CookieAuth",
+    "DataStore",
+    "DatabaseLoader",
+    "DefinitionError",
+    "ExcelTransformer",
+    "Extractor",
+    "FixedWidthTransformer",
+    "FsspecDataStore",
+    "HookError",
+    "JSONLinesLoader",
+    "JSONLinesTransformer",
+    "JSONTransformer",
+    "KetlError",
+    "KeyAuth",
+    "LoadError",
+    "Loader",
+    "LocalDataStore",
+    "MetaStore",
+    "OAuthClientCredentials",
+    "ParquetLoader",
+    "ParquetTransformer",
+    "Pipeline",
+    "Progress",
+    "RESTSource",
+    "ReadError",
+    "RemoteFile",
+    "Report",
+    "RunFailed",
+    "RuntimeSource",
+    "SQLMetaStore",
+    "SQLSource",
+    "Source",
+    "SourceError",
+    "StateError",
+    "Transformer",
+    "XMLTransformer",
+    "data_store_in_force",
+    "meta_store_in_force",
+]
