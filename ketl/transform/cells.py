@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import re
-from datetime import date
 from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ketl.columns import FLOAT_DIGITS
-from ketl.transform import arrays
+from ketl.transform import arrays, shortcuts
 from ketl.transform import evidence as e
 from ketl.transform.arrays import Vector
 from ketl.transform.canonical import canonical, kind_of, measure, spelled
@@ -19,16 +16,11 @@ from ketl.transform.dates import MONTHS
 from ketl.transform.names import Rules
 from ketl.transform.spellings import SOFT_NULLS, Spelling, read_cell
 
-_DAY = r"^[12]\d{3}-\d\d-\d\d"
-_MOMENT = _DAY + r"[T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?"
-_ISO = {
-    _DAY + "$": e.NAIVE,
-    _MOMENT + "$": e.NAIVE | e.CLOCK,
-    _MOMENT + r"(Z|[+-][01]\d(:?[0-5]\d)?)$": e.ZONED | e.CLOCK,
-}
-_WORDS = [*(name[:3] for name in MONTHS.split()), "mon|tue|wed|thu|fri|sat|sun|true|false|inf"]
-# Whatever else a cell holds is text.
-_MAYBE_TYPED = rf"(?i)^([-+−.,\d]|{'|'.join(_WORDS)}|({'|'.join(SOFT_NULLS)})$)"
+# Whatever else a cell holds is text: the characters of numbers and times, or one of a few words.
+_MAYBE_TYPED = (
+    r"(?i)^([-+.,:/'\d \x{a0}\x{202f}\x{2212}\x{2019}etzapmucg]+|true|false|.?inf(inity)?)$"
+    rf"|({'|'.join(name[:3] for name in MONTHS.split())}).*[12]\d{{3}}"
+)
 _marker_set = lru_cache(arrays.strings)
 
 
@@ -98,20 +90,20 @@ class Typed(Cells):
 
 
 class Spelled(Cells):
-    """Text. Plain numbers and ISO dates are read by the column, and the rest by `read_cell`."""
+    """Text. The usual spellings are read by `shortcuts`, and the rest by `read_cell`."""
 
     def __init__(self, array: pa.Array, rules: Rules, mode: str, starts: Vector | None) -> None:
+        rules = rules._replace(mark=".", thousands="") if mode == "plain" else rules
         self._rules, self._mode = rules, mode
-        self._mark = "." if mode == "plain" else rules.mark
         data, _ = arrays.content(array)
         padded = len(data) and (data.min() <= ord(" ") or data.max() > 127)
         self._trimmed = pc.utf8_trim_whitespace(array) if padded else array
         self._rest = arrays.present(array).copy()
         self.array = array
         self.facts = np.zeros((len(e.Evidence._fields), len(array)), np.int32)
-        self._separated = False
-        # What the values in `_rest` were read as: all at once, or each distinct one apart.
-        self._moments: pa.Array | None = None
+        # Dates that were read by the column: which they are, and their microseconds by format.
+        self._moments: list[shortcuts.Dates] = []
+        # The values left in `_rest` are read one distinct spelling at a time.
         self._spellings: list[Spelling] = []
         self._codes = None
 
@@ -123,15 +115,18 @@ class Spelled(Cells):
         if is_text:
             self._all_text(self._rest)
             return
-        if mode != "text" and rules.declared in (None, "integer", "float"):
-            self._read_plain_numbers()
+        numeric = mode != "text" and rules.declared in (None, *e.NUMERIC)
+        if numeric:
+            self._read_numbers()
         if not markers_first:
             self._drop_markers()
+        if self._rest.any() and starts is not None and self._is_all_text(starts):
+            self._all_text(self._rest)
+        if self._rest.any():
+            self._read_rest(grouped=numeric and mode != "plain")
         if padded:
             lengths = [arrays.numbers(pc.binary_length(each)) for each in (array, self._trimmed)]
             self.facts[0] |= (lengths[0] != lengths[1]) * np.int32(e.ODD)
-        if self._rest.any():
-            self._read_rest(starts)
 
     def _drop_markers(self) -> None:
         if self._rules.markers and len(places := np.flatnonzero(self._rest)):
@@ -146,94 +141,32 @@ class Spelled(Cells):
         self.facts[0] |= where * np.int32(e.TEXT)
         self._rest = self._rest & ~where
 
-    def _read_plain_numbers(self) -> None:
-        """Digits, with perhaps a minus and one separator."""
-        values, rules = self._trimmed, self._rules
-        data, starts = arrays.content(values)
-        if not len(data):
-            return
-        marks = [m for m in self._mark or e.MARKS if (data == ord(m)).any()]
-        marks = [] if rules.declared == "integer" else marks
-        signed = bool((data == ord("-")).any())
-        if marks or signed:
-            fraction = rf"([{''.join(marks)}]\d+)?" if marks else ""
-            found = pc.match_substring_regex(values, rf"^-?\d+{fraction}$")
-        else:
-            found = pc.ascii_is_decimal(values)
-        plain = arrays.truths(found) & self._rest
-        if not plain.any():
-            return
+    def _read_numbers(self) -> None:
+        self._rest &= ~shortcuts.numbers(self._trimmed, self._rest, self._rules, self.facts)
 
-        flags = np.full(len(values), e.NUMBER, np.int32)
-        digits = length = np.diff(starts, append=np.int32(len(data)))
-        first = data.take(starts, mode="clip")
-        negative = first == ord("-")
-        if signed:
-            first = data.take(starts + negative, mode="clip")
-            digits = digits - negative
-            flags |= negative * np.int32(e.SURE)
-        zero = first == ord("0")
-        scale = np.zeros(len(values), np.int32)
-        grouped = {}
-        for mark in marks:
-            place = arrays.numbers(pc.find_substring(values, mark))
-            has = (place >= 0) & plain
-            own = (length - place - 1) * has
-            scale += own
-            digits = digits - own - has
-            flags |= has * np.int32(e.SURE | e.ODD)
-            if not self._mark:
-                other = "," if mark == "." else "."
-                either = (own == 3) & (digits <= 3) & ~zero & (rules.thousands is None)
-                flags |= either * np.int32(e.OPEN_POINT if mark == "." else e.OPEN_COMMA)
-                flags |= (has & ~either) * np.int32(e.NOT[other])
-                grouped[other] = either
-            self._separated = True
+    def _is_all_text(self, starts: Vector) -> bool:
+        """Whether each file's first value that is no number makes its column text."""
+        places = np.flatnonzero(self._rest)
+        firsts = np.unique(np.searchsorted(places, starts).clip(max=len(places) - 1))
+        sample = self._trimmed.take(arrays.indices(places[firsts])).to_pylist()
+        return all(read_cell(t, self._rules, self._mode).evidence.flags & e.TEXT for t in sample)
 
-        if signed:
-            plain &= ~(negative & zero & ((scale == 0) | (digits > 1)))
-        if rules.date_format and not rules.declared:
-            plain &= ~self._may_be_stamps(length, scale)
-        if (long := plain & (digits + scale > FLOAT_DIGITS)).any():
-            flags |= (long & (scale == 0)) * np.int32(e.INEXACT)
-            plain &= (digits < 19) | ((digits == 19) & (first < ord("9")))
-            long &= plain & (scale > 0)
-            plain[long] = self._round_trips(long)
-        padded = plain & zero & (digits > 1)
-        if rules.declared:
-            plain &= ~padded
-        elif padded.any():
-            self._all_text(padded)
-            plain &= ~padded
-
-        self.facts[0] |= flags * plain
-        for row, mark in ((1, "."), (3, ",")):
-            moved = 3 * grouped[mark].astype(np.int32) if mark in grouped else 0
-            self.facts[row] = (digits + moved) * plain
-            if marks:
-                self.facts[row + 1] = (scale - moved) * plain
-        self._rest &= ~plain
-
-    def _may_be_stamps(self, length: Vector, scale: Vector) -> Vector:
-        """Numbers that `date_format` might read, as "%Y%m%d" does."""
-        example = date(2031, 11, 23).strftime(self._rules.date_format or "")
-        if example.isdigit():
-            return np.equal(length, len(example))
-        return np.greater(scale, 0) & example.replace(".", "", 1).isdigit()
-
-    def _round_trips(self, where: Vector) -> Vector:
-        values = pc.replace_substring(self._trimmed.filter(arrays.mask(where)), ",", ".")
-        return arrays.truths(pc.equal(values.cast(pa.float64()).cast(pa.string()), values))
-
-    def _read_rest(self, starts: Vector | None) -> None:
-        rules, places = self._rules, np.flatnonzero(self._rest)
-        if starts is not None:
-            firsts = np.unique(np.searchsorted(places, starts).clip(max=len(places) - 1))
-            sample = self._trimmed.take(arrays.indices(places[firsts])).to_pylist()
-            if all(read_cell(text, rules, self._mode).evidence.flags & e.TEXT for text in sample):
-                self._all_text(self._rest)
-                return
-        if self._read_iso():
+    def _read_rest(self, grouped: bool) -> None:
+        rules = self._rules
+        soft = _marked(self._trimmed, tuple(SOFT_NULLS)) & self._rest
+        self.facts[0] |= soft * np.int32(e.SOFT)
+        self._rest &= ~soft
+        if grouped:
+            before = self._trimmed
+            self._trimmed = shortcuts.ungrouped(before, self._rest, rules, self.facts)
+            if self._trimmed is not before:
+                self._read_numbers()
+        for shortcut in (shortcuts.iso_dates, shortcuts.dates_with_clocks):
+            if self._rest.any() and (dates := shortcut(self._trimmed, self._rest, rules)):
+                self.facts[0, dates.places] |= dates.flags
+                self._rest[dates.places] = False
+                self._moments.append(dates)
+        if not self._rest.any():
             return
         if not rules.date_format and not rules.declared:
             maybe = arrays.truths(pc.match_substring_regex(self._trimmed, _MAYBE_TYPED))
@@ -243,33 +176,14 @@ class Spelled(Cells):
         self._spellings = [read_cell(t, rules, self._mode) for t in encoded.dictionary.to_pylist()]
         if self._spellings:
             facts = np.array([spelling.evidence for spelling in self._spellings], np.int32)
-            self.facts[:, self._rest] = facts[arrays.numbers(self._codes)].T
-
-    def _read_iso(self) -> bool:
-        if self._rules.date_format:
-            return False
-        values = self._trimmed.filter(arrays.mask(self._rest))
-        first = values[0].as_py()
-        for pattern, flags in _ISO.items():
-            if not re.match(pattern, first) or (flags & e.CLOCK and self._rules.declared == "date"):
-                continue
-            if not arrays.truths(pc.match_substring_regex(values, pattern)).all():
-                return False
-            try:
-                moments = values.cast(pa.timestamp("us", "UTC" if flags & e.ZONED else None))
-            except pa.ArrowInvalid:
-                return False
-            self._moments = moments.view(pa.timestamp("us"))
-            self.facts[0, self._rest] = e.DATE | flags
-            return True
-        return False
+            self.facts[:, self._rest] |= facts[arrays.numbers(self._codes)].T
 
     def _convert(self, way: e.Way, unwanted: Vector) -> pa.Array:
         kind, second = way.column.kind, way.format in (",", "mdy")
         if kind in e.NUMERIC:
             values = self._trimmed
-            if self._separated:
-                mark = self._mark or way.format
+            if self._mode != "plain":
+                mark = self._rules.mark or way.format
                 values = _replace(values, "," if mark == "." else ".", "")
                 values = _replace(values, ",", ".")
             if self._spellings:
@@ -278,20 +192,21 @@ class Spelled(Cells):
                 values = pc.replace_with_mask(values, arrays.mask(self._rest), rest)
             return arrays.without(values, unwanted).cast(way.column.arrow)
 
-        keep = ~unwanted[self._rest]
-        if self._moments is not None:
-            values = self._moments
-        else:
-            values = arrays.strings([each.others[second] for each in self._spellings])
-            values = values.take(self._codes)
-        values = values.filter(arrays.mask(keep))
-        if kind != "boolean":
-            values = values.cast(pa.timestamp("us"))
-        values = values.cast(way.column.arrow)
-        if not unwanted.any():
-            return values
-        nulls = pa.nulls(len(unwanted), values.type)
-        return pc.replace_with_mask(nulls, arrays.mask(~unwanted), values)
+        if kind == "boolean":
+            truths = np.zeros_like(unwanted)
+            said = np.array([each.others[0] == "true" for each in self._spellings])
+            truths[self._rest] = said[arrays.numbers(self._codes)]
+            return arrays.without(arrays.mask(truths), unwanted)
+
+        micros = np.zeros(len(unwanted), np.int64)
+        for dates in self._moments:
+            micros[dates.places] = dates.micros[int(second)]
+        if self._spellings:
+            micros[self._rest] = shortcuts.micros(self._spellings, second)[
+                arrays.numbers(self._codes)
+            ]
+        moments = arrays.indices(micros).view(pa.timestamp("us"))
+        return arrays.without(moments, unwanted).cast(way.column.arrow)
 
 
 def _has_digits(markers: tuple[str, ...]) -> bool:

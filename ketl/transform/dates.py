@@ -2,6 +2,7 @@
 
 import re
 from datetime import UTC, date, datetime, time, timedelta
+from functools import lru_cache
 
 from ketl.transform.evidence import CLOCK, CONTRARY, DATE, NAIVE, NOT, OPEN_DATE, ORDERS, ZONED
 from ketl.transform.names import Rules
@@ -36,6 +37,7 @@ _TIME = re.compile(_CLOCK, _FLAGS)
 Dated = tuple[int, tuple[str | None, ...]]
 
 
+@lru_cache(maxsize=2**17)
 def read_time(text: str) -> str | None:
     """A time of day, on the first day of 1970."""
     found = _TIME.fullmatch(text)

@@ -1,4 +1,4 @@
-"""What one cell's text may mean. `cells` takes shortcuts for the usual spellings."""
+"""What one cell's text may mean. `shortcuts` does the same faster for the usual spellings."""
 
 import re
 from decimal import Decimal
@@ -69,7 +69,7 @@ def _read_cell(text: str, rules: Rules, mode: str) -> Spelling:
 
 
 def _read_number(text: str, rules: Rules, mode: str) -> Spelling | None:
-    mark, thousands = (".", "") if mode == "plain" else (rules.mark, rules.thousands)
+    mark, thousands = rules.mark, rules.thousands
     point, comma = (_number(text, mark or each, thousands, rules.declared) for each in e.MARKS)
     some = point or comma
     if not some:

@@ -78,7 +78,7 @@ class Surveyor:
     def columns(self, chunk: Chunk, layout: Layout) -> Iterator[tuple[str, pa.Array, Rules, str]]:
         """The name, values, rules and mode of each wanted column that the chunk has."""
         places = {key: place for place, key in enumerate(keys_of(chunk.table.column_names))}
-        settled = self._settled or getattr(chunk, "native_dates", False)
+        settled = self._settled or chunk.native_dates
         for key, name in layout.names.items():
             if key in places:
                 mode = mode_of(chunk, places[key], settled and not layout.rules[key].date_format)
@@ -118,7 +118,7 @@ class Surveyor:
                 continue
             table = begun.table
             shape = (*table.column_names, *table.schema.types)
-            shape += (begun.text, begun.plain, begun.delimiter, getattr(begun, "native_dates", 0))
+            shape += (begun.text, begun.plain, begun.delimiter, begun.native_dates)
             groups.setdefault(shape, {})[place] = begun
             held += max(table.num_rows * table.num_columns, table.nbytes // 8)
             if held > _GROUP_CELLS:
