@@ -19,6 +19,7 @@ class Release(ketl.Source):
     """The US tables on one release's index page, such as bds2023_sec_fa.csv."""
 
     url = URL
+    # The table bds_st is in bds2023_st.csv, or bds2022_st.csv, and so on.
     glob = [table.replace("bds", "bds????") + ".csv" for table in TABLES or ["*"]]
     pattern = r"^bds(?P<release>\d{4})(?P<codes>(?:_[a-z0-9]+)*)\.csv$"
 

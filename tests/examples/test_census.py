@@ -96,6 +96,7 @@ def test_the_2023_release_loads_right_and_only_once(census, database, web, real_
     web.requests.clear()
     report = census(database).run()
     assert (web.downloads, report.downloads, report.rows) == ([], 0, 0)
+    assert [request.path for request in web.requests].count("") == 1
     assert database.rows("SELECT DISTINCT firms FROM bds_st") == [(-1,)]
 
 
@@ -252,3 +253,8 @@ def test_the_cron_script_speaks_only_of_trouble(web, sample, sqlite, workdir):
     code, output = cron()
     assert code == 1
     assert "bds2023_st.csv" in output
+
+
+def test_only_runs_one_extractors_tables(census, sqlite, sample):
+    census(sqlite).run(only="two-way")
+    assert sqlite.tables() == ["bds_sec_fa"]
