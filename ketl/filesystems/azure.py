@@ -37,7 +37,9 @@ class FileSystem(AzureBlobFileSystem):  # type: ignore[misc]
         async def listed() -> list[Entry]:
             async with self.service_client.get_container_client(container) as client:
                 pages = client.list_blobs if deep else client.walk_blobs
-                blobs = pages(name_starts_with=start or None, include=["metadata"])
+                blobs = pages(
+                    name_starts_with=start or None, include=["metadata"], results_per_page=1000
+                )
                 files = [blob async for blob in blobs if not blob.name.endswith("/")]
             return [_entry(info) for info in await self._details(files)]
 

@@ -21,6 +21,10 @@ class FileSystem(GCSFileSystem):  # type: ignore[misc]
         )
         return [_entry(info) for info in found]
 
+    async def _get_file(self, rpath: str, lpath: str, **options: Any) -> None:
+        # One request, where the default first asks twice about the object's size.
+        await super()._get_file(rpath, lpath, **{"concurrency": 1, **options})
+
     def entry(self, path: str) -> Entry:
         return _entry(sync(self.loop, self._get_object, path))
 

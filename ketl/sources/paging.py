@@ -88,7 +88,7 @@ class RESTTransport(Transport):
         stem = quote(source.name or "records", safe="")
         if source.method.upper() != "GET" or source.records:
             stem += mark(source.method.upper(), source.body, source.records)
-        yield RemoteFile(f"{stem}.jsonl")
+        yield RemoteFile(f"{stem}.jsonl", url=source._url)
 
     def fetch(self, remote: RemoteFile, target: Path, known: str | None) -> Fetched:
         source, last = self._source, None
@@ -218,8 +218,12 @@ class _Reading:
                 source.method, url, safe=source.safe or None, home=self._home, **options
             )
         except HTTPFailure as failure:
-            if failure.status == 404 and self._past_end:
-                return None
+            if failure.status == 404 and self._sizes and source.paging in ("page", "offset"):
+                if self._past_end or self._sizes[0] == sum(self._sizes) < (source.page_size or 0):
+                    return None
+                raise SourceError(
+                    f"{failure} If that is how the pages end, set `total_at` or `more_at`."
+                ) from None
             raise
         return None if response.status_code == 204 else Reply(response)
 
@@ -294,7 +298,7 @@ class _Reading:
         name, count = source.page_param or source.paging, sum(self._sizes) + len(records)
         if source.paging in ("page", "offset"):
             # A short page is not the last: servers cap the size that is asked for.
-            if not records or (self._totals and count >= self._totals[-1]):
+            if not records or (self._totals and count == self._totals[-1]):
                 return None
             page = source.first_page + len(self._sizes) + 1
             return {name: page if source.paging == "page" else count}

@@ -4,7 +4,7 @@ import copy
 import os
 import re
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -19,6 +19,9 @@ from ketl.sources.source import Source, Visit
 from ketl.sources.sql import SQLSource
 from ketl.sources.transport import Fetched, Transport
 
+# A batch's file of this name is read as Parquet by a transformer of any format.
+_ROWS = "batch.parquet"
+_Write = Callable[[Path], None]
 _QUERY = re.compile(r"\s*(--|/\*|\(|(select|with|values|table|from)\s)", re.IGNORECASE)
 
 
@@ -32,7 +35,7 @@ class Batch:
         if not (known or hasattr(data, "__arrow_c_stream__") or hasattr(data, "__arrow_c_array__")):
             raise DefinitionError(
                 "A Batch holds a DataFrame or other Arrow data, a path, or a SQL query, "
-                f"not a {type(data).__name__}."
+                f"and got {type(data).__name__}."
             )
         for name, value in identifiers.items():
             if value is None or value == "" or len(as_list(value)) != 1:
@@ -92,7 +95,7 @@ class RuntimeSource(Source):
         if isinstance(data, str) and _QUERY.match(data) and not os.path.exists(data):
             if not self.url:
                 raise SourceError(f"{batch!r} is a query, so {self._label} needs a database `url`.")
-            return SQLSource(url=self.url, query=data, name="batch")
+            return SQLSource(url=self.url, query=data, name="query")
         if isinstance(data, str | os.PathLike):
             return Source(url=data, storage_options=self.storage_options)
         return data if isinstance(data, Source) else None
@@ -151,20 +154,22 @@ class _Batches(Transport):
         self._source, self._api = source, api
         self._lock = threading.Lock()
         self._opened: list[Transport] = []
-        self._found: dict[str, tuple[RemoteFile, Any]] | None = None
+        self._found: dict[str, tuple[RemoteFile, _Write]] | None = None
 
     def walk(self, glob: str) -> Iterator[RemoteFile]:
         return (remote for remote, _ in self._files().values())
 
     def fetch(self, remote: RemoteFile, target: Path, known: str | None) -> Fetched:
-        fetched: Fetched = self._files()[remote.path][1](target, known)
-        return fetched
+        # The last batch of this name may have come from elsewhere, so only a hash can compare them.
+        _, write = self._files()[remote.path]
+        write(target)
+        return Fetched(True)
 
     def close(self) -> None:
         for transport in self._opened:
             transport.close()
 
-    def _files(self) -> dict[str, tuple[RemoteFile, Any]]:
+    def _files(self) -> dict[str, tuple[RemoteFile, _Write]]:
         with self._lock:
             if self._found is None:
                 self._found = {}
@@ -179,17 +184,17 @@ class _Batches(Transport):
                         self._found[remote.path] = remote, fetch
             return self._found
 
-    def _parts(self, batch: Batch) -> list[tuple[str, dict[str, Any], Any]]:
+    def _parts(self, batch: Batch) -> list[tuple[str, dict[str, Any], _Write]]:
         if (source := self._source._source_of(batch)) is None:
-            return [("batch.parquet", {}, partial(_write_frame, batch))]
+            return [(_ROWS, {}, partial(_write_frame, batch))]
         source._check()
         self._opened.append(transport := source._transport(self._api))
-        sieve = source._sieve()
-        parts = [
+        sieve, sql = source._sieve(), isinstance(source, SQLSource)
+        parts: list[tuple[str, dict[str, Any], _Write]] = [
             (
-                remote.path,
+                remote.path.removesuffix(".parquet") + f"/{_ROWS}" if sql else remote.path,
                 {**meta, **remote.meta} if source is batch.data else {},
-                partial(_copy, transport, remote, isinstance(source, SQLSource)),
+                partial(_copy, transport, remote),
             )
             for remote in source._within(Visit(self._api, transport)).files()
             if (meta := sieve(remote.path)) is not None
@@ -199,22 +204,18 @@ class _Batches(Transport):
         return parts
 
 
-def _fail(error: KetlError, target: Path, known: str | None) -> Fetched:
+def _fail(error: KetlError, target: Path) -> None:
     raise error
 
 
-def _copy(
-    transport: Transport, remote: RemoteFile, by_content: bool, target: Path, known: str | None
-) -> Fetched:
-    # The last batch of this name may have come from elsewhere, so a time or an ETag says nothing.
-    fetched = transport.fetch(remote, target, known if by_content else None)
+def _copy(transport: Transport, remote: RemoteFile, target: Path) -> None:
+    transport.fetch(remote, target, None)
     local = isinstance(transport, LocalTransport) and remote.validator and transport.locate(remote)
     if local and (not local.exists() or stamp_of(local.stat()) != remote.validator):
         raise SourceError(f"{local} changed while it was being read. Pass it once it is complete.")
-    return fetched if by_content else Fetched(True)
 
 
-def _write_frame(batch: Batch, target: Path, known: str | None) -> Fetched:
+def _write_frame(batch: Batch, target: Path) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -238,4 +239,3 @@ def _write_frame(batch: Batch, target: Path, known: str | None) -> Fetched:
             f"{batch!r} does not convert to Arrow: {error}. "
             "Give each column its own name, and values of one type."
         ) from error
-    return Fetched(True)

@@ -150,11 +150,11 @@ class SQLTransport(Transport):
         # Any other colon is the query's own, as in '12:30' or a cast.
         text = re.sub(r"(?<![:\w\\]):(\w+)", lambda m: m[0] if m[1] in given else "\\" + m[0], text)
         many = {name: isinstance(value, list | tuple) for name, value in given.items()}
-        bound = [sa.bindparam(k, v, expanding=many[k]) for k, v in given.items()]
+        bound: list[Any] = [sa.bindparam(k, v, expanding=many[k]) for k, v in given.items()]
         return sa.text(text + "\n").bindparams(*bound)
 
     def _relation(self, table: str | None, names: list[str]) -> Any:
-        columns = [sa.column(name) for name in names]
+        columns: list[Any] = [sa.column(name) for name in names]
         if table is None:
             return self._query().columns(*columns).subquery("q")
         return sa.table(table, *columns, schema=self._source.schema).alias("q")
@@ -162,7 +162,7 @@ class SQLTransport(Transport):
     def _select(self, part: _Part, key: list[str]) -> Any:
         if part.table is None and not part.column:
             return self._query()
-        relation = self._relation(part.table, list({*key, part.column} - {None}))  # type: ignore[arg-type]
+        relation = self._relation(part.table, list({*key, *as_list(part.column)}))
         select = sa.select(sa.text("*")).select_from(relation)
         if part.column:
             by = relation.c[part.column]
@@ -206,9 +206,9 @@ class SQLTransport(Transport):
         backend = url.get_backend_name()
         if not isinstance(engine, sa.Engine):
             if url.drivername in _DRIVERS:
-                driver, module, extra = _DRIVERS[url.drivername]
+                scheme, module, extra = _DRIVERS[url.drivername]
                 require(module, extra)
-                url = url.set(drivername=driver)
+                url = url.set(drivername=scheme)
             on_disk = backend in ("sqlite", "duckdb") and ":" not in (url.database or ":")
             if on_disk and not os.path.exists(url.database):
                 # Connecting would make an empty one.
@@ -216,7 +216,7 @@ class SQLTransport(Transport):
             engine = sa.create_engine(url)
             self._stack.callback(engine.dispose)
         connection = self._stack.enter_context(engine.connect())
-        driver = connection.connection.driver_connection
+        driver: Any = connection.connection.driver_connection
         if engine.name in ("postgresql", "mysql", "mariadb"):
             connection.execution_options(isolation_level="REPEATABLE READ")
         if engine.name == "sqlite":

@@ -3,12 +3,14 @@
 import hashlib
 import pickle
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, Self
+
+from sqlalchemy import Float
 
 from ketl.columns import DECIMAL_DIGITS
 from ketl.sources.records import to_json
@@ -48,33 +50,32 @@ class Spool:
         import pyarrow.parquet as pq
 
         columns = list(self._columns.values())
-        self._each(lambda chunk: [c.see(v) for c, v in zip(columns, chunk, strict=True)])
+        for chunk in self._read():
+            for column, values in zip(columns, chunk, strict=True):
+                column.see(values)
         plans = [column.plan() for column in columns]
         schema = pa.schema(zip(self._columns, (kind for kind, _ in plans), strict=True))
-
-        def typed(chunk: list[Sequence[Any]]) -> Any:
-            arrays = [
-                pa.array(
-                    [v if v is None else change(v) for v in values] if change else values, kind
-                )
-                for values, (kind, change) in zip(chunk, plans, strict=True)
-            ]
-            return pa.table(arrays, schema=schema)
-
         with pq.ParquetWriter(target, schema) as writer:
-            self._each(lambda chunk: writer.write_table(typed(chunk)))
+            for chunk in self._read():
+                arrays = []
+                for values, (kind, change) in zip(chunk, plans, strict=True):
+                    fitted = [v if v is None else change(v) for v in values] if change else values
+                    arrays.append(pa.array(fitted, kind))
+                writer.write_table(pa.table(arrays, schema=schema))
 
-    def _each(self, use: Callable[[list[Sequence[Any]]], object]) -> None:
+    def _read(self) -> Iterator[list[Sequence[Any]]]:
+        """Each chunk, by column."""
         self._file.seek(0)
         for _ in range(self._chunks):
-            use(list(zip(*pickle.load(self._file), strict=True)))
+            yield list(zip(*pickle.load(self._file), strict=True))
 
 
 class _Column:
     def __init__(self, declared: Any) -> None:
         self.declared: type | None = None
         with suppress(AttributeError, NotImplementedError):
-            self.declared = declared.python_type
+            # SQLAlchemy would turn MySQL's DOUBLE into a Decimal.
+            self.declared = float if isinstance(declared, Float) else declared.python_type
         self._types: set[type] = set()
         self._zones: set[bool] = set()
         self._low = self._high = self._digits = 0

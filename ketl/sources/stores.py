@@ -47,18 +47,16 @@ class StoreTransport(Transport):
 
     def walk(self, glob: str) -> Iterator[RemoteFile]:
         with self._explaining(public_url(self.url), "listed"):
+            flat = self._pool.call(lambda fs: getattr(fs, "flat", False))
             root = path_of(self.url)
-            found = self._search(root, glob)
+            found = self._search(root, glob, flat)
             now = time.time()
         for entry in found:
             if entry.path == root:
-                yield replace(_remote(root.rpartition("/")[2], entry, now), url=self.url)
+                url = re.sub(r"://[^/]*:[^/]*@", "://", self.url, count=1)
+                yield replace(_remote(root.rpartition("/")[2], entry, now), url=url)
             else:
                 yield _remote(entry.path[len(root.removesuffix("/")) + 1 :], entry, now)
-
-    def exists(self, path: str) -> bool:
-        with self._explaining(f"{public_url(self.url)}: {path}", "looked up"):
-            return self._find(self._locate(RemoteFile(path))) is not None
 
     def describe(self, remote: RemoteFile) -> RemoteFile:
         try:
@@ -92,12 +90,12 @@ class StoreTransport(Transport):
             "Run again, or have its writer leave a `marker` when it has finished."
         )
 
-    def _search(self, root: str, glob: str) -> list[Entry]:
+    def _search(self, root: str, glob: str, flat: bool) -> list[Entry]:
         base = first_folder(glob)
         start, rest = join(root, base.removesuffix("/")), glob[len(base) :]
         prefix = re.split(r"[*?\[\\]", rest)[0]
         may_be_file = not self.url.endswith("/") and "/" in root.strip("/")
-        if self._pool.call(lambda fs: getattr(fs, "flat", False)):
+        if flat:
             deep = "/" in rest or rest == "**"
             try:
                 found: list[Entry] = self._pool.call(lambda fs: fs.entries(start, prefix, deep))
@@ -159,14 +157,9 @@ class StoreTransport(Transport):
             lambda fs: fs.entry(path) if hasattr(fs, "entry") else _plain(fs.info(path))
         )
 
-    def _find(self, path: str) -> Entry | None:
-        with suppress(*_ABSENT):
-            return self._stat(path)
-        return None
-
     def _file(self, path: str) -> list[Entry]:
-        with suppress(PermissionError):
-            if (entry := self._find(path)) and not entry.folder:
+        with suppress(*_ABSENT, PermissionError):
+            if not (entry := self._stat(path)).folder:
                 return [entry]
         return []
 

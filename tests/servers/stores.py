@@ -21,6 +21,7 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
+from urllib.request import Request, urlopen
 
 import pytest
 
@@ -204,8 +205,6 @@ class GCS(Place):
         self.options = {"token": "anon", "project": "test", "endpoint_url": self.endpoint}
 
     def _ask(self, method, path, content=None, kind="application/json"):
-        from urllib.request import Request, urlopen
-
         request = Request(self._server + path, content, {"Content-Type": kind}, method=method)
         with urlopen(request) as reply:
             return reply.read()
@@ -257,18 +256,24 @@ def azure_server(tmp_path_factory):
 
 class Azure(Place):
     def __init__(self, request, port):
-        from azure.storage.blob import ContainerClient
+        from azure.storage.blob import ContainerClient, generate_container_sas
 
         super().__init__(request, port)
         login = f"DefaultEndpointsProtocol=http;AccountName=account;AccountKey={AZURE_KEY}"
         direct = f"{login};BlobEndpoint=http://{HOST}:{port}/account"
         self.client = ContainerClient.from_connection_string(direct, self.name)
         self.client.create_container()
+        self._signature = generate_container_sas(
+            "account", self.name, AZURE_KEY, permission="cw", expiry="2999-01-01T00:00:00Z"
+        )
         self.url = f"az://{self.name}/"
         self.options = {"connection_string": f"{login};BlobEndpoint={self.endpoint}/account"}
 
     def _put(self, key, content):
-        self.client.upload_blob(key, content, overwrite=True)
+        # A plain request takes a fraction of the client's time.
+        url = f"{self.client.url}/{quote(key)}?{self._signature}"
+        headers = {"x-ms-blob-type": "BlockBlob", "Content-Type": "application/octet-stream"}
+        urlopen(Request(url, content, headers, method="PUT")).close()
 
     def get(self, key):
         return self.client.download_blob(key).readall()
