@@ -176,3 +176,15 @@ def test_wrong_settings(site, settings, words):
     site.put(a="id 1")
     with pytest.raises(ketl.DefinitionError, match=words):
         site.run(**settings)
+
+
+def test_merge_in_a_schema_with_short_names(native):
+    table = "s"
+    schema = None if native.kind == "sqlite" else f"in_{table}"
+    native.settings |= {"mode": "merge", "key": "k", "table": table, "schema": schema}
+    native.put(a="k,s,w,r,t 1,1,1,1,1 2,2,2,2,2")
+    native.run()
+    native.put(a="k,s,w,r,t 1,3,3,3,3")
+    native.run()
+    named = f"{schema}.{table}" if schema else table
+    assert native.db.rows(f"SELECT k, s, w FROM {named}") == [(1, 3, 3)]

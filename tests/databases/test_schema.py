@@ -188,3 +188,11 @@ def test_a_schema_holds_the_table_and_its_ledger(site):
     assert site.db.rows(f"SELECT path FROM {schema}._ketl_files") == [("a.csv",)]
     assert site.db.rows(f"SELECT id FROM {schema}.t") == [(1,)]
     assert site.db.tables() == site.db.tables(own=True) == []
+
+
+@on("postgres", "mariadb")
+def test_tables_that_differ_in_case_stay_apart(site):
+    for table in ("Sales", "sales"):
+        site.put(a=f"{table[0]}{len(site.db.tables())} 1")
+        site.run(table=table)
+    assert [site.db.columns(table) for table in site.db.tables()] == [["s0"], ["s1"]]

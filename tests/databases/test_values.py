@@ -152,3 +152,29 @@ def test_a_table_that_cannot_roll_back_is_refused(site):
     site.db.execute("CREATE TABLE t (id INTEGER) ENGINE = MyISAM")
     site.put(a="id 1")
     assert "InnoDB" in site.fail()
+
+
+@pytest.mark.parametrize(
+    ("site", "sql", "good", "bad"),
+    [
+        ("mariadb", "ENUM('a', 'b')", "a", "A"),
+        ("mariadb", "YEAR", 2031, 31),
+        ("mariadb", "DATETIME", datetime(2031, 1, 1), datetime(2031, 1, 1, 0, 0, 0, 5)),
+        ("unknownmy", "DATETIME", datetime(2031, 1, 1), datetime(2031, 1, 1, 0, 0, 0, 5)),
+        ("mariadb", "DOUBLE(5,1)", 1.5, 1.25),
+        ("mariadb", "TEXT CHARACTER SET latin1", "é", "😀"),
+        ("postgres", "NUMERIC(5,1)", 1.5, 1e300),
+        ("postgres", "DOUBLE PRECISION", 2**53, 2**53 + 1),
+        ("postgres", "CHAR(2)", "ab", "a "),
+        ("postgres", "BOOLEAN", 1, 2),
+        ("duckdb", "TIMESTAMP_S", datetime(2031, 1, 1), datetime(2031, 1, 1, 0, 0, 0, 5)),
+        ("duckdb", "DECIMAL(4,2)", 0.1, 1e-300),
+        ("sqlite", "REAL", 2**53, 2**53 + 1),
+    ],
+    indirect=["site"],
+)
+def test_quiet_coercions_are_refused(site, sql, good, bad):
+    site.db.execute(f"CREATE TABLE t (v {sql})")
+    site.put(good={"v": [good]}, bad={"v": [bad]})
+    assert "bad.parquet" in site.fail()
+    assert [type(good)(v) if isinstance(v, Decimal) else v for (v,) in site.rows()] == [good]

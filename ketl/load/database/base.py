@@ -224,6 +224,11 @@ class Database(ABC):
     def file(self) -> str:
         return self.quote(FILE_COLUMN)
 
+    @property
+    def other(self) -> str:
+        """An alias that cannot hide one of the user's tables."""
+        return self.quote("_ketl_other")
+
     def fold(self, name: str) -> str:
         """The same for column names that the database cannot tell apart."""
         return name.encode(errors="replace").lower().decode()
@@ -371,9 +376,9 @@ class Database(ABC):
         )
 
     def update_from(self, target: str, source: str, match: str, names: Sequence[str]) -> None:
-        """Set these columns from the rows that match. `match` calls the source `w`."""
-        changes = ", ".join(f"{self.quote(name)} = w.{self.quote(name)}" for name in names)
-        self.run(f"UPDATE {target} SET {changes} FROM {source} w WHERE {match}")
+        """Set these columns from the rows that match. `match` calls the source `other`."""
+        changes = ", ".join(f"{self.quote(n)} = {self.other}.{self.quote(n)}" for n in names)
+        self.run(f"UPDATE {target} SET {changes} FROM {source} {self.other} WHERE {match}")
 
     def analyze(self, target: str) -> None:  # noqa: B027
         """Tell the planner what a table holds now, where it needs telling."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
@@ -54,8 +53,15 @@ class DuckDB(Database):
         super().close()
 
     def run(self, sql: str) -> list[Any]:
-        self.raw.execute(sql)
-        return list(self.raw.fetchall())
+        try:
+            self.raw.execute(sql)
+            return list(self.raw.fetchall())
+        except RuntimeError as error:
+            # DuckDB wraps what a signal handler raises, and lets its threads go on.
+            if "interrupted" in str(error) and error.__context__:
+                self.raw.interrupt()
+                raise error.__context__ from None
+            raise
 
     def run_with(self, sql: str, values: list[object]) -> None:
         self.raw.execute(sql, values)
@@ -109,18 +115,21 @@ class DuckDB(Database):
         return super().temporary(name, types, ())
 
     def fit(self, values: pa.Array, sql: str) -> pa.Array:
-        return super().fit(values, _SYNONYMS.get(sql) or re.sub(r"^ENUM.*|.*\]$", "text", sql))
+        return super().fit(
+            values, _SYNONYMS.get(sql) or ("text" if sql.startswith("ENUM") else sql)
+        )
 
     def insert(self, target: str, batches: Iterable[pa.Table]) -> None:
         import pyarrow as pa
 
         for _, alike in groupby(batches, lambda batch: batch.schema):
-            held: list[pa.Table] = []
+            held, size = [], 0
             for batch in alike:
                 held.append(batch)
-                if sum(each.nbytes for each in held) >= _STATEMENT_BYTES:
+                size += batch.nbytes
+                if size >= _STATEMENT_BYTES:
                     self._insert(target, pa.concat_tables(held))
-                    held = []
+                    held, size = [], 0
             if held:
                 self._insert(target, pa.concat_tables(held))
 

@@ -81,8 +81,10 @@ class Generic(Database):
         )
 
     def delete_keys(self, target: str, source: str, key: Sequence[str], where: str) -> None:
-        match = " AND ".join(f"{target}.{name} = k.{name}" for name in map(self.quote, key))
-        listed = f"EXISTS (SELECT 1 FROM {source} k WHERE {match})"
+        match = " AND ".join(
+            f"{target}.{name} = {self.other}.{name}" for name in map(self.quote, key)
+        )
+        listed = f"EXISTS (SELECT 1 FROM {source} {self.other} WHERE {match})"
         self.run(f"DELETE FROM {target} WHERE {where} AND {listed}")
 
     @contextmanager
@@ -212,8 +214,10 @@ class Generic(Database):
             self.drop_column(table, spare)
 
     def update_from(self, target: str, source: str, match: str, names: Sequence[str]) -> None:
-        row = f"FROM {source} w WHERE {match}"
-        changes = ", ".join(f"{self.quote(n)} = (SELECT w.{self.quote(n)} {row})" for n in names)
+        row = f"FROM {source} {self.other} WHERE {match}"
+        changes = ", ".join(
+            f"{self.quote(n)} = (SELECT {self.other}.{self.quote(n)} {row})" for n in names
+        )
         self.run(f"UPDATE {target} SET {changes} WHERE EXISTS (SELECT 1 {row})")
 
     def sortable(self, expression: str, column: Column | None, sql: str) -> str:

@@ -49,7 +49,9 @@ class DatabaseLoader(Loader):
     }
 
     def __init__(self, url: str | URL | Engine | None = None, **settings: Any) -> None:
-        super().__init__(**settings, **({} if url is None else {"url": url}))
+        super().__init__(**settings)
+        if url is not None:
+            self.url = url
 
     def __getstate__(self) -> dict[str, Any]:
         # An engine holds connections, which cannot go to another process.

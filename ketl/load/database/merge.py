@@ -165,10 +165,11 @@ class Merge:
     def refresh(self, table: str, gone: Collection[int]) -> None:
         """Delete, update and insert, so that a key that stays keeps its row."""
         database = self._database
-        target, file = database.named(table), database.file
+        target, file, other = database.named(table), database.file, database.other
         self._select_winners(self._winners)
         database.analyze(self._winners)
-        orphaned = f"NOT EXISTS (SELECT 1 FROM {self._shadow} s WHERE {self._same('s', target)})"
+        match = self._same(other, target)
+        orphaned = f"NOT EXISTS (SELECT 1 FROM {self._shadow} {other} WHERE {match})"
         if self._everything:
             # An earlier mode or key may have left several rows for one key.
             key = database.listed(self._key)
@@ -179,7 +180,7 @@ class Merge:
         for condition in () if self._everything else lists(file, gone):
             database.run(f"DELETE FROM {target} WHERE {condition} AND {orphaned}")
         others = [name for name in self._names if name not in self._key]
-        database.update_from(target, self._winners, self._same("w", target), others)
+        database.update_from(target, self._winners, match, others)
         names = database.listed(self._names)
         database.run(
             f"{database.insert_into} {target} ({names}) SELECT {names} FROM {self._winners} w "

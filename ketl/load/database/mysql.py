@@ -257,12 +257,17 @@ class MySQL(Server):
         self.run(f"ALTER TABLE {self.named(table)} {changes}")
 
     def delete_keys(self, target: str, source: str, key: Sequence[str], where: str) -> None:
-        match = " AND ".join(f"{target}.{name} = k.{name}" for name in map(self.quote, key))
-        self.run(f"DELETE {target} FROM {source} k STRAIGHT_JOIN {target} ON {match} WHERE {where}")
+        match = " AND ".join(
+            f"{target}.{name} = {self.other}.{name}" for name in map(self.quote, key)
+        )
+        joined = f"{source} {self.other} STRAIGHT_JOIN {target} ON {match}"
+        self.run(f"DELETE {target} FROM {joined} WHERE {where}")
 
     def update_from(self, target: str, source: str, match: str, names: Sequence[str]) -> None:
-        changes = ", ".join(f"{target}.{self.quote(n)} = w.{self.quote(n)}" for n in names)
-        self.run(f"UPDATE {source} w STRAIGHT_JOIN {target} ON {match} SET {changes}")
+        changes = ", ".join(
+            f"{target}.{self.quote(n)} = {self.other}.{self.quote(n)}" for n in names
+        )
+        self.run(f"UPDATE {source} {self.other} STRAIGHT_JOIN {target} ON {match} SET {changes}")
 
     def fit(self, values: pa.Array, sql: str) -> pa.Array:
         import pyarrow as pa
@@ -270,6 +275,14 @@ class MySQL(Server):
 
         from ketl.load.database.values import require_finite, require_none
 
+        if sql.startswith("enum("):
+            # The server would take another letter case, or a position, for a choice.
+            choices = [v.replace("''", "'") for v in re.findall("'((?:[^']|'')*)'", sql)]
+            values = super().fit(values, "text")
+            require_none(pc.invert(pc.is_in(values, pa.array([*choices, None]))))
+            return values
+        if sql.startswith("bit"):
+            require_none(pc.is_valid(values))  # LOAD DATA would store the digits' characters.
         sql = sql.lower().partition(" collate ")[0]
         if rounding := re.match(r"(float|double)(\(\d+,\d+\))", sql):
             super().fit(values, f"decimal{rounding[2]}")
@@ -279,10 +292,6 @@ class MySQL(Server):
         values = super().fit(values, "int" if year else re.sub("^float", "real", sql))
         if year:
             require_none(pc.less(values.cast(pa.int64()), 1901))  # 69 would become 2069.
-        if sql.startswith("enum("):
-            choices = [v.replace("''", "'") for v in re.findall("'((?:[^']|'')*)'", sql)]
-            known = pc.is_in(pc.utf8_lower(values), pa.array(choices))
-            require_none(pc.and_(pc.is_valid(values), pc.invert(known)))
         return require_finite(values)
 
     def insert(self, target: str, batches: Iterable[pa.Table]) -> None:
@@ -290,7 +299,8 @@ class MySQL(Server):
 
         self.open()
         for batch in batches:
-            if self._infile and batch.num_rows > 50 and pa.binary() not in batch.schema.types:
+            large = batch.num_rows > 50 or batch.nbytes > 1 << 20
+            if self._infile and large and pa.binary() not in batch.schema.types:
                 self._load(target, batch)
             else:
                 super().insert(target, [batch])

@@ -14,6 +14,9 @@ from ketl.load.database.server import Server
 if TYPE_CHECKING:
     import pyarrow as pa
 
+# Types that round or cut without saying so.
+_SYNONYMS = {"money": "numeric(19,2)", "name": "varchar(63)", '"char"': "varchar(1)"}
+
 
 class Postgres(Server):
     types = {
@@ -156,7 +159,7 @@ class Postgres(Server):
 
         from ketl.load.database.values import require_none
 
-        values = super().fit(values, "numeric(19,2)" if sql == "money" else sql)
+        values = super().fit(values, _SYNONYMS.get(sql, sql))
         if pa.types.is_string(values.type) and len(values):
             # Most text has no NUL anywhere, and one look at its bytes shows that.
             _, offsets, data = values.buffers()

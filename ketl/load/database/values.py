@@ -17,7 +17,7 @@ def fit(values: pa.Array, sql: str) -> pa.Array:
 
     A number that is out of range is left for the database to refuse.
     """
-    sql = sql.lower()
+    sql = "text" if sql.endswith("]") else sql.lower()
     match = re.search(r"\((\d+)(?:, *(\d+))?\)", sql)
     size, scale = (int(match[1]), int(match[2] or 0)) if match else (None, 0)
     if _INTEGER.match(sql):
