@@ -94,6 +94,11 @@ def test_overrides(text, settings):
         (BODY, ["`names`", "header=True"]),
         ("a,b;c\n1,2;3\n", ["`delimiter`"]),
         ("Place,,Stock\n" + CLEAN, ["header_rows=2"]),
+        ("id,town,crates\n,,(kg)\n" + BODY, ["line 2", "units", "header_rows=2"]),
+        (CLEAN + CLEAN, ["line 4", "header is repeated"]),
+        ("id,name\n\nx,a,p\ny,b,q\n", ["line 3"]),
+        ("Full name\nAnn Lee\nSmith,John\nDoe,Jane\n", ["skip_rows"]),
+        ("name, town\nAnn,unknown\nBob,5\n", ["skip_rows"]),
         ("id   town\n1    Bern\n", ["FixedWidthTransformer"]),
         (CLEAN.encode() + "3,Genève,1\n".encode("cp1252"), ["`encoding`"]),
     ],
@@ -126,6 +131,11 @@ def test_data_is_not_mistaken_for_layout(text, names, rows):
 def test_skipped_lines_are_reported():
     report = load("a.csv", "Crates by town\n" + CLEAN + ",,\n").report
     assert "Crates by town" in report and "1 blank" in report
+
+
+def test_a_row_of_totals_is_kept_and_reported():
+    loaded = load("a.csv", "town,crates\nBern,2\nTotal,2\n")
+    assert loaded.rows[-1] == ("Total", 2) and "skip_footer" in loaded.report
 
 
 def test_header_rows_are_joined():

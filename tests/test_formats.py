@@ -12,6 +12,7 @@ import ketl
 from tests.reading import load, refusal
 
 ROWS = [{"id": 1, "town": "Köln"}, {"id": 2, "town": "Bern"}]
+ELEMENTS = '<x id="1" town="Köln"/><x id="2" town="Bern"/>'
 LINES = "".join(json.dumps(row) + "\n" for row in ROWS)
 
 
@@ -32,8 +33,8 @@ def test_an_unknown_extension_lists_the_choices():
         ("a.jsonl", json.dumps(ROWS)),
         ("a.jsonl", '["id", "town"]\n[1, "Köln"]\n[2, "Bern"]'),
         ("a.xml", "<r><x><id>1</id><town>Köln</town></x><x><town>Bern</town><id>2</id></x></r>"),
-        ("a.xml", '<r xmlns="urn:a"><made>now</made><l><x id="1" town="Köln"/><x id="2" town="Bern"/></l></r>'),
-        ("a.xml", '<?xml version="1.0" encoding="latin1"?><r><x id="1" town="Köln"/><x id="2" town="Bern"/></r>'.encode("latin1")),
+        ("a.xml", '<r xmlns="urn:a"><made>now</made><l>' + ELEMENTS + "</l></r>"),
+        ("a.xml", f'<?xml version="1.0" encoding="latin1"?><r>{ELEMENTS}</r>'.encode("latin1")),
         ("a.fwf", "id  town\n--  ----\n 1  Köln\n\n 2  Bern\n"),
     ],
 )  # fmt: skip
@@ -53,6 +54,9 @@ def test_shapes_that_need_no_settings(name, text):
         ("a.json", "[[1, 2], [3, 4]]", ["`names`"]),
         ("a.json", '[["a", "b"],\n[1]]', ["line 2", "expected 2"]),
         ("a.json", '[{"a": "\\ud83d"}]', ["line 1", "half"]),
+        ("a.json", '{"columns": ["a"], "data": [["x"], ["y"]]}', ["`names`"]),
+        ("a.jsonl", '{"a": 1}\n["x"]\n', ["line 2", "array"]),
+        ("a.jsonl", '{"a": 1}\n7\n', ["line 2", "single value"]),
         ("a.json", "null", ["not a list"]),
         ("a.jsonl", '{"a": 1}\n\n{"a": \n', ["line 3", "not valid JSON"]),
         ("a.json", "\n", ["empty"]),
@@ -130,6 +134,7 @@ def test_objects_keyed_by_id_and_single_records():
     keyed = {"k1": {"n": 1}, "k2": {"n": 2}}
     expected = [{"key": "k1", "n": 1}, {"key": "k2", "n": 2}]
     assert load("a.json", json.dumps(keyed)).records == expected
+    assert load("a.json", json.dumps({"data": keyed})).records == expected
     named = ketl.JSONTransformer(records="data", key_column="kiln")
     assert load("a.json", json.dumps({"data": keyed}), named).names == ["kiln", "n"]
     lists = json.dumps({key: {"rows": [row]} for key, row in keyed.items()})

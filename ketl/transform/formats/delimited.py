@@ -20,7 +20,13 @@ from ketl.files import CachedFile
 from ketl.rows import Reject
 from ketl.transform.formats.cells import MAX_CELLS, columns_of
 from ketl.transform.formats.dialect import Head, read_head
-from ketl.transform.formats.header import Layout, column_names, title_notes
+from ketl.transform.formats.header import (
+    Layout,
+    column_names,
+    heads_values,
+    title_notes,
+    total_notes,
+)
 from ketl.transform.formats.options import Options
 from ketl.transform.formats.raw import Chunk
 from ketl.transform.formats.splitter import Dialect, next_record
@@ -43,6 +49,7 @@ def read(file: CachedFile, options: Options) -> Iterator[Chunk]:
             break
         yield chunk
     notes += [f"skipped {count:,} {what}" for what, count in sorted(body.skipped.items()) if count]
+    notes += total_notes(chunk.table)
     yield replace(chunk, notes=tuple(notes)) if notes else chunk
 
 
@@ -55,6 +62,7 @@ class _Body:
         self.text, self.dialect, options = text, head.dialect, text.options
         self.size = max(1, min(options.chunk_bytes, options.max_row_bytes))
         self.skipped: Counter[str] = Counter()
+        self.header = ""
         end = head.header + (options.header_rows if options.has_header else 0)
         heads, rows = head.rows[head.header : end], head.rows[end:]
         names = column_names(heads, head.rows[head.header], text.label, options)
@@ -64,6 +72,10 @@ class _Body:
                 raise ReadError(f"{text.label}, line {record.line}: {record.fault}.")
             self.skipped["comment line(s)"] += record.comment
             if record.line == heads[-1].line:
+                # Joined files repeat their header, which would turn every column into text.
+                others = [row for row in rows if row.cells != record.cells]
+                if len(names) > 1 and heads_values(heads[-1], others):
+                    self.header = record.text
                 break
         self.layout = Layout(names, rows)
         self.width = self.fields = len(names)
@@ -142,7 +154,7 @@ class _Body:
         delimiter, quote, escape, comment, padded = self.dialect
         if len(delimiter.encode()) > 1 or block.startswith(b"\xef\xbb\xbf"):
             return None
-        if any(mark and mark.encode() in block for mark in (comment, escape)):
+        if any(mark and mark.encode() in block for mark in (comment, escape, self.header)):
             return None
         if self.fields == 1 and _BLANK_LINE.search(block):
             return None
@@ -180,6 +192,8 @@ class _Body:
             size += len(text) + 1
             if not cells and not fault:
                 self.skipped["comment line(s)" if comment else "blank row(s)"] += 1
+            elif self.header and text.lstrip("\ufeff") == self.header:
+                rejects.append(Reject(line, text, "the header is repeated, as in joined files"))
             elif fault := fault or self._misfit(cells):
                 rejects.append(Reject(line, text, fault))
             else:

@@ -18,6 +18,7 @@ from ketl.transform.formats.header import (
     column_names,
     find_header,
     title_notes,
+    total_notes,
 )
 from ketl.transform.formats.options import Options
 from ketl.transform.formats.raw import Chunk
@@ -62,7 +63,7 @@ def read(file: CachedFile, options: Options) -> Iterator[Chunk]:
         f"{n:,} cell(s) hold the error {code}; `na_values` makes it null"
         for code, n in sorted(errors.items())
     ]
-    yield replace(chunk, notes=tuple(notes))
+    yield replace(chunk, notes=(*notes, *total_notes(chunk.table)))
 
 
 def _open_sheet(file: CachedFile, options: Options) -> Any:

@@ -20,6 +20,8 @@ BODY = 20
 
 _VALUE = re.compile(r"[-+−$€£(]*[.,]?\d[\d.,:/'\s+TZ-]*(?:[eE][-+]?\d+)?[%)€]?|(?i:true|false)")
 _PERIOD = re.compile(r"(?:1[89]|2[01])\d\d(?:[-/]\d+)*|\d\d?[-/.]\d\d?[-/.]\d\d(?:\d\d)?")
+_UNIT = re.compile(r"[(\[][^\d]{2,}[)\]]|[(\[]?(?:[-$€£¥%]|°[CF]?|[kcm]?[gm]|EUR|USD|GBP)[)\]]?")
+_TOTAL = re.compile(r"\s*(?:grand )?(?:totals?|sum|summe|gesamt|insgesamt)[:\s]*", re.IGNORECASE)
 _MISSING = frozenset({"", "NA", "N/A", "null", "NaN", "#N/A", ".", ":", "-"})
 
 
@@ -114,7 +116,7 @@ def _after_titles(rows: Sequence[Row], label: str, options: Options) -> int:
     if index and not _are_titles(rows[:index], rows[index], rows[index + 1 :], label):
         index = 0
     if options.header == "auto" and options.header_rows == 1:
-        _refuse_group_names(rows[index:], label)
+        _refuse_second_header(rows[index:], label)
     return index
 
 
@@ -130,8 +132,13 @@ def _are_titles(titles: Sequence[Row], row: Row, body: Sequence[Row], label: str
     # A lone number may be a data row whose other cells are missing.
     if not set_off and any(_VALUE.fullmatch("".join(t.filled).strip()) for t in titles[1:]):
         return False
-    if any(len(title.filled) > 1 for title in titles):
-        return named or (set_off and all(len(title.filled) < width for title in titles))
+    if split := [title for title in titles if len(title.filled) > 1]:
+        narrower = all(len(title.filled) < width for title in split)
+        if not named:
+            return set_off and narrower and all(map(_is_sentence, split))
+        if narrower or set_off or all(t.shown.count(" ") > 1 or ":" in t.shown for t in split):
+            return True
+        raise _two_readings(titles[0], row, label)
     if set_off:
         return True
     if len(titles[0].cells) == width == 2 and not titles[0].cells[0]:
@@ -140,6 +147,8 @@ def _are_titles(titles: Sequence[Row], row: Row, body: Sequence[Row], label: str
         return True
     if body and not _is_sentence(row):
         wordy = all(" " in "".join(title.filled).strip() for title in titles)
+        # Several lines over two columns may be one column, in which some values have a comma.
+        wordy = wordy and (len(titles) == 1 or width > 2)
         if wordy or (len(titles) == 1 and len(titles[0].cells) == width > 2):
             return True
     if not body and len(titles[0].cells) != width:
@@ -160,11 +169,16 @@ def _in_one_column(rows: Sequence[Row], label: str) -> int:
     raise _two_readings(rows[0], rows[index], label)
 
 
-def _refuse_group_names(rows: Sequence[Row], label: str) -> None:
-    """Stop at a header with gaps that stands over a full row of names."""
+def _refuse_second_header(rows: Sequence[Row], label: str) -> None:
+    """Stop at a header that stands over a row of units, or has gaps over a row of names."""
     if len(rows) < 3:
         return
     first, second, *body = rows
+    if all(_UNIT.fullmatch(cell.strip()) for cell in second.filled) and heads_values(second, body):
+        raise ReadError(
+            f"{label}, line {second.line}: {second.shown} looks like a row of units. Set "
+            "`header_rows=2` to add them to the names, or `header=True` if the row is data."
+        )
     pairs = list(zip(first.cells, second.cells, strict=False))
     gaps = any(below.strip() and not above.strip() for above, below in pairs[1:])
     if gaps and not _is_data(second, body) and heads_values(second, body):
@@ -177,8 +191,8 @@ def _refuse_group_names(rows: Sequence[Row], label: str) -> None:
 
 def _two_readings(first: Row, other: Row, label: str) -> ReadError:
     return ReadError(
-        f"{label}: line {first.line} ({first.shown}) may be a title, or the header of a table "
-        f"whose rows have more fields, as line {other.line} does. If it is a title, set "
+        f"{label}: line {first.line} ({first.shown}) may be the header, or a title above a "
+        f"header on line {other.line} ({other.shown}). If it is a title, set "
         f"`skip_rows={other.line - 1}`. If it is the header, set `skip_rows={first.line - 1}`, "
         "and `delimiter` if there is only one column."
     )
@@ -186,6 +200,14 @@ def _two_readings(first: Row, other: Row, label: str) -> ReadError:
 
 def title_notes(titles: Sequence[Row]) -> list[str]:
     return [f"skipped line {row.line} above the header: {row.shown}" for row in titles]
+
+
+def total_notes(table: pa.Table) -> list[str]:
+    """A last row of totals is data, but whoever sums the table should know of it."""
+    label = table.column(0)[-1].as_py() if table.num_rows else None
+    if not label or not _TOTAL.fullmatch(label):
+        return []
+    return [f"the last row, {label!r}, was loaded as data; `skip_footer` leaves it out"]
 
 
 def column_names(heads: Sequence[Row], first: Row, label: str, options: Options) -> list[str]:

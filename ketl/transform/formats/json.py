@@ -43,7 +43,7 @@ def _document(file: CachedFile, cursor: Cursor, records: Records, table: Table) 
         one_row = outline.several
         if not one_row and (path := outline.records(file.label)):
             records.path = path
-            if outline.count > len(path):
+            if len(outline.shape) > 1 or len(path) > 1:
                 table.notes.append(
                     f"read the records at {'.'.join(path)!r}, and nothing around them"
                 )
@@ -149,6 +149,8 @@ class _Outline:
     lists: list[Path] = field(default_factory=list)
     empty: list[Path] = field(default_factory=list)
     count: int = 0
+    # The types of the items in all its lists.
+    kinds: set[type] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         self.shape = self._scan(())
@@ -169,6 +171,7 @@ class _Outline:
                 kinds = set()
                 for _ in cursor.items():
                     kinds.add(type(cursor.value()[0]))
+                self.kinds |= kinds
                 if kinds & {tuple, list} and len(self.lists) < _OUTLINED:
                     self.lists.append((*path, key))
                 elif not kinds and len(self.empty) < _OUTLINED:
@@ -187,9 +190,18 @@ class _Outline:
         named = [p for p in self.empty if p[-1].lower() in _WRAPPERS or self.count == len(p)]
         found = self.lists + named
         if len(found) == 1 and not keyed:
+            if {list, str} <= self.kinds and not self.cursor.options.names:
+                raise ReadError(
+                    f"{label}: the rows at {'.'.join(found[0])!r} are arrays, and their names may "
+                    "be in another list. Give `names`, or set `records` if the first is a header."
+                )
             return found[0]
         if keyed and not self.lists:
             return ()
+        if not found and len(self.shape) == 1:
+            ((key, inner),) = self.shape
+            if type(inner) is tuple and len(inner) > 1 and is_keyed(inner):
+                return (key,)
         if not (found := found or self.empty):
             return ()
         choices = ", ".join(repr(".".join(path)) for path in found[:12])

@@ -39,8 +39,11 @@ def _entries(text: Buffer, records: Records, table: Table) -> Iterator[Entry]:
             if end < len(source):
                 raise JSONDecodeError("More text after the value", source, end)
             if type(value) is tuple and not records.path:
-                any_rows = True
+                any_rows = records.objects = True
                 yield line, source, flatten(value, options.max_depth)
+                continue
+            if type(value) not in (tuple, list):
+                yield line, source, "expected a JSON object or array, found a single value"
                 continue
             for row in records.under(value, 0, {}, item=True):
                 any_rows = True

@@ -35,7 +35,7 @@ class Records:
         self.path = path_of(options.records or ())
         self.wanted = options.parent_fields
         self.names: list[Key] | None = None
-        self.arrived = False
+        self.arrived = self.objects = False
         # What was seen on the way, for the message if the path or a parent field is not there.
         self.passed: set[str] = set()
         self.carried: set[str] = set()
@@ -101,6 +101,9 @@ class Records:
 
     def row(self, value: Any, parent: Flat) -> Iterator[Flat | str]:
         if type(value) is list:
+            if self.names is None and self.objects:
+                yield "expected an object like those before it, found an array"
+                return
             if self.names is None:
                 self.names = self._header(value)
                 if not self.options.names:
@@ -110,6 +113,7 @@ class Records:
                 return
             value = tuple(zip(self.names, value, strict=True))
         if value is not None:
+            self.objects = True
             row = flatten(value, self.options.max_depth)
             yield row | parent if parent else row
 

@@ -4,7 +4,7 @@ import codecs
 import re
 from collections.abc import Iterator
 
-from ketl.errors import ReadError
+from ketl.errors import DefinitionError, ReadError
 from ketl.files import CachedFile
 from ketl.transform.formats.options import Options
 
@@ -30,6 +30,12 @@ def count_lines(data: bytes) -> int:
 
 def pieces(file: CachedFile, options: Options, notes: list[str]) -> Iterator[bytes]:
     """Valid UTF-8 with no byte-order mark. No piece is empty or ends inside a character."""
+    try:
+        "".encode(options.encoding or "utf-8")
+    except LookupError:
+        raise DefinitionError(
+            f'`encoding` must be a name such as "utf-8" or "cp1252", not {options.encoding!r}.'
+        ) from None
     decoded = _decoded(file, options.encoding, notes)
     first = next(decoded, b"").removeprefix(codecs.BOM_UTF8)
     if _WEB_PAGE.match(first):

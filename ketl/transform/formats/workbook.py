@@ -19,16 +19,16 @@ from ketl.transform.formats.options import Options
 
 _TAG = rb"<(?:\w+:)?"
 # A cell that closes at once holds only a style, and takes no room.
-_CELL = re.compile(_TAG + rb"""c\s(?:[^>]*?\s)??r=["']([A-Za-z]+)(\d{1,12})["'][^>]*+(?<!/)>""")
-_ROW = re.compile(_TAG + rb"""row\s(?:[^>]*?\s)??r=["'](\d{1,12})["'][^>]*+(?<!/)>""")
-_UNPLACED = re.compile(_TAG + rb"c(?:\s(?![^>]*\br=)[^>]*+(?<!/))?>")
-_SHARED = re.compile(rb"""t=["']s["'][^>]*+>\s*+""" + _TAG + rb"v>(\d{1,12})")
+_CELL = re.compile(_TAG + rb"""c\s(?:[^<>]*?\s)??r=["']([A-Za-z]+)(\d{1,12})["'][^<>]*+(?<!/)>""")
+_ROW = re.compile(_TAG + rb"""row\s(?:[^<>]*?\s)??r=["'](\d{1,12})["'][^<>]*+(?<!/)>""")
+_UNPLACED = re.compile(_TAG + rb"c(?:\s(?![^<>]*\br=)[^<>]*+(?<!/))?>")
+_SHARED = re.compile(rb"""t=["']s["'][^<>]*+>\s*+""" + _TAG + rb"v>(\d{1,12})")
 _STRING_END = re.compile(rb"</(?:\w+:)?si>|" + _TAG + rb"si/>")
 _UNCALCULATED = re.compile(
-    rb"""<c r="(\w+)"(?![^>]*t="str")[^>]*+><f[^>]*+>(?:[^<]*+</f>)?(?:<v ?/>|<v></v>)?</c>"""
+    rb"""<c r="(\w+)"(?![^<>]*t="str")[^<>]*+><f[^<>]*+>(?:[^<]*+</f>)?(?:<v ?/>|<v></v>)?</c>"""
 )
 _ODS_TAG = re.compile(
-    rb"<(?:table:(table|table-row|(?:covered-)?table-cell)|text:(s))(?=[\s/>])([^>]*+)>([^<]*+)|>([^<]++)"
+    rb"<(?:table:(table|table-row|(?:covered-)?table-cell)|text:(s))(?=[\s/>])([^<>]*+)>([^<]*+)|>([^<]++)"
 )
 _ODS_COUNT = re.compile(rb"""(?:-repeated|text:c)=["'](\d{1,18})""")
 # A grid this small is harmless, however empty.
