@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 import shutil
+import threading
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -136,16 +137,19 @@ class FsspecDataStore(DataStore):
         if storage_options is not None:
             self.storage_options = storage_options
 
-    @cached_property
+    @property
     def _opened(self) -> tuple[Any, str]:
+        """One filesystem for each thread, since FTP and SFTP connections cannot be shared."""
         from ketl.filesystems import open_filesystem
 
-        url = self.url or str(home_folder() / CACHE_FOLDER)
-        filesystem, root = open_filesystem(url, self.storage_options)
-        return filesystem, root.rstrip("/") + "/"
+        mine = vars(self).setdefault("_threads", threading.local())
+        if not hasattr(mine, "opened"):
+            url = self.url or str(home_folder() / CACHE_FOLDER)
+            mine.opened = open_filesystem(url, self.storage_options)
+        return mine.opened[0], mine.opened[1].rstrip("/") + "/"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "_opened"}
+        return {key: value for key, value in vars(self).items() if key != "_threads"}
 
     def list(self, prefix: str = "") -> Iterator[tuple[str, int]]:
         found = {}
