@@ -17,6 +17,7 @@ MUTATORS = frozenset({
 })  # fmt: skip
 
 _FILLER = {"NOP", "RESUME", "EXTENDED_ARG", "PRECALL", "NOT_TAKEN"}
+_NAMES = {"global", "local"}
 _CONSTANT = {"LOAD_CONST", "LOAD_SMALL_INT"}
 _ATTRIBUTE = {"LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR"}
 _SET_ATTRIBUTE = {"STORE_ATTR", "DELETE_ATTR"}
@@ -49,6 +50,8 @@ class Facts:
     assigns: set[Use] = field(default_factory=set)
     # Containers that it changes in place.
     mutates: set[Use] = field(default_factory=set)
+    # A callee, the place of one of its leading arguments, and that argument.
+    passes: set[tuple[Use, int, Use]] = field(default_factory=set)
     attributes: set[str] = field(default_factory=set)
     texts: set[str] = field(default_factory=set)
 
@@ -99,35 +102,43 @@ def facts_of(code: CodeType) -> Facts:
     bodies = [list(_steps(inner)) for inner in nested(code)]
     stores = Counter(step.value for body in bodies for step in body if step.op == "store")
     parameters = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
-    outer = {*parameters, *code.co_freevars}
     # What each local name stands for, where that is plain.
     meanings: dict[str, list[Use]] = defaultdict(list)
     aliases: dict[str, list[Use]] = defaultdict(list)
-    for body in bodies:
-        for name, use in _imports(body):
-            meanings[name].append(use)
-    for name in outer:
+    for name, use in (pair for body in bodies for pair in _imports(body)):
+        meanings[name].append(use)
+    for name in (*code.co_freevars, *(name for name in parameters if not stores[name])):
         meanings[name].append(Use("outer", name))
+
+    def chain(body: list[_Step], at: int) -> tuple[list[Use], int]:
+        """What the name at this step and its attributes may mean, and where they end."""
+        op, name, _ = body[at]
+        roots = [Use("global", name)] * (op == "global") + meanings[name]
+        path, end = _path(body, at + 1)
+        facts.reads.update(root.then(*path) for root in roots)
+        return [root.then(*path) for root in roots + aliases[name]], end
+
     for body in bodies:
         starts: dict[Any, list[Use]] = {}
+        calls = {step.start for step in body if step.op.startswith("CALL")}
         for at, step in enumerate(body):
-            if step.op in ("global", "local"):
-                roots = [Use("global", step.value)] if step.op == "global" else []
-                roots += meanings[step.value]
-                path, end = _path(body, at + 1)
-                facts.reads.update(root.then(*path) for root in roots)
-                uses = [root.then(*path) for root in roots + aliases[step.value]]
-                if step.value == "type" and body[at + 1].op == "local":
-                    uses = [root.then("__class__") for root in meanings[body[at + 1].value]]
-                    starts[step.start] = uses
-                    continue
-                starts[step.start or body[at + 1].start] = uses
-                if body[end].op == "store" and stores[body[end].value] == 1:
-                    aliases[body[end].value] = uses
-                if path and path[-1] in MUTATORS:
-                    facts.mutates.update(replace(use, steps=use.steps[:-1]) for use in uses)
-            else:
+            if step.op not in _NAMES:
                 _note(facts, step, starts, code.co_freevars)
+                continue
+            uses, end = chain(body, at)
+            if step.value == "type" and body[end].op == "local":
+                uses = [root.then("__class__") for root in meanings[body[end].value]]
+            starts[step.start or body[at + 1].start] = uses
+            if body[end].op == "store" and stores[body[end].value] == 1:
+                aliases[body[end].value] = uses
+            facts.mutates.update(
+                replace(u, steps=u.steps[:-1]) for u in uses if u.steps and u.steps[-1] in MUTATORS
+            )
+            place = 0
+            while step.start in calls and body[end].op in _NAMES | _CONSTANT:
+                given, end = chain(body, end) if body[end].op in _NAMES else ([], end + 1)
+                facts.passes.update((use, place, argument) for use in uses for argument in given)
+                place += 1
     return facts
 
 

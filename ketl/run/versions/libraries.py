@@ -14,7 +14,7 @@ from ketl.run.versions.scope import attributes_of, package_of
 _LIVE = {
     "asyncio", "concurrent", "contextvars", "io", "logging", "multiprocessing", "os", "queue",
     "random", "socket", "ssl", "thread", "threading", "unittest", "weakref", "weakrefset",
-    "botocore", "cachetools", "fsspec", "loguru", "pytest", "structlog", "tenacity",
+    "botocore", "cachetools", "fsspec", "loguru", "pytest", "sqlalchemy", "structlog", "tenacity",
 }  # fmt: skip
 _LIVE_METHODS = ("close", "dispose", "acquire", "__next__", "__enter__")
 _BY_TEXT = {"datetime", "decimal", "fractions", "ipaddress", "pytz", "typing", "uuid", "zoneinfo"}
@@ -32,6 +32,8 @@ def name_of(value: Any) -> str:
 
 def is_live(value: Any) -> bool:
     cls = type(value)
+    if cls.__module__.startswith("numpy.random"):
+        return True
     return library_of(cls) in _LIVE or any(hasattr(cls, name) for name in _LIVE_METHODS)
 
 
@@ -56,6 +58,9 @@ def contents(value: Any) -> tuple[Any, bool]:
     if is_live(value):
         return None, False
     held = attributes_of(value)
+    if library == "pandera" and cls.__name__ == "Dispatcher":
+        # One of its own checks, which gains implementations as they are needed.
+        return getattr(value, "__name__", None), True
     if library == "pandera":
         # A newer release may add options, but leaves them unset.
         held = {name: item for name, item in held.items() if not _is_unset(item)}
@@ -66,9 +71,10 @@ def contents(value: Any) -> tuple[Any, bool]:
             return reduced if isinstance(reduced, str) else list(reduced[1:3]), True
         except Exception:
             return None, False
-    # Private attributes are often caches, but may hold the user's function.
-    shown = {k: v for k, v in held.items() if k[0] != "_" or isinstance(v, FunctionType)}
-    return sorted(shown.items()), len(shown) == len(held)
+    # Private attributes, and those that its class computes, are often caches.
+    held = {k: v for k, v in held.items() if not inspect.ismethoddescriptor(_member(cls, k))}
+    shown = {k: v for k, v in sorted(held.items()) if k[0] != "_" or isinstance(v, FunctionType)}
+    return shown, library in ("types", "argparse", "ketl")
 
 
 def class_contents(cls: type) -> Any:
@@ -85,6 +91,10 @@ def class_contents(cls: type) -> Any:
             for name, field in fields.items()
         ] + [getattr(cls, "model_config", None)]
     return None
+
+
+def _member(cls: type, name: str) -> Any:
+    return inspect.getattr_static(cls, name, None)
 
 
 def _is_unset(value: Any) -> bool:

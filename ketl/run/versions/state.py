@@ -3,14 +3,16 @@
 Only code that a hook can reach counts. What a constructor or an import fills in is a constant.
 """
 
+import inspect
 from collections import defaultdict, deque
 from collections.abc import MutableMapping, MutableSequence, MutableSet
 from dataclasses import replace
 from types import FunctionType, ModuleType
 from typing import Any
 
-from ketl.run.versions.bytecode import MUTATORS, Key, Use, facts_of
+from ketl.run.versions.bytecode import Key, Use, facts_of
 from ketl.run.versions.scope import (
+    MISSING,
     Binding,
     Scope,
     attributes_of,
@@ -40,7 +42,7 @@ class State:
         self.settings_read: set[Any] = set()
         self._node, self._scope = node, scope
         self._holders: list[Any] = []
-        self._seen: dict[tuple[int, int], Any] = {}
+        self._seen: dict[tuple[int, ...], Any] = {}
         self._queue: deque[tuple[Any, Any]] = deque([(node, None)])
         self._search()
 
@@ -112,24 +114,7 @@ class State:
         facts = facts_of(code)
         self.attributes |= facts.attributes
 
-        def end(use: Use) -> Binding | None:
-            trail = list(self._scope.trail(use, namespace, outer))
-            return trail[-1] if len(trail) > len(use.steps) else None
-
-        for use in facts.assigns:
-            if not use.steps:
-                if found := end(use):
-                    self.assigned[id(found.holder)].add(found.name)
-            elif found := end(replace(use, steps=use.steps[:-1])):
-                self._assign(found.value, use.steps[-1])
-        for use in facts.mutates:
-            if use.steps and use.steps[-1] in MUTATORS:
-                continue
-            # A key that is not there yet belongs to the container that will hold it.
-            while not (found := end(use)) and isinstance(use.steps[-1], Key):
-                use = replace(use, steps=use.steps[:-1])
-            if found and isinstance(found.value, _CONTAINERS):
-                self.mutated.add(id(found.value))
+        self._writes(function, outer)
         for use in facts.reads:
             trail = list(self._scope.trail(use, namespace, outer))
             if trail[0].value is self._node and use.steps:
@@ -139,6 +124,48 @@ class State:
         if {"globals", "eval"} & {use.name for use in facts.reads} - namespace.keys():
             self._add([value for name, value in namespace.items() if not name.startswith("__")])
 
+    def _writes(self, function: FunctionType, outer: dict[str, Binding]) -> None:
+        facts = facts_of(function.__code__)
+
+        def end(use: Use) -> Binding | None:
+            trail = list(self._scope.trail(use, function.__globals__, outer))
+            return trail[-1] if len(trail) > len(use.steps) else None
+
+        for use in facts.assigns:
+            if found := end(_parent(use)):
+                if use.steps:
+                    self._assign(found.value, use.steps[-1])
+                elif found.holder is not None:
+                    self.assigned[id(found.holder)].add(found.name)
+        for use in facts.mutates:
+            # A key that is not there yet belongs to the container that will hold it.
+            while not (found := end(use)) and isinstance(use.steps[-1], Key):
+                use = _parent(use)
+            if found and isinstance(found.value, _CONTAINERS):
+                self.mutated.add(id(found.value))
+        for use, place, argument in facts.passes:
+            callee = found.value if (found := end(use)) else None
+            if callee is None and (found := end(_parent(use))):
+                callee = inspect.getattr_static(found.value, str(use.steps[-1]), None)
+                place += not isinstance(callee, staticmethod)
+            if found := end(argument):
+                plain = callee.__func__ if isinstance(callee, staticmethod) else callee
+                self._pass(plain, place, found.value)
+
+    def _pass(self, callee: Any, place: int, value: Any) -> None:
+        """Follow a value into a helper, which may change it under another name."""
+        if not isinstance(callee, FunctionType) or type(value) in SCALARS or value is MISSING:
+            return
+        key = (id(callee), place, id(value))
+        if (
+            key not in self._seen
+            and place < callee.__code__.co_argcount
+            and self._scope.owns(callee)
+        ):
+            self._seen[key] = value
+            name = callee.__code__.co_varnames[place]
+            self._writes(callee, outer_of(callee) | {name: Binding(None, name, value)})
+
     def _assign(self, holder: Any, step: str | Key) -> None:
         if isinstance(step, Key) and isinstance(holder, dict):
             self.assigned[id(holder)].add(step.value)
@@ -146,5 +173,9 @@ class State:
             # An item of a list, or an attribute of some item.
             if isinstance(holder, _CONTAINERS):
                 self.mutated.add(id(holder))
-        else:
+        elif holder is not MISSING:
             self.assigned[id(unwrap(holder))].add(step)
+
+
+def _parent(use: Use) -> Use:
+    return replace(use, steps=use.steps[:-1])

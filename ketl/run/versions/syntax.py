@@ -96,9 +96,22 @@ def definitions(source: str, name: str, inside: str = "") -> list[ast.stmt]:
         if isinstance(statement, ast.AnnAssign) and statement.value:
             plain = ast.Assign([statement.target], statement.value)
             statement = ast.copy_location(plain, statement)
-        if name in _targets(statement):
+        if name in _targets(statement) and not isinstance(statement, ast.AnnAssign):
             found.append(statement)
     return found
+
+
+def declaration(source: str, name: str) -> ast.stmt:
+    """What a function or class tells a library: its decorators and its fields."""
+    parts: list[Any] = []
+    for node in ast.walk(_parse(source).tree):
+        if isinstance(node, (*_FUNCTIONS, ast.ClassDef)) and node.name == name:
+            parts += node.decorator_list
+            for field in node.body if isinstance(node, ast.ClassDef) else ():
+                if isinstance(field, ast.Assign | ast.AnnAssign):
+                    parts += [ast.Constant(target) for target in _targets(field)]
+                    parts += filter(None, [getattr(field, "annotation", None), field.value])
+    return ast.fix_missing_locations(ast.Expr(ast.List(parts, ast.Load())))
 
 
 def compiled(statement: ast.stmt) -> CodeType:
@@ -124,7 +137,9 @@ def _targets(node: ast.AST) -> Iterator[str]:
         case ast.Assign(targets=parts) | ast.Tuple(elts=parts):
             for part in parts:
                 yield from _targets(part)
-        case ast.AugAssign(target=inner) | ast.Subscript(value=inner) | ast.Attribute(value=inner):
+        case ast.AugAssign(target=inner) | ast.AnnAssign(target=inner):
+            yield from _targets(inner)
+        case ast.Subscript(value=inner) | ast.Attribute(value=inner):
             yield from _targets(inner)
         case ast.Expr(ast.Call(ast.Attribute(owner, method))) if method in MUTATORS - {"clear"}:
             yield from _targets(owner)

@@ -7,14 +7,13 @@ import hashlib
 import inspect
 import os
 import re
-import sys
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping, Set
 from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from ketl.run.versions import libraries, syntax
+from ketl.run.versions import libraries, origins, syntax
 from ketl.run.versions.bytecode import Use, facts_of
 from ketl.run.versions.scope import (
     MISSING,
@@ -48,7 +47,7 @@ class Hasher:
         self._scope = Scope(node)
         self._state = State(node, self._scope)
         self._classes = [cls for cls in type(node).__mro__ if self._scope.owns(cls)]
-        self._project = _project_folder(self._classes)
+        self._project = origins.project_folder(self._classes)
         self._known: dict[int, tuple[Any, str]] = {id(node): (node, "self")}
         self._known |= {id(cls): (cls, "own class") for cls in self._classes}
         self._depth = 0
@@ -134,8 +133,8 @@ class Hasher:
         if isinstance(value, list | tuple | deque):
             return list(map(self.of, list(value)))
         if not isinstance(value, Mapping | Set) or libraries.is_live(value):
-            plain = next((cls for cls in SCALARS if isinstance(value, cls)), None)
-            return plain and [plain.__repr__(value)]  # type: ignore[call-arg]
+            plain: Any = next((cls for cls in SCALARS if isinstance(value, cls)), None)
+            return [plain.__repr__(value)] if plain else None
         if isinstance(value, Set):
             # The order of the visits decides where cycles are cut, so it must not be the set's.
             return sorted(map(self.of, sorted(value, key=_steady)))
@@ -159,11 +158,11 @@ class Hasher:
         return [*parts, _UNCLEAR] if assigned else parts
 
     def _foreign(self, value: Any) -> list[str]:
-        if self._depth >= _LIBRARY_DEPTH or id(value) in self._state.assigned:
-            if not hasattr(value, "__dict__") or self._depth >= _LIBRARY_DEPTH:
-                return [_UNCLEAR]
+        if self._depth >= _LIBRARY_DEPTH:
+            return [_UNCLEAR]
+        if id(value) in self._state.assigned and not libraries.is_live(value):
             public = [(k, v) for k, v in sorted(attributes_of(value).items()) if k[0] != "_"]
-            return [_UNCLEAR] if libraries.is_live(value) else self._held(value, public)
+            return self._held(value, public)
         data, complete = libraries.contents(value)
         self._depth += 1
         try:
@@ -196,12 +195,12 @@ class Hasher:
         """How the user's class defines an attribute."""
         for base in cls.__mro__:
             if name in vars(base) and self._scope.owns(base):
-                return self._definition(_namespace_of(base), name, base.__name__)
+                return self._definition(origins.namespace_of(base), name, base.__name__)
         return []
 
     def _definition(self, namespace: dict[str, Any], name: str, inside: str = "") -> list[str]:
         parts = []
-        for statement in syntax.definitions(_source_of(namespace), name, inside):
+        for statement in syntax.definitions(origins.source_of(namespace), name, inside):
             if id(statement) in self._known:
                 continue
             self._known[id(statement)] = (statement, "")
@@ -211,11 +210,15 @@ class Hasher:
                 was = next(a.name for a in statement.names if name == (a.asname or a.name))
                 parts += [] if module is MISSING else self._definition(vars(module), was)
             else:
-                shape = [t for t in syntax.tokens(statement)]
+                shape = syntax.tokens(statement)
                 code = syntax.compiled(statement)
                 parts.append(self._code(code, shape, namespace, {}, but=name))
             del self._known[id(statement)]
         return parts
+
+    def _declaration(self, namespace: dict[str, Any], name: str) -> str:
+        statement = syntax.declaration(origins.source_of(namespace), name)
+        return self._code(syntax.compiled(statement), syntax.tokens(statement), namespace, {})
 
     def _function(self, function: FunctionType) -> str:
         outer = outer_of(function)
@@ -228,7 +231,12 @@ class Hasher:
             theirs = [value for value in inner if self._is_users(value)]
             if not theirs:
                 return libraries.name_of(function)
-            return _join(map(self.of, theirs), clear=True)
+            told = [
+                self._declaration(inner.__globals__, inner.__name__)
+                for inner in theirs
+                if isinstance(inner, FunctionType) and self._scope.owns(inner)
+            ]
+            return _join([*map(self.of, theirs), *told], clear=True)
         code = function.__code__
         shape = syntax.shape_of(code, code.co_filename)
         parts = [self._code(code, shape, function.__globals__, outer)]
@@ -312,6 +320,8 @@ class Hasher:
     def _class(self, cls: type) -> str:
         parts = [libraries.name_of(b) for b in cls.__bases__ if not self._scope.owns(b)]
         model = libraries.class_contents(cls)
+        if model is None and origins.is_model(cls, self._scope):
+            model = self._declaration(origins.namespace_of(cls), cls.__name__)
         parts += self._members(cls.__mro__, data=model is None and not issubclass(cls, enum.Enum))
         if issubclass(cls, enum.Enum):
             model = [(name, member.value) for name, member in cls.__members__.items()]
@@ -333,7 +343,7 @@ class Hasher:
         for cls in filter(self._scope.owns, classes):
             for name, member in sorted(vars(cls).items()):
                 if hasattr(type(member), "__get__") or isinstance(member, FunctionType):
-                    wanted = self._is_written(member)
+                    wanted = origins.is_written(member, self._scope)
                 else:
                     special = name.startswith("__") or name[0] == name[-1] == "_"
                     wanted = data and not special and name not in skip and name != "_abc_impl"
@@ -343,33 +353,6 @@ class Hasher:
                 if wanted:
                     found.append((name, self._bound(Binding(cls, name, member))))
         return [f"{name}={part}" for name, part in sorted(found, key=lambda pair: pair[0])]
-
-    def _is_written(self, member: Any) -> bool:
-        """Whether the user wrote a method, where a dataclass, say, adds others of its own."""
-        if isinstance(member, FunctionType):
-            code = member.__code__
-            if code.co_qualname.startswith("__create_fn__") or code.co_filename.startswith(
-                "<attrs"
-            ):
-                return False
-            if code.co_name == "__annotate__":
-                return False
-            held = [vars(member).get("__wrapped__"), *(b.value for b in outer_of(member).values())]
-            return self._scope.owns(member) or any(
-                self._is_written(inner) for inner in held if callable(inner) and inner is not member
-            )
-        if isinstance(member, staticmethod) and not self._is_users(member.__func__):
-            return (
-                not member.__func__.__name__.startswith("_")
-                if hasattr(member.__func__, "__name__")
-                else True
-            )
-        if (parts := parts_of(member)) is not None:
-            return any(map(self._is_written, parts))
-        held = attributes_of(member).values() if not isinstance(member, type) else ()
-        return self._scope.owns(type(member)) or any(
-            isinstance(inner, FunctionType) and self._scope.owns(inner) for inner in held
-        )
 
 
 def _join(parts: Iterable[str], clear: bool = False) -> str:
@@ -398,34 +381,3 @@ def _declared(cls: type) -> set[str]:
 def _is_wiring(value: Any) -> bool:
     """Pipelines, their parts and their reports lie around in a module, and shape no hook."""
     return any(map(is_ketls, type(value).__mro__))
-
-
-def _namespace_of(cls: type) -> dict[str, Any]:
-    for member in vars(cls).values():
-        if (
-            isinstance(member, FunctionType)
-            and member.__globals__.get("__name__") == cls.__module__
-        ):
-            return member.__globals__
-    return getattr(sys.modules.get(cls.__module__), "__dict__", {})
-
-
-def _source_of(namespace: dict[str, Any]) -> str:
-    """A module's source when it was first seen, since a later edit is not what is running."""
-    spec, path = namespace.get("__spec__"), namespace.get("__file__")
-    if not path:
-        return ""
-    if namespace.get("__ketl_source__", (MISSING,))[0] is not spec:
-        namespace["__ketl_source__"] = (spec, syntax.read_source(str(path)))
-    return str(namespace["__ketl_source__"][1])
-
-
-def _project_folder(classes: list[type]) -> str:
-    """Paths under it count as relative, so that moving the project reloads nothing."""
-    namespace = _namespace_of(classes[0]) if classes else {}
-    if not namespace.get("__file__"):
-        return ""
-    folder = os.path.dirname(os.path.abspath(namespace["__file__"]))
-    while os.path.exists(os.path.join(folder, "__init__.py")) and folder != os.path.dirname(folder):
-        folder = os.path.dirname(folder)
-    return "" if folder == os.path.dirname(folder) else folder + os.sep
