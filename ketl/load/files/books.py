@@ -16,6 +16,7 @@ from ketl.columns import Column, Columns
 from ketl.errors import StateError
 from ketl.files import digest
 from ketl.load.files.folders import Folder, LocalFolder
+from ketl.load.files.layout import OWN
 from ketl.load.hooks import dump_ledger, parse_ledger
 from ketl.load.ledger import Ledger
 from ketl.redact import public_url
@@ -53,7 +54,6 @@ class Written(NamedTuple):
 class Move(NamedTuple):
     source: str
     target: str
-    replaces: bool
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ class Books:
                 ) from error
         return self._parsed[name]
 
-    def journal(self) -> dict[str, Any] | None:
+    def _journal(self) -> dict[str, Any] | None:
         """A committed change that has not been carried out in full."""
         if not self._folder.sizes([_JOURNAL]):
             return None
@@ -119,8 +119,13 @@ class Books:
         self, before: Book, after: Book, moves: Iterable[Move], deletes: Iterable[str], work: Path
     ) -> None:
         name = _file_of(after.ledger)
-        earlier = [_file_of(before.ledger)] if before.ledger.revision else []
-        journal = {"ledger": name, "moves": list(moves), "deletes": [*deletes, *earlier]}
+        moves, deletes = list(moves), list(deletes)
+        touched = {*deletes, *(move.target for move in moves)}
+        sizes = {
+            o.name: o.size for w in before.written.values() for o in w.files if o.name in touched
+        }
+        deletes += [_file_of(before.ledger)] if before.ledger.revision else []
+        journal = {"ledger": name, "moves": moves, "deletes": deletes, "sizes": sizes}
         draft = f"{SCRATCH}/{scratch_name()}"
         for content, target in ((_dump(after), draft), (journal, _JOURNAL)):
             (path := work / scratch_name()).write_text(json.dumps(content))
@@ -130,20 +135,32 @@ class Books:
 
     def recover(self) -> None:
         """Finish what a dead run committed, and drop what it did not."""
-        if journal := self.journal():
+        if journal := self._journal():
             self._carry_out(journal)
         self._folder.clear(SCRATCH)
 
-    def _carry_out(self, journal: dict[str, Any]) -> None:
-        folder, moves = self._folder, [Move(*move) for move in journal["moves"]]
-        waiting = folder.sizes([move.source for move in moves])
+    def arriving(self) -> dict[str, int]:
+        """The sizes of the outputs that are committed, and have yet to be moved into place."""
+        journal = self._journal()
+        return {m.target: size for m, size in self._left(journal)[0].items()} if journal else {}
+
+    def _left(self, journal: dict[str, Any]) -> tuple[dict[Move, int], list[str]]:
+        """The moves that remain, with their sizes, and the deletions."""
+        moves = [Move(*move) for move in journal["moves"]]
+        waiting = self._folder.sizes([move.source for move in moves])
         moves = [move for move in moves if move.source in waiting]
-        # Somebody may have put a file there since it was found to be free.
-        taken = folder.sizes([move.target for move in moves if not move.replaces])
+        # After a crash, somebody may have put a file of their own at one of these names.
+        names = [*journal["deletes"], *(move.target for move in moves)]
+        present = self._folder.sizes([name for name in names if f"/{OWN}" not in f"/{name}"])
+        taken = {n for n, size in present.items() if size not in (journal["sizes"].get(n), 0)}
+        sizes = {move: waiting[move.source] for move in moves if move.target not in taken}
+        return sizes, [name for name in journal["deletes"] if name not in taken]
+
+    def _carry_out(self, journal: dict[str, Any]) -> None:
+        folder, (moves, deletes) = self._folder, self._left(journal)
         # Deleting first means that a file which has moved is never there twice.
-        for name in journal["deletes"]:
+        for name in deletes:
             folder.delete(name)
-        moves = [move for move in moves if move.target not in taken]
         if isinstance(folder, LocalFolder):
             for move in moves:
                 folder.move(move.source, move.target)

@@ -78,13 +78,9 @@ class FileDestination(Destination):
 
     def _lost(self, book: Book) -> frozenset[int]:
         """Entries whose outputs are not all there as they were written."""
-        journal = self._books.journal()
-        sizes = self._folder.sizes([o.name for one in book.written.values() for o in one.files])
-        if journal:
-            waiting = self._folder.sizes([source for source, _, _ in journal["moves"]])
-            sizes |= {
-                to: waiting[source] for source, to, _ in journal["moves"] if source in waiting
-            }
+        arriving = self._books.arriving()
+        names = [output.name for one in book.written.values() for output in one.files]
+        sizes = self._folder.sizes(names) | arriving
         return frozenset(
             id
             for id, one in book.written.items()
@@ -157,3 +153,4 @@ class FileDestination(Destination):
         if self._has_staged:
             with suppress(Exception):
                 self._folder.clear(f"{_STAGED}/{self._staging}")
+        self._folder.close()

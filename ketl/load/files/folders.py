@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
+from stat import S_ISREG
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
@@ -63,6 +64,9 @@ class Folder(ABC):
     def clear(self, folder: str) -> None:
         """Remove one of ketl's own folders, with what is in it."""
 
+    def close(self) -> None:  # noqa: B027
+        """Release the connection, if there is one."""
+
     def each(self, work: Callable[[T], R], items: Iterable[T]) -> list[R]:
         items = list(items)
         if len(items) < 2 or not self.concurrent:
@@ -103,7 +107,7 @@ class LocalFolder(Folder):
         for name in names:
             try:
                 stat = os.lstat(f"{root}/{name}")
-                found[name] = stat.st_size if stat.st_mode >> 12 == 0o10 else NOT_A_FILE
+                found[name] = stat.st_size if S_ISREG(stat.st_mode) else NOT_A_FILE
             except FileNotFoundError:
                 pass
             except NotADirectoryError:
@@ -167,6 +171,8 @@ class StoreFolder(Folder):
     def names(self, folder: str) -> list[str]:
         try:
             found = self._store.ls(self._path(folder), detail=False)
+        except FileNotFoundError:
+            return []
         except Exception:
             # FTP has no error of its own for a missing folder.
             if self._size(folder) is not None:
@@ -222,6 +228,11 @@ class StoreFolder(Folder):
         if not self.concurrent:
             with suppress(Exception):
                 self._store.rmdir(self._path(folder))
+
+    def close(self) -> None:
+        if "_opened" in vars(self) and not self.concurrent:
+            with suppress(Exception):
+                vars(self).pop("_opened")[0].close()
 
 
 def open_folder(url: str, options: Mapping[str, Any]) -> Folder:

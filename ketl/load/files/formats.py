@@ -161,7 +161,7 @@ class JSONLines(Format):
         with target.open("w", encoding="utf-8", newline="") as sink:
             for table in tables if columns else ():
                 for batch in conform(table, columns).to_batches(10_000):
-                    parts = []
+                    parts: list[Any] = []
                     for key, array in zip(keys, batch.columns, strict=True):
                         parts += [f"{',' if parts else '{'}{key}:", _json(array).fill_null("null")]
                     sink.writelines(pc.binary_join_element_wise(*parts, "}\n", "").to_pylist())

@@ -54,6 +54,7 @@ def _lease(folder: StoreFolder, under: str, owner: str) -> Iterator[Callable[[],
             with suppress(Exception):
                 if own.sizes([mine]):
                     own.write(mine, uuid.uuid4().bytes)
+        own.close()
 
     heart = threading.Thread(target=renew, daemon=True)
     try:

@@ -120,7 +120,7 @@ class Publication:
         accepted = self._accepted
         wanted = [name for delivery in accepted for name in choices[delivery.entry.id]]
         if self._strangers(wanted):
-            owners = self._other_tables | owners
+            owners |= self._other_tables
         taken: set[str] = set()
         for delivery in accepted:
             id, self._placed[delivery.entry.id] = delivery.entry.id, []
@@ -182,8 +182,7 @@ class Publication:
             outputs = _outputs(self._placed[id]), _outputs(sidecars)
             written[id] = Written(*outputs, tuple(self._own[id]), self._schemas[id], settings)
         kept = {output.name for one in written.values() for output in one.files}
-        sidecars_now = {output.name for one in written.values() for output in one.sidecars}
-        moves = [Move(d.name, n, n in self._recorded or n in sidecars_now) for d, n in placed]
+        moves = [Move(draft.name, name) for draft, name in placed]
         deletes = sorted(self._intact(self._recorded.keys() - kept))
 
         ledger = self._before.ledger
