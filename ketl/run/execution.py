@@ -219,7 +219,8 @@ class Run:
             return targets
 
         def picks(name: str, target: Target) -> bool:
-            named = any(route.is_named([name]) for route, _ in target.feeds)
+            routes = target.routes or {route for route, _ in target.feeds}
+            named = any(route.is_named([name]) for route in routes)
             return named or fnmatchcase(target.table, name)
 
         for name in only if complete else ():

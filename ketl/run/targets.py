@@ -35,6 +35,8 @@ class Target:
     outlet: Outlet
     table: str
     feeds: list[Feed] = field(default_factory=list)
+    # The routes that bring it a file in this run. With a template, other feeds may bring none.
+    routes: set[Route] = field(default_factory=set)
     arrivals: dict[Identity, _Arrival] = field(default_factory=dict)
     # Files that may be bound for it and could not be fetched.
     failed: list[tuple[CachedFile, KetlError]] = field(default_factory=list)
@@ -88,6 +90,7 @@ class Sorter:
                 self.strays.append((file, stray))
                 continue
             tables.add(target.table)
+            target.routes.add(route)
             if error:
                 target.failed.append((file, error))
             else:
