@@ -278,3 +278,16 @@ def test_a_combined_result_keeps_a_vanished_input_or_asks(build, sqlite):
     assert numbers(sqlite) == [3]
     build(transformer=Total()).run(prune=True)
     assert numbers(sqlite) == [5]
+
+
+def test_a_file_that_moves_to_another_folder_takes_its_output_along():
+    put("in/new/a.csv", "n\n1\n")
+    put("in/new/b.csv", "n\n2\n")
+    put("in/copy/b.csv", "n\n2\n")
+    pipeline = ketl.Pipeline(ketl.Extractor("in") >> ketl.Transformer() >> ketl.CSVLoader("out"))
+    pipeline.run()
+    os.renames("in/new/a.csv", "in/done/a.csv")
+    os.remove("in/new/b.csv")
+    pipeline.run()
+    outputs = sorted(path.as_posix() for path in Path("out").glob("[a-z]*/*.csv"))
+    assert outputs == ["out/copy/b.csv", "out/done/a.csv", "out/new/b.csv"]

@@ -1,6 +1,7 @@
 """Works out why a file in a table's ledger is no longer among the table's files."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
@@ -8,7 +9,7 @@ from ketl.errors import KetlError, SourceError
 from ketl.extract.listing import Listing
 from ketl.files import Identity, RemoteFile
 from ketl.load.ledger import Entry
-from ketl.run.plan import Absence
+from ketl.run.plan import Absence, version_of
 from ketl.run.targets import Feed, Target, Versions
 from ketl.sources.sql import SQLSource
 
@@ -32,6 +33,8 @@ class Absences:
         if own and own[0].origin != entry.origin and os.path.exists(entry.origin):
             return _UNKNOWN  # Another project's file, under the same pipeline name.
 
+        if entry.identity not in self._fetched and self._moved_out(entry):
+            return Absence("superseded")
         taking = [feed[1] for feed in feeds if self._would_take(feed, entry)]
         if taking and entry.identity not in self._fetched:
             if place in self._archives or self._emptied(place, taking):
@@ -44,6 +47,23 @@ class Absences:
             if place not in self._matched:
                 return Absence("vanished", deletable=any(listing.matched for listing in taking))
         return Absence("deselected", deletable=any(listing.matched for listing in self._listings))
+
+    def _moved_out(self, entry: Entry) -> bool:
+        """Whether its bytes have since turned up under a name that leads to another table."""
+        for table, identity in self._elsewhere.get(version_of(entry), ()):
+            there = self._target.outlet.ledgers.get(table)
+            loads = [e.loaded_at for e in there.entries if e.identity == identity] if there else []
+            if all(time > entry.loaded_at for time in loads):
+                return True
+        return False
+
+    @cached_property
+    def _elsewhere(self) -> dict[tuple[str, str], list[tuple[str, Identity]]]:
+        found = defaultdict(list)
+        for other in self._target.siblings:
+            for file in [] if other is self._target else other.files:
+                found[version_of(file)].append((other.table, file.identity))
+        return found
 
     def _emptied(self, place: tuple[str, str], taking: Sequence[Listing]) -> bool:
         """Whether this was a partition of a table that is still there, and has no such rows now."""

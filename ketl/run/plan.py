@@ -109,7 +109,7 @@ def plan_table(ledger: Ledger, wanted: Sequence[Wanted], rules: Rules) -> Plan:
         names.update(entry.pipeline for entry in own)
         _plan_file(plan, ledger, one, own, rules)
         if rules.mode == "append":
-            earlier += [entry for entry in own if _version(entry) != _version(one.file)]
+            earlier += [entry for entry in own if version_of(entry) != version_of(one.file)]
 
     rest = [entry for own in entries.values() for entry in own]
     combined = [e for e in rest if e.source.startswith(COMBINED) and e.pipeline in names]
@@ -128,13 +128,13 @@ def plan_table(ledger: Ledger, wanted: Sequence[Wanted], rules: Rules) -> Plan:
     return plan
 
 
-def _version(file: CachedFile | Entry) -> tuple[str, str]:
+def version_of(file: CachedFile | Entry) -> tuple[str, str]:
     return file.sha256, canonical(dict(file.meta)) if file.meta else ""
 
 
 def _plan_file(plan: Plan, ledger: Ledger, one: Wanted, own: list[Entry], rules: Rules) -> None:
-    version = _version(one.file)
-    same = next((e for e in own if _version(e) == version and e.id not in ledger.lost), None)
+    version = version_of(one.file)
+    same = next((e for e in own if version_of(e) == version and e.id not in ledger.lost), None)
     reason: Reason | None
     if not own:
         reason = "new"
@@ -143,7 +143,7 @@ def _plan_file(plan: Plan, ledger: Ledger, one: Wanted, own: list[Entry], rules:
     elif rules.mode != "append" and any(entry.code != one.code for entry in own):
         reason = "code changed"
     elif same is None:
-        reason = "rows missing" if any(_version(e) == version for e in own) else "changed"
+        reason = "rows missing" if any(version_of(e) == version for e in own) else "changed"
     else:
         # Several entries are the history of an earlier "append" mode.
         reason = "changed" if len(own) > 1 and rules.mode != "append" else None
@@ -199,8 +199,8 @@ def _plan_missing(plan: Plan, ledger: Ledger, missing: list[Entry], rules: Rules
             staying.append(entry)
         elif entry.id in ledger.lost:
             plan.removals.append((entry, reason))
-        elif arrivals[_version(entry)]:
-            _move(plan, entry, arrivals[_version(entry)].pop(), rules)
+        elif arrivals[version_of(entry)]:
+            _move(plan, entry, arrivals[version_of(entry)].pop(), rules)
         elif rules.mode == "append":
             staying.append(entry)
         elif reason == "superseded" or (delete and deletable) or (left and not rules.on_missing):
@@ -225,8 +225,8 @@ def _arrivals(plan: Plan) -> dict[tuple[str, str], list[Load]]:
     """The loads that bring content under a name that did not have it, by that content."""
     arrivals = defaultdict(list)
     for load in reversed(plan.loads):
-        version = _version(load.wanted.file)
-        if all(_version(entry) != version for entry in load.replaces):
+        version = version_of(load.wanted.file)
+        if all(version_of(entry) != version for entry in load.replaces):
             arrivals[version].append(load)
     return arrivals
 
@@ -235,9 +235,9 @@ def _follow_rotated(plan: Plan, earlier: list[Entry], rules: Rules) -> None:
     """A history has `today.csv` already when that is renamed and a new one takes its place."""
     arrivals = _arrivals(plan)
     for entry in earlier:
-        if arrivals[_version(entry)]:
+        if arrivals[version_of(entry)]:
             plan.amendments = [other for other in plan.amendments if other.id != entry.id]
-            _move(plan, entry, arrivals[_version(entry)].pop(), rules)
+            _move(plan, entry, arrivals[version_of(entry)].pop(), rules)
 
 
 def _move(plan: Plan, entry: Entry, load: Load, rules: Rules) -> None:
@@ -279,7 +279,7 @@ def _number(plan: Plan, ledger: Ledger, rules: Rules) -> None:
         if own:
             load.id = own[0]
             continue
-        version = _version(file) if rules.mode == "append" else None
+        version = version_of(file) if rules.mode == "append" else None
         load.id = int(digest(ledger.table, file.identity, version)[:13], 16)
         while load.id in taken:
             load.id += 1

@@ -1,5 +1,6 @@
 """Sorts a run's files by the table that they are bound for."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -28,18 +29,24 @@ class _Arrival:
     routes: list[Route]
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Target:
     """One table, and everything that this run knows about its files."""
 
     outlet: Outlet
     table: str
+    # All of its outlet's tables.
+    siblings: list["Target"]
     feeds: list[Feed] = field(default_factory=list)
     # The routes that bring it a file in this run. With a template, other feeds may bring none.
     routes: set[Route] = field(default_factory=set)
     arrivals: dict[Identity, _Arrival] = field(default_factory=dict)
     # Files that may be bound for it and could not be fetched.
     failed: list[tuple[CachedFile, KetlError]] = field(default_factory=list)
+
+    @property
+    def files(self) -> list[CachedFile]:
+        return [arrival.file for arrival in self.arrivals.values()]
 
     @property
     def key(self) -> tuple[str, str]:
@@ -59,6 +66,7 @@ class Sorter:
     def __init__(self, outlets: Mapping[Loader, Outlet]) -> None:
         self.strays: list[tuple[CachedFile, KetlError]] = []
         self._outlets = outlets
+        self._siblings: dict[Outlet, list[Target]] = defaultdict(list)
         self._targets: dict[tuple[str, str], Target] = {}
 
     def sort(
@@ -102,7 +110,8 @@ class Sorter:
         key = (outlet.place, loader._fold(table))
         target = self._targets.get(key)
         if target is None:
-            target = self._targets[key] = Target(outlet, table)
+            target = self._targets[key] = Target(outlet, table, self._siblings[outlet])
+            target.siblings.append(target)
         elif target.outlet is not outlet and _terms(target.outlet.loader) != _terms(loader):
             raise DefinitionError(
                 f"Two loaders write table {table} with different settings for mode, key, order_by "
