@@ -1,3 +1,4 @@
+import pickle
 import traceback
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
@@ -25,7 +26,7 @@ def read(url, **settings):
 
 
 def pipeline(source, target, table="t"):
-    loader = ketl.DatabaseLoader(target.url, table=table, on_missing="delete")
+    loader = ketl.DatabaseLoader(target.url, table=table)
     return ketl.Pipeline(ketl.Extractor(source) >> ketl.Transformer() >> loader)
 
 
@@ -77,6 +78,18 @@ def test_only_changed_partitions_are_loaded_again(database, target):
     assert sorted(row["n"] for row in target.table("t")) == [1, 2, 4, 30]
 
 
+def test_a_row_that_moves_between_partitions_is_not_doubled(sqlite, target):
+    sqlite.execute("CREATE TABLE a AS SELECT 1 AS k UNION SELECT 2")
+    run = pipeline(ketl.SQLSource(url=sqlite.url, split_by="k"), target).run
+    run()
+    sqlite.execute("UPDATE a SET k = 3 WHERE k = 1")
+    run()
+    assert sorted(row["k"] for row in target.table("t")) == [2, 3]
+    sqlite.execute("DELETE FROM a")
+    run()
+    assert target.table("t") == []
+
+
 def test_queries_bind_their_parameters_and_may_be_split(database):
     database.execute("CREATE TABLE a (day DATE, code VARCHAR(9))")
     database.execute("INSERT INTO a VALUES ('2020-01-01', 'a%'), ('2020-01-02', 'b'), (NULL, 'c')")
@@ -96,6 +109,12 @@ def test_a_schema_gives_a_table_for_each_of_its_own(sqlite, target):
     assert target.tables() == ["x_a", "x_b"]
     assert target.table("x_b") == [{"origin": "b"}]
     assert [file.meta["table"] for file in files(sqlite.url, tables="tmp_*")] == ["tmp_c"]
+
+
+def test_a_source_with_an_engine_can_go_to_a_worker(sqlite):
+    sqlite.execute("CREATE TABLE a (n)")
+    source = pickle.loads(pickle.dumps(ketl.SQLSource(url=sqlite.engine)))
+    assert [file.path for file in ketl.Extractor(source).extract()] == ["a.parquet"]
 
 
 def test_another_row_order_is_no_change(sqlite, target):

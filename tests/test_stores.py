@@ -296,6 +296,51 @@ def test_certificates_are_verified(place):
     assert PASSWORD.encode() not in place.relay.sent
 
 
+def test_implicit_ftps(ftps, monkeypatch):
+    monkeypatch.setattr(ftps.server, "implicit", True)
+    ftps.put("a.csv", "x")
+    ftps.options["tls"] = "implicit"
+    assert contents(ftps) == {"a.csv": "x"}
+    assert "not trusted" in failure(ftps.url, {"tls": "implicit"})
+
+
+def test_a_server_that_allows_one_connection(ftp, monkeypatch):
+    monkeypatch.setattr(ftp.server.itself, "max_cons_per_ip", 1)
+    expected = {f"{n}.csv": str(n) for n in range(20)}
+    for name, content in expected.items():
+        ftp.put(name, content)
+    assert contents(ftp) == expected
+
+
+@on("s3", "ftp")
+def test_a_store_that_dies_after_its_listing_fails_each_file(place, impatient):
+    class Cutting(ketl.Extractor):
+        def select(self, remote):
+            place.cut()
+            return True
+
+    for n in range(30):
+        place.put(f"{n}.csv", "x")
+    with pytest.raises(ketl.SourceError, match="30 files"):
+        Cutting(source(place), concurrency=2).extract()
+
+
+def test_azure_urls_may_name_the_account(azure):
+    azure.put("in/a.csv", "x")
+    azure.url = f"abfss://{azure.name}@account.dfs.core.windows.net/"
+    assert contents(azure, "in/") == {"a.csv": "x"}
+
+
+def test_sftp_with_a_key_and_links(sftp, tmp_path):
+    sftp.put("a.csv", "x")
+    (sftp.folder / "link.csv").symlink_to("a.csv")
+    (sftp.folder / "loop").symlink_to(".")
+    sftp.server.client_key.write_private_key(tmp_path / "key")
+    sftp.url = f"sftp://{USER}@{sftp.url.rpartition('@')[2]}"
+    sftp.options["key_filename"] = str(tmp_path / "key")
+    assert contents(sftp) == {"a.csv": "x", "link.csv": "x"}
+
+
 def test_a_certificate_must_name_the_host(ftps):
     assert "not trusted" in failure(ftps.url.replace("127.0.0.1", "localhost"), ftps.options)
 

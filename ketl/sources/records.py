@@ -67,8 +67,8 @@ def sift(value: Any, secrets: set[str]) -> Any:
     for name, item in value.items():
         # A `key` or `series_key` here mostly says which data is meant.
         selects = re.search(r"(?i)(?<!api)(?<!access)(?<!secret)(^|[-_.])key$", str(name))
-        if isinstance(item, str) and is_secret(str(name)) and not selects:
-            secrets |= {item} if len(item) >= 6 else set()
+        if isinstance(item, str) and len(item) >= 6 and is_secret(str(name)) and not selects:
+            secrets.add(item)
         else:
             kept[str(name)] = sift(item, secrets)
     return kept

@@ -1,6 +1,5 @@
 """Data that is handed to a run, rather than found by it."""
 
-import copy
 import os
 import re
 import threading
@@ -16,7 +15,7 @@ from ketl.settings import as_list, suggest
 from ketl.sources.api import API
 from ketl.sources.local import LocalTransport
 from ketl.sources.source import Source, Visit
-from ketl.sources.sql import SQLSource
+from ketl.sources.sql import SQLSource, without_engine
 from ketl.sources.transport import Fetched, Transport
 
 # A batch's file of this name is read as Parquet by a transformer of any format.
@@ -74,7 +73,8 @@ class RuntimeSource(Source):
         return self._link.walk("**") if self._context else ()
 
     def _bind(self, batches: Iterable[Batch]) -> Self:
-        bound = copy.copy(self)
+        bound = object.__new__(type(self))
+        vars(bound).update(vars(self))
         bound._batches = [batch for batch in batches if self._takes(batch)]
         return bound
 
@@ -102,6 +102,9 @@ class RuntimeSource(Source):
 
     def _secrets(self) -> set[str]:
         return SQLSource(url=self.url, storage_options=self.storage_options)._secrets()
+
+    def __getstate__(self) -> object:
+        return without_engine(self)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({f'name={self.name!r}' if self.name else ''})"

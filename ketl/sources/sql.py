@@ -72,6 +72,9 @@ class SQLSource(Source):
             found |= {v for v in (url.password, *hidden) if isinstance(v, str) and len(v) >= 6}
         return found
 
+    def __getstate__(self) -> object:
+        return without_engine(self)
+
     def __repr__(self) -> str:
         name = f"name={self.name!r}, " if self.name else ""
         try:
@@ -97,3 +100,13 @@ class SQLSource(Source):
     def _check_selection(self) -> None:
         names = ("name", "glob", "pattern", "exclude", "extensions", "newest")
         Source(url=self._url, **{name: getattr(self, name) for name in names})._check()
+
+
+def without_engine(source: Source) -> dict[str, Any]:
+    """A source's state for another process, to which an engine's connections cannot go."""
+    state = dict(vars(source))
+    if url := getattr(source.url, "url", None):
+        state["url"] = url
+        if "url" in state.get("_given", {}):
+            state["_given"] = state["_given"] | {"url": url}
+    return state

@@ -316,11 +316,20 @@ def ftp_server(tmp_path_factory, certificate):
     logging.getLogger("pyftpdlib").addHandler(logging.NullHandler())
     logging.getLogger("pyftpdlib").propagate = False
     state = SimpleNamespace(folder=tmp_path_factory.mktemp("ftp"), sent=[], unknown=set())
+    state.implicit = False
 
     class Handler(TLS_FTPHandler):
         certfile = certificate.pem
         authorizer = DummyAuthorizer()
         auth_failed_timeout = 0
+
+        def handle(self):
+            self.greeted = not state.implicit
+            return super().handle() if self.greeted else self.secure_connection(self.ssl_context)
+
+        def handle_ssl_established(self):
+            if not self.greeted:
+                super().handle()
 
         def process_command(self, command, *args, **kwargs):
             if command in state.unknown:
@@ -331,6 +340,7 @@ def ftp_server(tmp_path_factory, certificate):
 
     Handler.authorizer.add_user(USER, PASSWORD, str(state.folder), perm="elradfmwMT")
     server = FTPServer((HOST, 0), Handler, ioloop=IOLoop())
+    state.itself = server
     state.port, state.authorizer = server.address[1], Handler.authorizer
     background(lambda: server.serve_forever(timeout=0.1, handle_exit=False))
     yield state
@@ -362,11 +372,18 @@ def sftp_server(tmp_path_factory):
 
     key = asyncssh.generate_private_key("ssh-ed25519")
     state = SimpleNamespace(folder=tmp_path_factory.mktemp("sftp"), sent=[])
+    state.client_key = asyncssh.generate_private_key("ssh-ed25519")
     state.public_key = key.export_public_key().decode()
 
     class Login(asyncssh.SSHServer):
         def password_auth_supported(self):
             return True
+
+        def public_key_auth_supported(self):
+            return True
+
+        def validate_public_key(self, username, key):
+            return username == USER and key == state.client_key.convert_to_public()
 
         def validate_password(self, username, password):
             return (username, password) == (USER, PASSWORD)
