@@ -196,3 +196,12 @@ def test_tables_that_differ_in_case_stay_apart(site):
         site.put(a=f"{table[0]}{len(site.db.tables())} 1")
         site.run(table=table)
     assert [site.db.columns(table) for table in site.db.tables()] == [["s0"], ["s1"]]
+
+
+@on("postgres", "mariadb")
+def test_a_column_is_decided_as_the_table_leaves_merge_mode(site):
+    site.put(a="id,n 1,")
+    site.run(mode="merge", key="id")
+    site.put(b="id,n 1,2.5")
+    site.run()
+    assert site.rows() == [(1, 2.5), (1, None)]

@@ -222,7 +222,7 @@ class Writing:
             merge = self._key and self._merge(table.shadow, shape.layout, self._rekeyed)
             if not self._transactional:
                 self._claim()
-            self._change_rows(shape.layout, fields, merge or None)
+            self._change_rows(shape, fields, merge or None)
             if self._work.rehearse:
                 raise Rehearsed
         except (Refused, Rehearsed):
@@ -310,16 +310,15 @@ class Writing:
             else:
                 database.drop(table.shadow)
 
-    def _change_rows(
-        self, layout: Layout, fields: Mapping[str, Field], merge: Merge | None
-    ) -> None:
-        database, table, work = self._database, self._table, self._work
+    def _change_rows(self, shape: Shape, fields: Mapping[str, Field], merge: Merge | None) -> None:
+        database, table, work, layout = self._database, self._table, self._work, shape.layout
         store, gone = table.shadow if merge else table.visible, self._gone if self._tracked else ()
         if self._merged and not merge:
             delete_rows(database, table.visible, work.before)
         if self._tracked and self._merged != bool(merge):
             source = table.shadow if self._merged else table.visible
-            copy_rows(database, source, store, layout.names.values(), self._staying)
+            kept = [name for name in layout.names.values() if name not in shape.emptied]
+            copy_rows(database, source, store, kept, self._staying)
         if merge:
             merge.touch(gone)
         delete_rows(database, store, gone)
