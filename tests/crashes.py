@@ -15,6 +15,7 @@ from contextlib import ExitStack, chdir
 from pathlib import Path
 
 import ketl
+from tests.interrupting import AtStatement
 from tests.servers.databases import Database, MariaDBServer, PostgresServer
 
 FILES = 4
@@ -30,25 +31,30 @@ class Stamp(ketl.CSVTransformer):
         return frame.assign(edit=self.edit, **{f"spare_{self.edit % 2}": 0})
 
 
-class Loading(ketl.Progress):
-    def __init__(self, pipe):
+class Loading(AtStatement):
+    def __init__(self, pipe, fatal):
+        super().__init__(fatal, lambda: os.kill(os.getpid(), signal.SIGKILL))
         self.pipe = pipe
 
     def expect(self, phase, files):
         if phase == "load":
             self.pipe.send("loading")
+        super().expect(phase, files)
 
 
-def work(url, table, mode, edit, folder, pipe):
+def work(url, table, mode, edit, folder, pipe, fatal):
     os.chdir(folder)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     loader = ketl.DatabaseLoader(url, table=table, mode=mode, key="id" if mode == "merge" else None)
     pipeline = ketl.Pipeline(ketl.Extractor(table) >> Stamp(edit=edit) >> loader, name=table)
+    progress = Loading(pipe, fatal)
     try:
-        pipeline.run(progress=Loading(pipe))
+        pipeline.run(progress=progress)
     except (KeyboardInterrupt, ketl.KetlError) as error:
         pipe.send(repr(error))
         sys.exit(1)
+    pipe.send(progress.count)
+    os._exit(0)  # A kill during the interpreter's slow exit would test nothing.
 
 
 class Trial:
@@ -81,9 +87,17 @@ class Trial:
             self.edit += 1
         self.change(self.random.sample(range(FILES), self.random.randint(1, FILES)))
 
-    def start(self):
+    def start(self, fatal=None):
         self.pipe, theirs = self.context.Pipe()
-        arguments = (self.database.url, self.table, self.mode, self.edit, os.getcwd(), theirs)
+        arguments = (
+            self.database.url,
+            self.table,
+            self.mode,
+            self.edit,
+            os.getcwd(),
+            theirs,
+            fatal,
+        )
         process = self.context.Process(target=work, args=arguments)
         process.start()
         theirs.close()
@@ -113,29 +127,42 @@ class Trial:
         process = self.start()
         started = time.monotonic()
         process.join()
-        assert process.exitcode == 0, self.pipe.recv()
+        seconds, word = time.monotonic() - started, self.pipe.recv()
+        assert process.exitcode == 0, word
         assert self.state() == self.expected
-        return time.monotonic() - started
+        return seconds, word
 
     def check_tidy(self):
         assert self.database.tables(own=True) == self.own_tables
         assert not list(Path(".ketl").rglob("*.arrow"))
 
     def kill(self, times):
-        """Only kills that land count. The moment is drawn from the length of a whole load."""
+        """At a random time, or just before a random statement. Only kills that land count."""
         self.change_something()
-        seconds = self.finish()
+        seconds, statements = self.finish()
         while times:
             self.change_something()
-            process = self.start()
-            process.join(self.random.uniform(0, seconds * 1.1))
-            if process.is_alive():
-                self.random.choice([process.kill, process.kill, process.terminate])()
-                process.join()
+            if times % 2:
+                process = self.start(self.random.randint(statements // 3, statements * 6 // 5))
+            else:
+                process = self.start()
+                process.join(self.random.uniform(0, seconds * 1.1))
+                self.random.choice([process.kill, process.terminate])()
+            process.join()
             times -= process.exitcode != 0
             self.check_interrupted()
             self.finish()
             self.check_tidy()
+
+    def kill_everywhere(self):
+        self.change([0])
+        for number in range(self.finish()[1], 0, -1):
+            self.change([0])
+            process = self.start(number)
+            process.join()
+            assert process.exitcode == -signal.SIGKILL
+            self.check_interrupted()
+            self.finish()
 
 
 def kill_runs(database, kills, seed=0, rows=5_000, modes=MODES):

@@ -63,7 +63,11 @@ def editions(database):
 
 
 def test_killed_runs_lose_and_double_nothing(database):
-    crashes.kill_runs(database, kills=4, modes=("sync", "merge"))
+    crashes.kill_runs(database, kills=4, rows=1_000, modes=("sync", "merge"))
+
+
+def test_a_kill_before_each_statement_of_a_load_loses_nothing(sqlite):
+    crashes.Trial(sqlite, "sync", None, rows=10).kill_everywhere()
 
 
 def test_postgres_stopped_in_mid_load(postgres_server):

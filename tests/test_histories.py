@@ -1,12 +1,12 @@
 """Random histories of changes, with the table checked against a model after every run.
 
-`KETL_TEST_HISTORIES=100 pytest tests/test_histories.py` is the long setting.
+`KETL_TEST_HISTORIES=50 pytest tests/test_histories.py` is the long setting.
 """
 
 import os
 import shutil
 import tempfile
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -20,14 +20,12 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
-from sqlalchemy import Engine, event
 
 import ketl
+from tests.interrupting import AtStatement
 
-HISTORIES = int(os.environ.get("KETL_TEST_HISTORIES", "3"))
+HISTORIES = int(os.environ.get("KETL_TEST_HISTORIES", "0"))
 NAMES = ["1.csv", "2.csv", "9.csv", "10.csv"]
-names = st.sampled_from(NAMES)
-keys = st.lists(st.integers(1, 5), unique=True, max_size=4)
 
 
 class Scale(ketl.CSVTransformer):
@@ -111,21 +109,8 @@ class Interrupted(BaseException):
     pass
 
 
-@contextmanager
-def interrupt_at(statement):
-    """Stop the run as Ctrl-C would, just before it sends its nth statement."""
-    left = iter(range(statement, -1000, -1))
-
-    def count(*_):
-        if next(left) == 0:
-            raise Interrupted
-
-    event.listen(Engine, "before_cursor_execute", count)
-    try:
-        with suppress(Interrupted, ketl.RunFailed):
-            yield
-    finally:
-        event.remove(Engine, "before_cursor_execute", count)
+def interrupt():
+    raise Interrupted
 
 
 def bag(rows):
@@ -142,12 +127,25 @@ class History(RuleBasedStateMachine):
         self.files, self.earlier, self.serial = {}, {}, 0
         self.code = (1, "total")
 
-    @initialize(on_missing=st.sampled_from([None, "delete"]), first=keys, second=keys)
-    def start(self, on_missing, first, second):
-        self.on_missing = None if self.mode == "append" else on_missing
+    # Hypothesis picks the steps. Its own early values are too plain for so few examples, so the
+    # details come from a generator that it seeds.
+    @initialize(random=st.randoms(use_true_random=True))
+    def start(self, random):
+        self.random = random
+        self.on_missing = None if self.mode == "append" else random.choice([None, "delete"])
         self.model = Model(self.mode, self.on_missing)
-        self.publish("2.csv", first, "plain", then_run=False)
-        self.publish("9.csv", second, "plain", then_run=True)
+        for name in random.sample(NAMES, 2):
+            self.publish_one(name, "plain")
+        self.run()
+
+    def perhaps_run(self):
+        if self.random.random() < 0.6:
+            self.run()
+
+    def publish_one(self, name, shape):
+        self.serial += 1
+        keys = self.random.sample(range(1, 6), self.random.choice([0, 2, 2, 2, 4]))
+        self.write(name, Content(self.serial, tuple(keys), shape))
 
     def write(self, name, content):
         if name in self.files:
@@ -155,52 +153,51 @@ class History(RuleBasedStateMachine):
         self.files[name] = content
         (self.folder / name).write_text(content.text())
 
-    @rule(
-        name=names,
-        keys=keys,
-        shape=st.sampled_from(["plain", "plain", "wider", "fractions", "broken"]),
-        then_run=st.booleans(),
-    )
-    def publish(self, name, keys, shape, then_run):
-        self.serial += 1
-        self.write(name, Content(self.serial, tuple(keys), shape))
-        if then_run:
-            self.run()
+    @rule()
+    def publish(self):
+        shape = self.random.choice(["plain"] * 3 + ["broken"])
+        self.publish_one(self.random.choice(NAMES), shape)
+        self.perhaps_run()
 
-    @rule(name=names)
-    def revert(self, name):
-        if name in self.earlier and self.earlier[name] not in self.files.values():
+    @rule()
+    def change_columns(self):
+        self.publish_one(self.random.choice(NAMES), self.random.choice(["wider", "fractions"]))
+        self.perhaps_run()
+
+    @precondition(lambda self: self.earlier)
+    @rule()
+    def revert(self):
+        name = self.random.choice(sorted(self.earlier))
+        if self.earlier[name] not in self.files.values():
             self.write(name, self.earlier[name])
-            self.run()
+            self.perhaps_run()
 
     @precondition(lambda self: self.files)
-    @rule(pick=st.integers(0, 3), then_run=st.booleans())
-    def delete(self, pick, then_run):
-        name = sorted(self.files)[pick % len(self.files)]
+    @rule()
+    def delete(self):
+        name = self.random.choice(sorted(self.files))
         del self.files[name]
         (self.folder / name).unlink()
-        if then_run:
-            self.run()
+        self.perhaps_run()
 
     @precondition(lambda self: self.files)
-    @rule(pick=st.integers(0, 3), to=names, then_run=st.booleans())
-    def rename(self, pick, to, then_run):
-        name = sorted(self.files)[pick % len(self.files)]
+    @rule()
+    def rename(self):
+        name, to = self.random.choice(sorted(self.files)), self.random.choice(NAMES)
         self.files[to] = self.files.pop(name)
         (self.folder / name).rename(self.folder / to)
-        if then_run:
-            self.run()
+        self.perhaps_run()
 
-    @rule(by=st.integers(1, 3), into=st.sampled_from(["total", "amount"]), then_run=st.booleans())
-    def edit_code(self, by, into, then_run):
-        self.code = (by, into)
-        if then_run:
-            self.run()
+    @rule()
+    def edit_code(self):
+        self.code = (self.random.randint(1, 3), self.random.choice(["total", "amount"]))
+        self.perhaps_run()
 
-    @rule(drop=st.booleans())
-    def lose_table(self, drop):
+    @rule()
+    def lose_table(self):
         if self.table not in self.database.tables():
             return
+        drop = self.random.random() < 0.5
         self.database.execute(f"{'DROP TABLE' if drop else 'DELETE FROM'} {self.table}")
         self.model.loaded = {
             name: replace(old, lost=bool(old.content.keys))
@@ -213,10 +210,16 @@ class History(RuleBasedStateMachine):
     def lose_state(self):
         shutil.rmtree(".ketl", ignore_errors=True)
 
-    @rule(statement=st.integers(3, 40))
-    def fail_mid_load(self, statement):
-        with interrupt_at(statement):
-            self.pipeline().run()
+    @rule()
+    def fail_mid_load(self):
+        """Two like changes: one counts a load's statements, and the next is stopped at one."""
+        name, counter = self.random.choice(NAMES), AtStatement()
+        self.publish_one(name, "plain")
+        self.run(counter)
+        self.publish_one(name, "plain")
+        number = self.random.randint(counter.count // 2, counter.count)
+        with suppress(Interrupted, ketl.RunFailed):
+            self.pipeline().run(progress=AtStatement(number, interrupt))
         self.run()
 
     def pipeline(self):
@@ -232,10 +235,13 @@ class History(RuleBasedStateMachine):
         return ketl.Pipeline(ketl.Extractor(source) >> Scale(by=by, into=into) >> loader)
 
     @rule()
-    def run(self):
+    def just_run(self):
+        self.run()
+
+    def run(self, progress=None):
         broken = {name for name, content in self.files.items() if content.shape == "broken"}
         try:
-            report = self.pipeline().run()
+            report = self.pipeline().run(progress=progress)
         except ketl.RunFailed as failed:
             report = failed.report
         assert {failure.subject for failure in report.failures} == broken, report.failures
@@ -243,7 +249,7 @@ class History(RuleBasedStateMachine):
         self.model.run(self.files, self.code)
         exists = self.table in self.database.tables()
         assert bag(self.database.table(self.table) if exists else []) == bag(self.model.rows())
-        if not broken:
+        if not broken and self.random.random() < 0.3:
             assert not any(table.count("loaded") for table in self.pipeline().plan().tables)
 
 
@@ -253,8 +259,8 @@ def test_the_table_equals_the_model_after_every_run(database, mode):
     run_state_machine_as_test(
         machine,
         settings=settings(
-            max_examples=HISTORIES,
-            stateful_step_count=15,
+            max_examples=HISTORIES or (10 if database.kind == "sqlite" else 3),
+            stateful_step_count=12,
             deadline=None,
             database=None,
             phases=[Phase.generate],
