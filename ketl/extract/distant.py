@@ -19,6 +19,7 @@ from ketl.extract.index import Copy, Index, key_of
 from ketl.extract.threads import Once
 from ketl.files import CachedFile, RemoteFile
 from ketl.sources.pace import Pace, Terms
+from ketl.sources.sql import SQLSource
 from ketl.state.home import Home
 
 
@@ -112,7 +113,8 @@ class Dispatcher:
 
     def bring(self, feed: Feed, remote: RemoteFile) -> Brought:
         # No other machine can see this one's files, or the batches that it holds.
-        if feed.root or feed.source._accumulates:
+        # A SQL source's partitions must all be read in one transaction.
+        if feed.root or feed.source._accumulates or isinstance(feed.source, SQLSource):
             return feed.bring(remote)
         extractor, mine = feed.extractor, []
         way = fingerprints.hook(extractor, "unpack"), repr(extractor.members), repr(remote.meta)

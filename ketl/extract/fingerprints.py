@@ -45,7 +45,10 @@ def _slow_digest(value: Any) -> str:
 def place(origin: str, source: Source, asker: Who, extractor: Extractor) -> str:
     """The same for sources whose equal paths mean equal files."""
     fetch = hook(extractor, "fetch")
-    return digest(origin, asker.public, plain(_public(source.storage_options)), fetch)[:24]
+    # A source that makes its own files, such as a query's result, decides what they hold.
+    makes = type(source)._transport is not Source._transport and not source._accumulates
+    options = plain(_public(source.storage_options))
+    return digest(origin, asker.public, options, fetch, makes and definition(source))[:24]
 
 
 def hook(extractor: Extractor, name: str) -> str:
