@@ -62,7 +62,7 @@ class _Item(NamedTuple):
 _Block = dict[str, _Item]
 
 
-class _Declared(Pipeline):
+class YAMLPipeline(Pipeline):
     _from_environment: frozenset[str] = frozenset()
 
     def _secrets(self) -> set[str]:
@@ -130,7 +130,7 @@ class _Builder:
         extra = self._setting("extra", top["extra"].value) if "extra" in top else None
         hooks = {key: self._import(top[key].value) for key in _HOOKS if key in top}
         with self._at(root):
-            pipeline = _Declared(*wirings, name=name, extra=extra, **hooks)
+            pipeline = YAMLPipeline(*wirings, name=name, extra=extra, **hooks)
         pipeline._from_environment = frozenset(self._hidden())
         return pipeline
 

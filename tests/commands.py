@@ -51,12 +51,14 @@ def project(body="", source='glob="*.csv"', loader='table="sales"', pipeline="",
 
 def ketl(*arguments, code=0):
     """Run the command in this process, which is far quicker, and undo what it imports."""
-    path, finders, here = list(sys.path), list(sys.meta_path), os.getcwd()
+    path, here = list(sys.path), os.getcwd()
     before = set(sys.modules)
     try:
         result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
     finally:
-        sys.path[:], sys.meta_path[:] = path, finders
+        sys.path[:] = path
+        # Libraries' finders stay: importlib_metadata's takes over from the standard one.
+        sys.meta_path[:] = [f for f in sys.meta_path if not f.__module__.startswith("ketl.")]
         for name in set(sys.modules) - before:
             if (getattr(sys.modules[name], "__file__", None) or "").startswith(here):
                 del sys.modules[name]

@@ -90,6 +90,85 @@ def test_a_hooks_traceback_is_the_users_part_without_secrets():
     assert str(ROOT / "ketl") not in err
 
 
+def test_other_failures_do_not_crowd_out_a_hooks_traceback():
+    project("def transform(self, frame, file): return 1 / 0")
+    for number in range(4):
+        write(f"data/{number}.csv", "id,amount\n4,many\n")
+    assert ketl("run", code=1).err.count("in transform") == 2
+
+
+def test_a_log_dates_every_run():
+    project()
+    ketl("run")
+    dated = re.compile(r"\d{4}-\S+ INFO +Running pipeline.py\n")
+    assert dated.match(ketl("run").err)
+    write("pipeline.py", "def (")
+    assert dated.match(ketl("run", code=2).err)
+
+
+def fanned_out():
+    project()
+    write(
+        "pipeline.py",
+        """
+        import ketl
+        tables = [ketl.DatabaseLoader(f"sqlite:///{name}.db", table="sales") for name in "ab"]
+        pipeline = ketl.Pipeline(ketl.Extractor("data/") >> ketl.Transformer() >> tables)
+        """,
+    )
+
+
+def test_summaries_tell_destinations_apart_and_count_a_file_once():
+    fanned_out()
+    plan, run = ketl("plan").out, ketl("run").out
+    assert "would load 2 files" in plan and "6 rows from 2 files" in run
+    assert all(re.search(f"sales .*/{name}.db", out) for name in "ab" for out in (plan, run))
+    assert re.search("ok +2 +6 ", ketl("history").out)
+
+
+def test_status_reads_the_destinations_that_it_can_and_remembers_the_rest():
+    fanned_out()
+    ketl("run")
+    write("a.db", "not a database, " * 100)
+
+    def standing():
+        return [(t["state"], t["rows"], t["files"]) for t in ketl_json("status", code=1)["tables"]]
+
+    assert standing() == [("unknown", 3, 2), ("current", 3, 2)]
+    ketl("run", code=1)
+    assert standing() == [("failed", 3, 2), ("current", 3, 2)]
+
+
+def test_status_does_not_call_a_table_current_after_a_timeout():
+    project()
+    ketl("run")
+    project(STUCK)
+    ketl("run", "--timeout", "200ms", code=1)
+    [table] = ketl_json("status")["tables"]
+    assert table["state"] == "failed" and "timeout" in table["failures"][0]
+    write("go", "")
+    ketl("run")
+    assert ketl_json("status")["tables"][0]["state"] == "current"
+
+
+@pytest.mark.parametrize("command", ["status", "history"])
+def test_the_wrong_working_folder_gets_a_hint(command):
+    project(folder="shop")
+    assert "working folder" in ketl(command, "shop/pipeline.py").out
+
+
+def test_a_report_does_not_overwrite_the_pipeline():
+    project()
+    ketl("report", "-o", "pipeline.py", code=2)
+    ketl("run")
+
+
+def test_preview_turns_a_table_with_long_names_on_its_side():
+    project()
+    write("data/c.csv", f"id,amount,{'x' * 60},{'y' * 60}\n4,40,1,2\n")
+    assert max(map(len, ketl("preview").out.splitlines())) <= 120
+
+
 def test_json_results_and_logs_survive_a_stray_print():
     project('print("hello")')
     write("data/c.csv", "id,amount\n4,many\n")

@@ -99,3 +99,9 @@ def test_ten_thousand_files_are_paged_and_searchable(browser):
     browser.call("Input.insertText", text="PART-9876")
     assert browser.texts("#rows b") == ["part-9876.csv"]
     assert_self_contained(browser)
+
+
+def test_the_wiring_shows_which_files_a_source_takes():
+    project(source='paths=["a.csv"], glob="b*.csv"')
+    ketl("report")
+    assert "data/ a.csv b*.csv" in PAGE.read_text()

@@ -71,7 +71,8 @@ loaders = [ketl.DatabaseLoader(DATABASE, table="bds{codes}", on_missing="delete"
 if PARQUET:
     loaders.append(ketl.ParquetLoader(PARQUET, path="bds{codes}.parquet", on_missing="delete"))
 
-pipeline = ketl.Pipeline(extractors >> Measures() >> loaders)
+# The name says whose rows these are, wherever this file is copied or moved.
+pipeline = ketl.Pipeline(extractors >> Measures() >> loaders, name="census")
 
 if __name__ == "__main__":
     pipeline.run()

@@ -16,7 +16,7 @@ from ketl.run.results import RunFailed
 
 _SAMPLES = 5
 _CELL = 40
-_COLUMNS = 10
+_SCREEN = 120
 
 
 @click.command()
@@ -109,12 +109,13 @@ def _plain(value: Any) -> Any:
 def _show(console: Console, name: str, types: dict[str, str], rows: list[dict[str, Any]]) -> None:
     console.line(f"{name}: {count(len(types), 'column')}", bold=True)
     cells = [[_cell(row[column]) for column in types] for row in rows]
-    if len(types) > _COLUMNS:
+    upright = [list(types), list(types.values()), *cells]
+    if sum(max(map(len, column)) + 2 for column in zip(*upright, strict=True)) > _SCREEN:
         # Too wide for a screen, so each column gets a line.
         lines = zip(types, types.values(), *cells, strict=True)
         console.table(["column", "type", *map(str, range(1, len(rows) + 1))], lines)
     elif types:
-        console.table(list(types), [list(types.values()), *cells])
+        console.table(upright[0], upright[1:])
     console.line()
 
 

@@ -109,7 +109,7 @@ def cron(
         targets.load(console, target)
     if isinstance(where, Path):
         if not env_file and (names := _variables_in(where)):
-            console.event("warning", f"cron will not set {names}. Give them with --env-file.")
+            console.event("warning", f"cron will not set {names}. Use --env-file.")
         target = f"{where.absolute()}:{name}" if name else str(where.absolute())
 
     steps = [f"cd {_quote(os.getcwd())}"]

@@ -12,7 +12,9 @@ from ketl.cli.run import as_data
 from ketl.errors import KetlError
 from ketl.report import status as statuses
 from ketl.report import trace as traces
-from ketl.report.wording import ago, moment, plain, size, span
+from ketl.report.wording import ago, moment, plain, size
+
+_ELSEWHERE = "If the pipeline has run, use the working folder and KETL_HOME of its runs."
 
 
 @click.command()
@@ -43,7 +45,7 @@ def status(console: Console, target: str, max_age: float | None, as_json: bool) 
         raise KetlError(found.error)
     if found.stale:
         names = ", ".join(table.name for table in found.tables if table.stale) or found.pipeline
-        console.error(f"Stale: {names} has not been current in the last {span(max_age or 0)}.")
+        console.error(f"Stale: {names} had no success within --max-age.")
         sys.exit(1)
 
 
@@ -66,7 +68,7 @@ def _show_status(console: Console, found: statuses.Status) -> None:
     if rows:
         console.table(["table", *columns[1:], "last success"], rows)
     elif not found.error:
-        console.line("No table has been loaded yet.")
+        console.line("No table has been loaded yet." + ("" if found.last_run else f" {_ELSEWHERE}"))
     if found.failures:
         console.line("Failures:", fg="red", bold=True)
         lines = [line for failure in found.failures for line in failure["message"].split("\n")]
@@ -104,7 +106,7 @@ def history(console: Console, target: str, limit: int, as_json: bool) -> None:
                 moment(run.started),
                 run.run,
                 "ok" if run.ok else "failed",
-                sum(table.count("loaded") for table in run.tables),
+                summary.files_in(run, "loaded"),
                 run.rows,
                 f"{run.seconds:.1f} s",
                 "" if run.ok else run.failures[0].message,
@@ -113,7 +115,7 @@ def history(console: Console, target: str, limit: int, as_json: bool) -> None:
         ]
         console.table(header, rows)
     else:
-        console.line(f"The history has no run of {pipeline.name}.")
+        console.line(f"The history has no run of {pipeline.name}. {_ELSEWHERE}")
 
 
 @click.command()
@@ -185,6 +187,8 @@ def report(console: Console, target: str, output: Path, max_age: float | None, q
     """
     from ketl.report.page import render
 
+    if output.suffix in (".py", ".yaml", ".yml"):
+        raise click.UsageError(f"--output would overwrite {output}. Name an .html file there.")
     page = render(targets.load(console, target), max_age)
     try:
         output.parent.mkdir(parents=True, exist_ok=True)

@@ -13,6 +13,8 @@ from ketl.cli.output import Console
 from ketl.errors import HookError, KetlError, require
 from ketl.run.results import Report, RunFailed
 
+log = logging.getLogger("ketl.cli")
+
 
 @click.command()
 @options.target
@@ -53,6 +55,8 @@ def run(
     console.json_logs = log_format == "json"
     live = sys.stderr.isatty() and not (quiet or console.json_logs)
     console.setLevel(logging.ERROR if quiet else logging.WARNING if live else logging.INFO)
+    # It dates whatever follows in a log file.
+    log.info("Running %s", target)
     pipeline = targets.load(console, target)
     with ExitStack() as stack:
         if dask:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ketl.cli.output import Console
+from ketl.errors import HookError
 from ketl.report.wording import count
 from ketl.run.results import Failure, Report
 
@@ -11,9 +12,20 @@ _TRACEBACKS = 3
 _PLANNED = {"loaded": "load", "removed": "remove", "kept": "keep", "failed": "fail", "held": "hold"}
 
 
+def files_in(report: Report, state: str) -> int:
+    """A file counts once, however many tables it feeds."""
+    return len(
+        {(f.file, f.url) for table in report.tables for f in table.files if f.state == state}
+    )
+
+
+def _scattered(report: Report) -> bool:
+    """Whether a table's name is not enough, since two destinations may each have one so called."""
+    return len({table.destination for table in report.tables}) > 1
+
+
 def headline(report: Report) -> str:
-    loaded = sum(table.count("loaded") for table in report.tables)
-    removed = sum(table.count("removed") for table in report.tables)
+    loaded, removed = files_in(report, "loaded"), files_in(report, "removed")
     parts = [f"loaded {count(report.rows, 'row')} from {count(loaded, 'file')}"] if loaded else []
     parts += [f"removed the rows of {count(removed, 'file')}"] if removed else []
     parts += [count(len(report.failures), "failure")] if report.failures else []
@@ -22,9 +34,11 @@ def headline(report: Report) -> str:
 
 
 def show_run(console: Console, report: Report) -> None:
+    scattered = _scattered(report)
     rows = [
         {
             "table": table.name,
+            "destination": table.destination if scattered else "",
             "files loaded": table.count("loaded"),
             "unchanged": table.unchanged,
             **{state: table.count(state) for state in ("removed", "kept", "failed", "held")},
@@ -35,7 +49,7 @@ def show_run(console: Console, report: Report) -> None:
         for table in report.tables
     ]
     if rows:
-        rare = {"removed", "kept", "failed", "held", "rejected"}
+        rare = {"destination", "removed", "kept", "failed", "held", "rejected"}
         header = [key for key in rows[0] if key not in rare or any(row[key] for row in rows)]
         console.table(header, [[row[key] for key in header] for row in rows])
     files = [(f"{t.name}: {file.file}", file) for t in report.tables for file in t.files]
@@ -48,14 +62,15 @@ def show_run(console: Console, report: Report) -> None:
 
 
 def show_plan(console: Console, report: Report) -> None:
+    scattered = _scattered(report)
     for table in report.tables:
-        console.line(f"{table.name}: {count(table.unchanged, 'file')} unchanged", bold=True)
+        name = f"{table.name} in {table.destination}" if scattered else table.name
+        console.line(f"{name}: {count(table.unchanged, 'file')} unchanged", bold=True)
         for state, verb in _PLANNED.items():
             files = [file for file in table.files if file.state == state]
             lines = [f"  {verb:6} {file.file} ({file.reason or 'not fetched'})" for file in files]
             show_some(console, lines)
-    loads = sum(table.count("loaded") for table in report.tables)
-    removals = sum(table.count("removed") for table in report.tables)
+    loads, removals = files_in(report, "loaded"), files_in(report, "removed")
     steps = [f"load {count(loads, 'file')}"] if loads else []
     steps += [f"remove the rows of {count(removals, 'file')}"] if removals else []
     steps += [] if report.ok else ["fail"]
@@ -73,8 +88,10 @@ def show_some(console: Console, lines: Sequence[str]) -> None:
 def show_failures(console: Console, failures: Sequence[Failure]) -> None:
     """JSON logs get them all. A person gets the first few, since one cause can fail every file."""
     shown = failures if console.json_logs else failures[: 5 * _LINES]
-    for index, failure in enumerate(shown):
-        error = failure.error if console.json_logs or index < _TRACEBACKS else None
+    hooks = 0
+    for failure in shown:
+        hooks += isinstance(failure.error, HookError)
+        error = failure.error if console.json_logs or hooks <= _TRACEBACKS else None
         console.error(failure.message, error, subject=failure.subject, tables=failure.tables)
     if more := len(failures) - len(shown):
         console.error(f"and {count(more, 'more failure')}, which --json lists")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from ketl.run.routes import Route
-from ketl.settings import Configurable
+from ketl.settings import Configurable, as_list
 from ketl.sources.source import Source
 
 WIDTH, HEIGHT = 204, 62
@@ -51,7 +51,7 @@ def layout(routes: Sequence[Route]) -> Graph:
         target = getattr(route.loader, "table", None) or route.loader._place
         path.append(box(route.loader, "loader", last, str(target)))
         parts = route.extractor._parts()
-        inputs = [box(part, "source", 0, part._url) for part in parts if isinstance(part, Source)]
+        inputs = [box(p, "source", 0, _selection(p)) for p in parts if isinstance(p, Source)]
         # An API that finds its sources at run time stands for them.
         inputs += [box(part, "API", 0) for part in parts if _discovers(part)]
         links |= dict.fromkeys([*((start, path[0]) for start in inputs), *pairwise(path)])
@@ -65,6 +65,11 @@ def layout(routes: Sequence[Route]) -> Graph:
             one.y = (height - len(column) * _ROW + _ROW - HEIGHT) / 2 + row * _ROW
     edges = [_curve(start, end) for start, end in links]
     return Graph(list(boxes.values()), edges, last * _COLUMN + WIDTH + 2, height)
+
+
+def _selection(source: Source) -> str:
+    """Sources often share a folder, and differ only in the files that they take."""
+    return " ".join([source._url, *source._paths[:3], *as_list(source.glob)])
 
 
 def _discovers(part: Configurable) -> bool:

@@ -11,8 +11,10 @@ from ketl.load.ledger import Ledger
 from ketl.redact import scrub
 from ketl.report.wording import age
 from ketl.rows import Reject
+from ketl.run.outlets import Outlet, open_outlets
 from ketl.run.pipeline import Pipeline
 from ketl.run.results import Failure, Report, TableReport
+from ketl.state.home import Home
 
 State = Literal["current", "loaded", "stale", "failed", "rows missing", "unknown"]
 # A table's destination and name.
@@ -52,7 +54,7 @@ class Status:
     tables: list[TableStatus]
     # Those that no later run has put right.
     failures: list[dict[str, Any]]
-    # Why the ledgers could not be read. The rest then comes from the history alone.
+    # Why destinations could not be read. Their tables then come from the history alone.
     error: str | None
 
 
@@ -61,10 +63,13 @@ class Table:
     """All that is known of one table."""
 
     ledger: Ledger | None = None
+    reachable: bool = True
     count: int | None = None
     rejects: Sequence[tuple[int, Reject]] = ()
     # Oldest first.
     runs: list[tuple[Report, TableReport]] = field(default_factory=list)
+    # What ended the latest run before it reached this table, such as its timeout.
+    missed: Sequence[Failure] = ()
 
     @cached_property
     def verdicts(self) -> list[tuple[Report, TableReport]]:
@@ -81,7 +86,7 @@ class Table:
     @property
     def failures(self) -> list[Failure]:
         if not self.verdicts or self.verdicts[-1][1].current:
-            return []
+            return list(self.missed)
         run, table = self.verdicts[-1]
         return [failure for failure in run.failures if table.name in failure.tables]
 
@@ -100,23 +105,19 @@ def status(pipeline: Pipeline, max_age: float | None = None) -> Status:
 
 def gather(pipeline: Pipeline) -> Records:
     known: dict[Key, Table] = defaultdict(Table)
-    runs, error = pipeline.history(), None
+    runs = pipeline.history()
     for run in runs:
         for report in run.tables:
             known[report.destination, report.name].runs.append((run, report))
-    try:
-        with pipeline._outlets() as outlets:
-            for outlet in outlets:
-                for name, ledger in outlet.ledgers.items():
-                    table = known[outlet.place, name]
-                    table.ledger = ledger
-                    table.count = outlet.destination.count(name)
-                    if any(entry.rejected for entry in ledger.entries):
-                        table.rejects = outlet.destination.rejects(name, _REJECTS)
-    except DefinitionError:
-        raise
-    except KetlError as cause:
-        error = scrub(str(cause), pipeline._secrets())
+    errors = {}
+    with Home() as home, open_outlets(pipeline.routes, pipeline.name, home.folder) as outlets:
+        for outlet in outlets.values():
+            try:
+                _read(outlet, known)
+            except DefinitionError:
+                raise
+            except KetlError as error:
+                errors[outlet.place] = scrub(str(error), pipeline._secrets())
 
     # The history also holds tables that the pipeline has since given up.
     declared = {(route.loader._place, route.loader._slot) for route in pipeline.routes}
@@ -124,7 +125,23 @@ def gather(pipeline: Pipeline) -> Records:
     latest = {(table.destination, table.name) for run in _latest(runs) for table in run.tables}
     wanted = declared | {key for key in latest if key[0] in places}
     tables = {key: table for key, table in known.items() if table.ledger or key in wanted}
-    return Records(dict(sorted(tables.items(), key=lambda item: item[0][::-1])), runs, error)
+    for key, table in tables.items():
+        table.reachable = key[0] not in errors
+        table.missed = () if key in latest else _general_failures(runs)
+    ordered = dict(sorted(tables.items(), key=lambda item: item[0][::-1]))
+    return Records(ordered, runs, "\n".join(errors.values()) or None)
+
+
+def _read(outlet: Outlet, known: Mapping[Key, Table]) -> None:
+    outlet.look()
+    if outlet.error:
+        raise outlet.error
+    for name, ledger in outlet.ledgers.items():
+        table = known[outlet.place, name]
+        table.ledger = ledger
+        table.count = outlet.destination.count(name)
+        if any(entry.rejected for entry in ledger.entries):
+            table.rejects = outlet.destination.rejects(name, _REJECTS)
 
 
 def _latest(runs: Sequence[Report]) -> Sequence[Report]:
@@ -132,16 +149,16 @@ def _latest(runs: Sequence[Report]) -> Sequence[Report]:
     return runs[max((i for i, run in enumerate(runs) if not run.partial), default=0) :]
 
 
+def _general_failures(runs: Sequence[Report]) -> list[Failure]:
+    """Those of no table in the last whole run. No partial run shows that they are put right."""
+    return [f for run in _latest(runs) if not run.partial for f in run.failures if not f.tables]
+
+
 def judge(pipeline: Pipeline, records: Records, max_age: float | None) -> Status:
-    tables = [
-        _table_status(key, table, max_age, reachable=not records.error)
-        for key, table in records.tables.items()
-    ]
+    tables = [_table_status(key, table, max_age) for key, table in records.tables.items()]
     runs = records.runs
     failures = [failure for run in runs[-1:] for failure in run.failures]
-    # Nothing shows whether a partial run has put right a failure that belongs to no table.
-    whole = [run for run in _latest(runs) if not run.partial]
-    failures += [failure for run in whole for failure in run.failures if not failure.tables]
+    failures += _general_failures(runs)
     failures += [failure for table in records.tables.values() for failure in table.failures]
     successes = [run.started for run in runs if run.ok] if runs else [t.last_load for t in tables]
     last_success = max(filter(None, successes), default=None)
@@ -162,33 +179,39 @@ def judge(pipeline: Pipeline, records: Records, max_age: float | None) -> Status
     )
 
 
-def _table_status(key: Key, table: Table, max_age: float | None, reachable: bool) -> TableStatus:
+def _table_status(key: Key, table: Table, max_age: float | None) -> TableStatus:
     entries = table.ledger.entries if table.ledger else ()
     last = table.verdicts[-1][1] if table.verdicts else None
     last_load = max((entry.loaded_at for entry in entries), default=None)
     successes = [run.started for run, report in table.verdicts if report.current]
     last_success = max(successes, default=None) if last else last_load
-    dropped = reachable and last and last.total_rows and not entries
+    dropped = table.reachable and last and last.total_rows and not entries
     missing = bool(dropped or (table.ledger and table.ledger.lost))
     stale = _too_old(last_success, max_age) or (missing and max_age is not None)
 
     state: State = "current" if last else "loaded"
-    if last and not last.current:
+    if table.missed or (last and not last.current):
         state = "failed"
-    elif not reachable:
+    elif not table.reachable:
         state = "unknown"
     elif missing:
         state = "rows missing"
     elif stale:
         state = "stale"
 
-    rows = sum(entry.rows for entry in entries) if reachable or not last else last.total_rows
+    rows, files = sum(entry.rows for entry in entries), len({entry.identity for entry in entries})
+    if not table.reachable:
+        # A run that could not reach it either has counted nothing.
+        for run, report in table.verdicts:
+            if report.current and not run.partial:
+                rows = report.total_rows
+                files = report.unchanged + report.count("loaded") + report.count("kept")
     return TableStatus(
         name=key[1],
         destination=key[0],
         state=state,
         rows=rows if table.count is None else table.count,
-        files=len({entry.identity for entry in entries}),
+        files=files,
         kept=len({entry.identity for entry in entries if entry.vanished}),
         rejected=sum(entry.rejected for entry in entries),
         last_success=last_success,

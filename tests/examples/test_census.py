@@ -258,3 +258,14 @@ def test_the_cron_script_speaks_only_of_trouble(web, sample, sqlite, workdir):
 def test_only_runs_one_extractors_tables(census, sqlite, sample):
     census(sqlite).run(only="two-way")
     assert sqlite.tables() == ["bds_sec_fa"]
+
+
+@pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+def test_a_copy_elsewhere_replaces_the_originals_rows(census, database, publish, expected, web):
+    publish("2018/bds2018_st.csv", "2018/bds2018_st.csv")
+    publish("2019/bds2019_st.csv", "2019/bds2019_st.csv")
+    census(database, "2018/").run()
+    shutil.copy(EXAMPLE / "pipeline.py", "copy_of_it.py")
+    env = os.environ | {"CENSUS_URL": web.url + "2019/"}
+    subprocess.run([sys.executable, "copy_of_it.py"], env=env, check=True)
+    assert totals(database, "bds_st") == wanted(expected, "2019/bds2019_st.csv")
