@@ -137,11 +137,12 @@ def test_a_shared_source_speaks_for_each_of_its_apis(web):
 
     web.routes["me"] = lambda request: (200, {}, request.headers["X-User"] + ".csv")
     source = Mine(url=web.url)
+    before = dict(vars(source))
     apis = [ketl.API(sources=[source], headers={"X-User": user}) for user in "ab"]
     for user in "ab":
         web.put(f"{user}.csv", user)
     assert [file.path for file in ketl.Extractor(apis).extract()] == ["a.csv", "b.csv"]
-    assert vars(source) == {"url": web.url}
+    assert vars(source) == before
 
 
 def test_authenticate_can_fetch_a_token_and_the_api_still_pickles(web):
