@@ -18,7 +18,8 @@ from ketl.transform.spellings import SOFT_NULLS, Spelling, read_cell
 
 # Whatever else a cell holds is text: the characters of numbers and times, or one of a few words.
 _MAYBE_TYPED = (
-    r"(?i)^([-+.,:/'\d \x{a0}\x{202f}\x{2212}\x{2019}etzapmucg]+|true|false|.?inf(inity)?)$"
+    r"(?i)^([-+.,:/'\d \x{a0}\x{202f}\x{2212}\x{2019}etzapmucg年月日년월일]+"
+    r"|true|false|.?inf(inity)?)$"
     rf"|({'|'.join(name[:3] for name in MONTHS.split())}).*[12]\d{{3}}"
 )
 _marker_set = lru_cache(arrays.strings)
@@ -56,6 +57,16 @@ class Cells:
         found[0] = np.bitwise_or.reduceat(self.facts[0], starts)
         found[1:] = np.maximum.reduceat(self.facts[1:], starts, axis=1)
         return list(map(e.Evidence._make, found.T.tolist()))
+
+    def tallies(self, starts: Vector) -> list[e.Tally]:
+        """For each run of rows, of which some hold text."""
+        is_text = self.facts[0] & e.TEXT != 0
+        is_typed = self.facts[0] & (e.NUMBER | e.DATE) != 0
+        typed, text = (np.add.reduceat(each, starts, dtype=int) for each in (is_typed, is_text))
+        places = np.flatnonzero(is_text)
+        firsts = places[np.searchsorted(places, starts).clip(max=len(places) - 1)]
+        shown = pc.utf8_slice_codeunits(self.array.take(arrays.indices(firsts)), 0, 80)
+        return list(map(e.Tally, typed.tolist(), text.tolist(), shown.to_pylist()))
 
     def convert(self, way: e.Way, bad: Vector | None = None) -> pa.Array:
         """The values that fit. The others must be marked as `bad`, and become null."""
@@ -147,7 +158,9 @@ class Spelled(Cells):
     def _is_all_text(self, starts: Vector) -> bool:
         """Whether each file's first value that is no number makes its column text."""
         places = np.flatnonzero(self._rest)
-        firsts = np.unique(np.searchsorted(places, starts).clip(max=len(places) - 1))
+        # The very last is looked at too, or a stray first value would hide a column of dates.
+        firsts = np.append(np.searchsorted(places, starts), len(places))
+        firsts = np.unique(firsts.clip(max=len(places) - 1))
         sample = self._trimmed.take(arrays.indices(places[firsts])).to_pylist()
         return all(read_cell(t, self._rules, self._mode).evidence.flags & e.TEXT for t in sample)
 

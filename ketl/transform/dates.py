@@ -23,10 +23,13 @@ _DATES = [
     re.compile(rf"{day}(?:(?:t|,? +){_CLOCK}(?:{_ZONE})?)?", _FLAGS)
     for day in (
         r"(?P<y>\d{4})-(?P<m>\d\d)-(?P<d>\d\d)",
-        rf"(?P<a>\d\d?)(?P<gap>[-/.])(?P<b>\d\d?)(?P=gap){_YEAR}",
+        rf"(?P<a>\d\d?)(?P<gap>[-/.]|\. )(?P<b>\d\d?)(?P=gap){_YEAR}",
         rf"{_YEAR}/(?P<m>\d\d?)/(?P<d>\d\d?)",
         # Both padded, since 2024.1.2 is a version number.
-        rf"{_YEAR}\.(?P<m>\d\d)\.(?P<d>\d\d)",
+        rf"{_YEAR}\.(?P<m>\d\d)\.(?P<d>\d\d)\.?",
+        rf"{_YEAR}\. (?P<m>\d\d?)\. (?P<d>\d\d?)\.?",
+        rf"{_YEAR}[年년] ?(?P<m>\d\d?)[月월] ?(?P<d>\d\d?)[日일]",
+        rf"(?P<d>\d\d)(?P<m>[a-z]{{3}}){_YEAR}",
         rf"{_WEEKDAY}{_DAY}\.?[ /-]{_MONTH},?[ /-]{_YEAR}",
         rf"{_WEEKDAY}{_MONTH}[ -]{_DAY},?[ -]{_YEAR}",
     )

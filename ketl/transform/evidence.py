@@ -52,6 +52,22 @@ class Way(NamedTuple):
     format: str | None = ""
 
 
+class Tally(NamedTuple):
+    """How many of a column's values are numbers or dates, how many are text, and the first such."""
+
+    typed: int = 0
+    text: int = 0
+    first: str = ""
+
+    def plus(self, later: "Tally") -> "Tally":
+        return Tally(self.typed + later.typed, self.text + later.text, self.first or later.first)
+
+
+def untallied(evidence: Evidence, rows: int) -> Tally:
+    """Rows that hold no text are not worth counting one by one."""
+    return Tally(rows if evidence.flags & (NUMBER | DATE) else 0)
+
+
 def merge(many: Iterable[Evidence]) -> Evidence:
     flags, *sizes = zip(Evidence(), *many, strict=True)
     union = 0

@@ -1,5 +1,6 @@
 """Calling a transformer's hooks and checks. Only this needs pandas."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,15 +13,20 @@ import pyarrow as pa
 from ketl.columns import Column, Columns, conform, unify
 from ketl.errors import HookError, ReadError, calling
 from ketl.files import CachedFile
-from ketl.frames import to_frame
 from ketl.globs import natural
 from ketl.rows import Part, Rows
 from ketl.settings import suggest
 from ketl.transform.canonical import column_of
+from ketl.transform.everyday import frame_of
 from ketl.transform.inputs import discard, write_parts
 from ketl.transform.names import check_reserved, distinct, keys_of
 from ketl.transform.outputs import each_frame, to_table
 from ketl.transform.transformer import Transformer
+
+# What pandas says when code expects a type of a column that is still undecided.
+_UNTYPED = re.compile(
+    r"\.dt accessor|dtype\W+object|object\W+dtype|'float'|type float|DatetimeIndex"
+)
 
 
 def tables_of(rows: Rows, streaming: bool) -> Iterator[pa.Table]:
@@ -33,15 +39,6 @@ def tables_of(rows: Rows, streaming: bool) -> Iterator[pa.Table]:
         yield from tables
     else:
         yield pa.concat_tables(tables)
-
-
-def frame_of(table: pa.Table) -> pd.DataFrame:
-    """An undecided column holds NaN objects, which allow both arithmetic and `.str`."""
-    frame = to_frame(table)
-    for field in table.schema:
-        if pa.types.is_null(field.type):
-            frame[field.name] = pd.Series(np.nan, index=frame.index, dtype=object)
-    return frame
 
 
 class Frames(Sequence[pd.DataFrame]):
@@ -108,7 +105,12 @@ def transform(transformer: Transformer, file: CachedFile, rows: Rows, scratch: P
                     with calling(transformer, "transform", file.label):
                         frame = transformer.transform(frame, file)
                 except HookError as error:
-                    raise _with_hint(error, rows.columns) from error.__cause__
+                    if not (empty := ", ".join(_undecided(error, rows.columns)[:5])):
+                        raise
+                    if not rows.count:
+                        return  # With no rows there are no types, and nothing to lose.
+                    hint = f"With no values yet, {empty} can only get a type from `dtypes`."
+                    raise HookError(f"{str(error).rstrip('.')}. {hint}") from error.__cause__
                 table = _output(frame, origin, rows.columns)
             _validate(transformer, table, file)
             if not transformer._combines:
@@ -140,14 +142,12 @@ def combine(
     return replace(_store(results(), scratch), rejects=tuple(rejects), notes=tuple(notes))
 
 
-def _with_hint(error: HookError, columns: Columns) -> HookError:
-    if isinstance(error.__cause__, NotImplementedError) and "mod not" in str(error):
-        return HookError(f'{error} Arrow-backed columns have no %: use .astype("Int64") first.')
-    empty = [repr(name) for name, column in columns.items() if column.kind == "null"]
-    if not empty or not isinstance(error.__cause__, TypeError | AttributeError | pa.ArrowException):
-        return error
-    names = ", ".join(empty[:5])
-    return HookError(f"{error}. With no values yet, {names} can only get a type from `dtypes`.")
+def _undecided(error: HookError, columns: Columns) -> list[str]:
+    """The columns with no type yet, if that is what the hook stumbled over."""
+    cause = error.__cause__
+    if not (isinstance(cause, TypeError | AttributeError) and _UNTYPED.search(str(cause))):
+        return []
+    return [repr(name) for name, column in columns.items() if column.kind == "null"]
 
 
 def _output(frame: Any, origin: str, given: Columns) -> pa.Table:

@@ -3,7 +3,7 @@
 It is kept in the ledger, as {"columns": {name: {"kind", "digits", "scale", "formats"}}}.
 "formats" has the orders of day and month under "dates", and the decimal marks under each
 delimiter, since one kind of export says nothing about another. "new" lists the columns that had
-no type before the latest decision.
+no type before the latest decision, and "strayed" those of them that a few values made text.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -48,7 +48,28 @@ def decide(surveys: Sequence[Survey], recorded: Any | None) -> dict[str, Any]:
             "formats": {key: each for key, each in known.items() if among.issuperset(each)},
         }
     new = sorted(name for name in seen if not held.get(name) and name not in declared)
-    return {"columns": dict(sorted(entries.items())), "new": new}
+    strayed = [name for name in new if entries[name]["kind"] == "text" and _strayed(name, surveys)]
+    return {"columns": dict(sorted(entries.items())), "new": new, "strayed": strayed}
+
+
+def _strayed(name: str, surveys: Sequence[Survey]) -> bool:
+    tallies = [
+        each.tallies.get(name) or e.untallied(each.columns[name], each.count)
+        for each in surveys
+        if name in each.columns
+    ]
+    return 0 < sum(tally.text for tally in tallies) <= sum(tally.typed for tally in tallies)
+
+
+def stray_notes(reading: Any, survey: Survey) -> list[str]:
+    """The values with which this file made text of a column of numbers or dates."""
+    return [
+        f"column {name!r} is text because of {tally.first!r}"
+        + (f" and {tally.text - 1:,} more" if tally.text > 1 else "")
+        + ", among numbers or dates; list it in `na_values` if it means missing, or set `dtypes`"
+        for name in reading.get("strayed", ())
+        if (tally := survey.tallies.get(name)) and tally.text
+    ]
 
 
 def plan(reading: Any, survey: Survey) -> Plan:

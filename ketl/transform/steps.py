@@ -63,6 +63,8 @@ def convert(
 
     def one(file: CachedFile, found: Survey) -> Rows:
         rows = _typed(surveyor, file, found, reading)
+        if notes := readings.stray_notes(reading, found):
+            rows = replace(rows, notes=(*rows.notes, *notes))
         return _finished(transformer, file, rows, scratch, found)
 
     return [attempt(f.label, one, f, found) for f, found in zip(files, surveys, strict=True)]

@@ -38,6 +38,7 @@ class Survey:
 
     keys: tuple[Key, ...]
     columns: Mapping[str, e.Evidence]
+    tallies: Mapping[str, e.Tally]
     declared: Mapping[str, Kind]
     delimiter: str | None
     tolerant: bool
@@ -53,6 +54,13 @@ class Survey:
         """The scratch files that it holds. Converted rows, and other surveys, may share them."""
         guessed = tuple(guess.part for guess in self.guesses if guess)
         return guessed + (self.spool.parts if self.spool else ())
+
+
+class _Found(NamedTuple):
+    """What some rows of one file say. Only columns with text need have a tally."""
+
+    columns: dict[str, e.Evidence]
+    tallies: dict[str, e.Tally]
 
 
 class _Renamed(Exception):
@@ -141,10 +149,10 @@ class Surveyor:
         joined = replace(chunks[0], table=pa.concat_tables([chunk.table for chunk in chunks]))
         found, guess = self._examine(joined, layout, starts)
         surveys = []
-        for chunk, columns, start, count in zip(chunks, found, starts, counts, strict=True):
+        for chunk, each, start, count in zip(chunks, found, starts, counts, strict=True):
             own = guess and Guess(Part(guess.part.path, start, count), guess.ways)
             surveys.append(
-                self._survey(layout, columns, chunk.delimiter, count, (), chunk.notes, [own])
+                self._survey(layout, each, chunk.delimiter, count, (), chunk.notes, [own])
             )
         return surveys
 
@@ -175,12 +183,18 @@ class Surveyor:
                 yield chunk, layout
 
         columns: dict[str, e.Evidence] = {}
+        tallies: dict[str, e.Tally] = {}
         guesses: list[Guess | None] = []
         try:
-            for (found,), guess in overlapped(lambda item: self._examine(*item, [0]), laid_out()):
+            examined = overlapped(
+                lambda x: (x[0].table.num_rows, self._examine(*x, [0])), laid_out()
+            )
+            for rows, ((found,), guess) in examined:
                 guesses.append(guess)
-                for name, evidence in found.items():
+                for name, evidence in found.columns.items():
                     columns[name] = e.merge([columns.get(name, evidence), evidence])
+                    tally = found.tallies.get(name) or e.untallied(evidence, rows)
+                    tallies[name] = tallies.get(name, e.Tally()).plus(tally)
             if layout.keys:
                 layout.check(file.label)
             rejects = tolerance.settle(count)
@@ -188,21 +202,25 @@ class Surveyor:
             discard(guess.part for guess in guesses if guess)
             raise
         columns = {name: columns[name] for name in layout.names.values()}
-        return self._survey(layout, columns, delimiter, count, rejects, notes, guesses)
+        whole = _Found(columns, tallies)
+        return self._survey(layout, whole, delimiter, count, rejects, notes, guesses)
 
     def _examine(
         self, chunk: Chunk, layout: Layout, rows: Sequence[int]
-    ) -> tuple[list[dict[str, e.Evidence]], Guess | None]:
+    ) -> tuple[list[_Found], Guess | None]:
         """The evidence of the files that start at `rows`, and all of them typed by it."""
         starts = np.array(rows)
-        found: list[dict[str, e.Evidence]] = [{} for _ in rows]
+        found = [_Found({}, {}) for _ in rows]
         ways, typed = {}, {}
         for name, values, rules, mode in self.columns(chunk, layout):
             cells = examine(values, rules, mode, None if self.transformer.max_bad_rows else starts)
             each = cells.evidence(starts)
-            for columns, evidence in zip(found, each, strict=True):
-                columns[name] = evidence
+            for own, evidence in zip(found, each, strict=True):
+                own.columns[name] = evidence
             evidence = e.merge(set(each))
+            if evidence.flags & e.TEXT and not rules.declared:
+                for own, tally in zip(found, cells.tallies(starts), strict=True):
+                    own.tallies[name] = tally
             ways[name] = way = _likely(evidence, rules.declared, chunk.delimiter)
             if not e.misfit(evidence, way, rules.declared):
                 typed[name] = cells.convert(way)
@@ -214,7 +232,7 @@ class Surveyor:
     def _survey(
         self,
         layout: Layout,
-        columns: Mapping[str, e.Evidence],
+        found: _Found,
         delimiter: str | None,
         count: int,
         rejects: tuple[Reject, ...],
@@ -225,7 +243,8 @@ class Surveyor:
             self._notes[layout] = layout.notes() if layout.keys else ()
         return Survey(
             keys=layout.keys,
-            columns=_without_lists(columns, layout) if delimiter == "," else columns,
+            columns=_without_lists(found.columns, layout) if delimiter == "," else found.columns,
+            tallies=found.tallies,
             declared=layout.declared,
             delimiter=delimiter,
             tolerant=bool(self.transformer.max_bad_rows),

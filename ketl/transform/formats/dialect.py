@@ -161,6 +161,15 @@ def _one_column(text: Buffer, heads: list[Head], default: str) -> Head:
                 "`delimiter` to a character that it does not hold."
             )
     head = _head(text, default)
+    for delimiter in DELIMITERS if len(head.rows) > 1 else ():
+        counts = {row.cells[0].count(delimiter) for row in head.rows}
+        name = head.rows[0].cells[0]
+        if len(counts) == 1 and delimiter in name and f"{delimiter} " not in name:
+            raise ReadError(
+                f"{text.label}: each line is one quoted field with {delimiter!r} inside, as when a "
+                "spreadsheet saves rows that it did not split. Have it published again, or set "
+                "`delimiter` if it has one column."
+            )
     if len(head.rows) > 1 and all(re.search(r"\S  +\S", row.cells[0]) for row in head.rows[:2]):
         raise ReadError(
             f"{text.label} has no delimiter, and its columns seem to be aligned with spaces. "

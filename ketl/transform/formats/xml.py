@@ -1,5 +1,6 @@
 """XML records. Entities are refused, and nothing outside the file is ever opened."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -17,9 +18,15 @@ from ketl.transform.formats.trees import CARRIED, Entry, Flat, Table, TooDeep, f
 
 Path = tuple[str, ...]
 _SCHEMA_INSTANCE = "{http://www.w3.org/2001/XMLSchema-instance}"
+_DECLARED = re.compile(rb"""<\?xml[^>]*\sencoding\s*=\s*["']((?!utf-)[\w.-]+)""", re.IGNORECASE)
 
 
 def read(file: CachedFile, options: Options) -> Iterator[Chunk]:
+    with file.open() as stream:
+        declared = _DECLARED.match(stream.read(200))
+    if declared and not options.encoding:
+        # Expat knows no multi-byte encoding but Unicode's.
+        options = options._replace(encoding=declared[1].decode())
     table = Table(file.label, options, typed=False)
     try:
         yield from table.chunks(_entries(file, options, table.notes))
