@@ -11,10 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
+from ketl import arrays
+from ketl.arrays import Vector
 from ketl.columns import DECIMAL_DIGITS, FLOAT_DIGITS, Column, Kind
-from ketl.transform import arrays
 from ketl.transform import evidence as e
-from ketl.transform.arrays import Vector
 from ketl.transform.spellings import ENDLESS
 
 _KINDS: dict[Kind, Any] = {

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ketl.transform import arrays, shortcuts
+from ketl import arrays
+from ketl.arrays import Vector
 from ketl.transform import evidence as e
-from ketl.transform.arrays import Vector
+from ketl.transform import shapes, shortcuts
 from ketl.transform.canonical import canonical, kind_of, measure, spelled
 from ketl.transform.dates import MONTHS
 from ketl.transform.names import Rules
@@ -39,8 +40,10 @@ def examine(
     if kind != "text" or array.null_count == len(array):
         return Typed(array, rules)
     if rules.declared:
-        return Spelled(array, rules, "plain" if mode == "plain" else "spelled", None)
-    return Spelled(array, rules, mode, starts)
+        mode, starts = "plain" if mode == "plain" else "spelled", None
+    if mode == "plain":
+        rules = rules._replace(mark=".", thousands="")
+    return Shaped.of(array, rules, mode) or Spelled(array, rules, mode, starts)
 
 
 class Cells:
@@ -65,7 +68,7 @@ class Cells:
         typed, text = (np.add.reduceat(each, starts, dtype=int) for each in (is_typed, is_text))
         places = np.flatnonzero(is_text)
         firsts = places[np.searchsorted(places, starts).clip(max=len(places) - 1)]
-        shown = pc.utf8_slice_codeunits(self.array.take(arrays.indices(firsts)), 0, 80)
+        shown = pc.utf8_slice_codeunits(self.array.take(arrays.integers(firsts)), 0, 80)
         return list(map(e.Tally, typed.tolist(), text.tolist(), shown.to_pylist()))
 
     def convert(self, way: e.Way, bad: Vector | None = None) -> pa.Array:
@@ -104,7 +107,6 @@ class Spelled(Cells):
     """Text. The usual spellings are read by `shortcuts`, and the rest by `read_cell`."""
 
     def __init__(self, array: pa.Array, rules: Rules, mode: str, starts: Vector | None) -> None:
-        rules = rules._replace(mark=".", thousands="") if mode == "plain" else rules
         self._rules, self._mode = rules, mode
         data, _ = arrays.content(array)
         padded = len(data) and (data.min() <= ord(" ") or data.max() > 127)
@@ -142,7 +144,7 @@ class Spelled(Cells):
     def _drop_markers(self) -> None:
         if self._rules.markers and len(places := np.flatnonzero(self._rest)):
             few = len(places) < len(self._rest)
-            values = self._trimmed.take(arrays.indices(places)) if few else self._trimmed
+            values = self._trimmed.take(arrays.integers(places)) if few else self._trimmed
             marked = np.zeros_like(self._rest)
             marked[places] = _marked(values, self._rules.markers)
             self.array = arrays.without(self.array, marked)
@@ -160,9 +162,9 @@ class Spelled(Cells):
         places = np.flatnonzero(self._rest)
         # The very last is looked at too, or a stray first value would hide a column of dates.
         firsts = np.append(np.searchsorted(places, starts), len(places))
-        firsts = np.unique(firsts.clip(max=len(places) - 1))
-        sample = self._trimmed.take(arrays.indices(places[firsts])).to_pylist()
-        return all(read_cell(t, self._rules, self._mode).evidence.flags & e.TEXT for t in sample)
+        firsts = firsts.clip(max=len(places) - 1)
+        sample = self._trimmed.take(arrays.integers(places[firsts])).to_pylist()
+        return all(read_cell(t, self._rules, self._mode).evidence.flags & e.TEXT for t in {*sample})
 
     def _read_rest(self, grouped: bool) -> None:
         rules = self._rules
@@ -194,11 +196,7 @@ class Spelled(Cells):
     def _convert(self, way: e.Way, unwanted: Vector) -> pa.Array:
         kind, second = way.column.kind, way.format in (",", "mdy")
         if kind in e.NUMERIC:
-            values = self._trimmed
-            if self._mode != "plain":
-                mark = self._rules.mark or way.format
-                values = _replace(values, "," if mark == "." else ".", "")
-                values = _replace(values, ",", ".")
+            values = _pointed(self._trimmed, self._rules.mark or way.format)
             if self._spellings:
                 others = arrays.strings([each.numbers[second] for each in self._spellings])
                 rest = others.take(self._codes)
@@ -218,8 +216,63 @@ class Spelled(Cells):
             micros[self._rest] = shortcuts.micros(self._spellings, second)[
                 arrays.numbers(self._codes)
             ]
-        moments = arrays.indices(micros).view(pa.timestamp("us"))
+        moments = arrays.integers(micros).view(pa.timestamp("us"))
         return arrays.without(moments, unwanted).cast(way.column.arrow)
+
+
+class Shaped(Cells):
+    """What `Spelled` would make of short, plain numbers, found from their shapes."""
+
+    def __init__(
+        self, array: pa.Array, rules: Rules, found: shapes.Shapes, said: dict[int, e.Evidence]
+    ) -> None:
+        self._given, self._rules, self._shapes, self._said = array, rules, found, said
+
+    @classmethod
+    def of(cls, array: pa.Array, rules: Rules, mode: str) -> Shaped | None:
+        numeric = mode in ("spelled", "plain") and rules.declared in (None, *e.NUMERIC)
+        if not numeric or rules.date_format or not (found := shapes.shapes_of(array, rules)):
+            return None
+        said, bare = {}, rules._replace(markers=())
+        for shape in np.flatnonzero(np.bincount(found.codes)).tolist():
+            if not (evidence := _said(shape, found.mark, bare, mode)):
+                return None
+            said[shape] = evidence
+        return cls(array, rules, found, said)
+
+    @cached_property
+    def array(self) -> pa.Array:  # type: ignore[override]
+        return arrays.without(self._given, self._shapes.marked)
+
+    @cached_property
+    def facts(self) -> Vector:  # type: ignore[override]
+        table = np.zeros((len(e.Evidence._fields), shapes.COUNT), np.int32)
+        table[:, list(self._said)] = np.array(list(self._said.values())).T
+        return table.take(self._shapes.codes, axis=1)
+
+    def evidence(self, starts: Vector) -> list[e.Evidence]:
+        return [e.merge(self._said.values())] if len(starts) == 1 else super().evidence(starts)
+
+    def convert(self, way: e.Way, bad: Vector | None = None) -> pa.Array:
+        if way.column.kind == "text":
+            return self.array
+        wanted = self._shapes.numbers if bad is None else self._shapes.numbers & ~bad
+        if not wanted.any():
+            return pa.nulls(len(wanted), way.column.arrow)
+        values = _pointed(arrays.only(self._given, wanted), self._rules.mark or way.format)
+        return values.cast(way.column.arrow)
+
+
+@lru_cache(maxsize=4096)
+def _said(shape: int, mark: str, rules: Rules, mode: str) -> e.Evidence | None:
+    """None for a shape, such as `-0`, that Arrow cannot be left to convert."""
+    cells = Spelled(arrays.strings([shapes.example(shape, mark)]), rules, mode, None)
+    return None if cells._spellings else e.Evidence._make(cells.facts[:, 0].tolist())
+
+
+def _pointed(values: pa.Array, mark: str | None) -> pa.Array:
+    """Numbers with this decimal mark, as Arrow casts them."""
+    return _replace(_replace(values, "," if mark == "." else ".", ""), ",", ".")
 
 
 def _has_digits(markers: tuple[str, ...]) -> bool:

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
+from ketl import arrays
 from ketl.errors import ReadError
 from ketl.files import CachedFile
 from ketl.rows import Part, Reject, Rows, write_part
-from ketl.transform import arrays
 from ketl.transform import evidence as e
 from ketl.transform.cells import examine
 from ketl.transform.faults import Tolerance

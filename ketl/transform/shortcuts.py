@@ -12,10 +12,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ketl import arrays
+from ketl.arrays import Vector
 from ketl.columns import FLOAT_DIGITS
-from ketl.transform import arrays
 from ketl.transform import evidence as e
-from ketl.transform.arrays import Vector
 from ketl.transform.dates import read_time
 from ketl.transform.names import Rules
 from ketl.transform.spellings import Spelling, read_cell
@@ -49,7 +49,8 @@ def _matching(values: pa.Array, pattern: str, rest: Vector) -> Vector:
 
 def numbers(values: pa.Array, rest: Vector, rules: Rules, facts: Vector) -> Vector:
     """Digits with perhaps a minus and one separator. Adds their facts, and says which they are."""
-    data, starts = arrays.content(values)
+    data, bounds = arrays.content(values)
+    starts = bounds[:-1]
     marks = [m for m in rules.mark or e.MARKS if (data == ord(m)).any()]
     marks = [] if rules.declared == "integer" else marks
     signed = bool((data == ord("-")).any())
@@ -62,7 +63,7 @@ def numbers(values: pa.Array, rest: Vector, rules: Rules, facts: Vector) -> Vect
         return plain
 
     flags = np.full(len(values), e.NUMBER, np.int32)
-    digits = length = np.diff(starts, append=np.int32(len(data)))
+    digits = length = np.diff(bounds)
     first = data.take(starts, mode="clip")
     negative = first == ord("-")
     if signed:
@@ -176,7 +177,7 @@ def dates_with_clocks(values: pa.Array, rest: Vector, rules: Rules) -> Dates | N
         return None
     halves = pc.split_pattern(values.filter(arrays.mask(found)), " ", max_splits=1).flatten()
     days, clocks = (
-        halves.take(arrays.indices(np.arange(half, len(halves), 2))).dictionary_encode()
+        halves.take(arrays.integers(np.arange(half, len(halves), 2))).dictionary_encode()
         for half in (0, 1)
     )
     day_rules = rules._replace(date_format=day_format or None)

@@ -363,10 +363,9 @@ class Database(ABC):
     def update(self, target: str, values: Mapping[str, object], where: str) -> None:
         changes = ", ".join(f"{self.quote(name)} = {self.placeholder}" for name in values)
         target = target.replace("%", "%%") if self.placeholder == "%s" else target
-        self.run_with(f"UPDATE {target} SET {changes} WHERE {where}", list(values.values()))
-
-    def run_with(self, sql: str, values: list[object]) -> None:
-        self.raw.cursor().execute(sql, values)
+        self.raw.cursor().execute(
+            f"UPDATE {target} SET {changes} WHERE {where}", [*values.values()]
+        )
 
     def delete_keys(self, target: str, source: str, key: Sequence[str], where: str) -> None:
         """Delete the rows that have one of the source's keys."""

@@ -256,12 +256,17 @@ class Books:
     def _insert(self, table: str, rows: Iterable[Sequence[Any]]) -> None:
         import pyarrow as pa
 
+        from ketl import arrays
+
         names, rows = _COLUMNS[table].split(), iter(rows)
-        schema = pa.schema([(name, Column(_kind(name)).arrow) for name in names])
         while some := list(islice(rows, 10_000)):
-            columns = zip(names, zip(*some, strict=True), strict=True)
-            data = {n: v if n in _NUMBERS else [_storable(t) for t in v] for n, v in columns}
-            self._database.insert(self._database.named(table), [pa.table(data, schema=schema)])
+            columns = [
+                arrays.integers(v) if name in _NUMBERS else arrays.strings([*map(_storable, v)])
+                for name, v in zip(names, zip(*some, strict=True), strict=True)
+            ]
+            self._database.insert(
+                self._database.named(table), [pa.Table.from_arrays(columns, names)]
+            )
 
 
 def _kind(name: str) -> Kind:

@@ -9,8 +9,10 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
+from ketl import arrays
 from ketl.columns import FILE_COLUMN, Column
 from ketl.load.database.base import Database
 from ketl.load.database.faults import Refused, brief
@@ -96,11 +98,11 @@ class Cargo:
     def _fitted(self, table: pa.Table) -> pa.Table:
         *columns, ids = (c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table)
         given = dict(zip(table.column_names, columns, strict=False))
-        arrays = []
+        fitted = []
         for name, slot in self.slots.items():
             values = given.get(name, pa.nulls(table.num_rows))
             try:
-                arrays.append(self._fit(slot, values))
+                fitted.append(self._fit(slot, values))
             except ValueError:
                 row = first_misfit(values, partial(self._fit, slot))
                 reason = (
@@ -109,7 +111,7 @@ class Cargo:
                     "with `dtypes` or `transform`."
                 )
                 raise Refused.of({ids[row].as_py(): reason}) from None
-        return pa.table([*arrays, ids], names=self.names)
+        return pa.Table.from_arrays([*fitted, ids], self.names)
 
     def _fit(self, slot: Slot, values: pa.Array) -> pa.Array:
         if slot.column and slot.column.kind != "null":
@@ -119,5 +121,5 @@ class Cargo:
 
 def with_ids(table: pa.Table, lengths: Iterable[tuple[int, int]]) -> pa.Table:
     """The table and a column of entry ids, given how many rows in turn belong to each."""
-    ids = [pa.repeat(pa.scalar(id, pa.int64()), length) for id, length in lengths]
-    return table.append_column(FILE_COLUMN, pa.concat_arrays(ids))
+    ids, counts = zip(*lengths, strict=True)
+    return table.append_column(FILE_COLUMN, arrays.integers(np.repeat(ids, counts)))

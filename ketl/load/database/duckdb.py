@@ -25,7 +25,6 @@ class DuckDB(Database):
         "decimal": "DECIMAL(38,{scale})", "text": "VARCHAR", "date": "DATE", "time": "TIME",
         "timestamp": "TIMESTAMP", "instant": "TIMESTAMPTZ", "binary": "BLOB",
     }  # fmt: skip
-    placeholder = "?"
 
     def connect(self) -> None:
         for _ in self.patiently():
@@ -63,8 +62,10 @@ class DuckDB(Database):
                 raise error.__context__ from None
             raise
 
-    def run_with(self, sql: str, values: list[object]) -> None:
-        self.raw.execute(sql, values)
+    def update(self, target: str, values: Mapping[str, object], where: str) -> None:
+        # To bind a parameter, DuckDB imports pandas.
+        changes = ", ".join(f"{self.quote(n)} = {self.literal(str(v))}" for n, v in values.items())
+        self.run(f"UPDATE {target} SET {changes} WHERE {where}")
 
     def verdict(self, error: BaseException) -> str:
         clash = type(error).__name__ == "TransactionException" and "onflict" in str(error)

@@ -40,7 +40,7 @@ def mask(values: Vector) -> pa.Array:
     return pa.Array.from_buffers(pa.bool_(), len(values), [None, packed])
 
 
-def indices(values: Vector) -> pa.Array:
+def integers(values: Vector | Sequence[int]) -> pa.Array:
     buffer = pa.py_buffer(np.ascontiguousarray(values, np.int64))
     return pa.Array.from_buffers(pa.int64(), len(values), [None, buffer])
 
@@ -54,11 +54,11 @@ def strings(values: Sequence[str | None]) -> pa.Array:
 
 
 def content(array: pa.Array) -> tuple[Vector, Vector]:
-    """A string array's bytes, and the place in them at which each value starts."""
+    """A string array's bytes, and the places in them between which its values lie."""
     offsets = np.frombuffer(array.buffers()[1], np.int32, array.offset + len(array) + 1)
     offsets = offsets[array.offset :]
     data = np.frombuffer(array.buffers()[2] or b"", np.uint8)
-    return data[offsets[0] : offsets[-1]], offsets[:-1] - offsets[0]
+    return data[offsets[0] : offsets[-1]], offsets - offsets[0] if offsets[0] else offsets
 
 
 def without(array: pa.Array, unwanted: Vector) -> pa.Array:
@@ -66,6 +66,13 @@ def without(array: pa.Array, unwanted: Vector) -> pa.Array:
     if not unwanted.any():
         return array
     return pc.if_else(mask(unwanted), pa.nulls(1, array.type)[0], array)
+
+
+def only(array: pa.Array, wanted: Vector) -> pa.Array:
+    """Null elsewhere, with nothing copied. Values that were null must not be wanted."""
+    valid = mask(np.concatenate([np.zeros(array.offset, bool), wanted])).buffers()[1]
+    buffers = [valid, *array.buffers()[1:]]
+    return pa.Array.from_buffers(array.type, len(array), buffers, offset=array.offset)
 
 
 def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
