@@ -213,6 +213,21 @@ def test_unrelated_files_keep_their_own_columns():
     assert rows("out/other/codes.parquet") == [{"id": "007"}]
 
 
+def test_unrelated_files_keep_their_own_types_and_date_formats():
+    put("in/customers.csv", "id,day,name\n1,25/01/2020,Ada\n")
+    put("in/orders.csv", "id,day,amount\nA-1,Monday,5\n")
+    pipeline().run()
+    put("in/customers.csv", "id,day,name,town\n2,01/02/2020,Bo,Ely\n")
+    put("in/parts.csv", "id,size\ntrue,1\n")
+    put("in/visits.csv", "day,page\n01/02/2020,home\n")
+    assert "date_format" in str(failure(pipeline()))
+    assert outputs() == ["customers.parquet", "orders.parquet", "parts.parquet"]
+    [customer] = rows("out/customers.parquet")
+    assert (customer["id"], str(customer["day"])) == (2, "2020-02-01")
+    assert rows("out/orders.parquet") == [{"id": "A-1", "day": "Monday", "amount": 5}]
+    assert rows("out/parts.parquet")[0]["id"] is True
+
+
 def test_a_numeric_column_does_not_turn_into_text():
     class Odd(ketl.Transformer):
         def transform(self, frame, file):

@@ -12,6 +12,7 @@ from ketl.files import CachedFile, digest
 from ketl.load.ledger import Change, Delivery, Entry, Ledger
 from ketl.rows import Rows
 from ketl.run.absence import Absences
+from ketl.run.families import families
 from ketl.run.plan import COMBINED, Load, Plan, Rules, Wanted, plan_table
 from ketl.run.production import Made, Producer, key_of
 from ketl.run.results import FileReport, Reason, TableReport
@@ -116,24 +117,30 @@ class Job:
         """Each file's rows by route, or its first error; and the readings to record."""
         if not wanted:
             return [], dict(self.ledger.readings)
-        readings, recorded = self._decide(producer, wanted)
-        by_chain: dict[Chain, list[int]] = defaultdict(list)
+        recorded = {} if self._force else dict(self.ledger.readings)
+        if self.plan.renew:
+            in_use = {self._reading_key(route.transformers[0]) for route, _ in self.target.feeds}
+            recorded = {k: one for k, one in recorded.items() if k.partition(":")[0] in in_use}
         made: list[list[Made]] = [[] for _ in wanted]
-        for i, one in enumerate(wanted):
-            if one.inputs:
-                made[i].append(producer.combined(one, readings))
-            else:
-                for chain in one.chains:
-                    by_chain[chain].append(i)
-        for chain, positions in by_chain.items():
-            results = producer.rows(chain, [wanted[i].file for i in positions], readings)
-            for i, result in zip(positions, results, strict=True):
-                made[i].append(result)
+        known = {key.partition(":")[2] for key in recorded} - {""}
+        for family, members in families(self.target.outlet.loader, producer, wanted, known).items():
+            readings = self._decide(producer, [wanted[i] for i in members], family, recorded)
+            by_chain: dict[Chain, list[int]] = defaultdict(list)
+            for i in members:
+                if wanted[i].inputs:
+                    made[i].append(producer.combined(wanted[i], readings))
+                else:
+                    for chain in wanted[i].chains:
+                        by_chain[chain].append(i)
+            for chain, positions in by_chain.items():
+                results = producer.rows(chain, [wanted[i].file for i in positions], readings)
+                for i, result in zip(positions, results, strict=True):
+                    made[i].append(result)
         return [_settled(one, rows) for one, rows in zip(wanted, made, strict=True)], recorded
 
     def _decide(
-        self, producer: Producer, wanted: Sequence[Wanted]
-    ) -> tuple[dict[Transformer, Any], dict[str, Any]]:
+        self, producer: Producer, wanted: Sequence[Wanted], family: str, recorded: dict[str, Any]
+    ) -> dict[Transformer, Any]:
         """Survey every file, and settle the types once for transformers that read alike."""
         from ketl.transform import steps
 
@@ -142,18 +149,14 @@ class Job:
             files[chain[0]][key_of(file)] = file
         pools: dict[str, list[Transformer]] = defaultdict(list)
         for transformer in files:
-            pools[self._reading_key(transformer)].append(transformer)
-        recorded = {} if self._force else dict(self.ledger.readings)
-        if self.plan.renew:
-            in_use = {self._reading_key(route.transformers[0]) for route, _ in self.target.feeds}
-            recorded = {key: reading for key, reading in recorded.items() if key in in_use}
+            pools[self._reading_key(transformer) + (family and f":{family}")].append(transformer)
         readings: dict[Transformer, Any] = {}
         for key, pool in pools.items():
             surveys = [s for t in pool for s in producer.surveys(t, list(files[t].values()))]
             if good := [survey for survey in surveys if not isinstance(survey, KetlError)]:
                 recorded[key] = steps.decide(pool[0], good, recorded.get(key))
             readings |= dict.fromkeys(pool, recorded.get(key))
-        return readings, recorded
+        return readings
 
     def _reading_key(self, transformer: Transformer) -> str:
         """Recorded types hold until something changes that could give other ones."""

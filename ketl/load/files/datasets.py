@@ -18,6 +18,11 @@ class Member(NamedTuple):
     written: tuple[str, ...] | None = None
 
 
+def pattern_of(path: str) -> str:
+    """The same for names that differ only in digits."""
+    return re.sub(r"\d+", "0", path.rpartition("/")[2])
+
+
 def group(members: Sequence[Member], partitioned: bool) -> list[list[Member]]:
     """All of them, if they look like versions of one layout. Otherwise, those that are alike."""
     alike: dict[frozenset[str], list[Member]] = defaultdict(list)
@@ -26,7 +31,7 @@ def group(members: Sequence[Member], partitioned: bool) -> list[list[Member]]:
     sets = sorted(filter(None, alike), key=len)
     if partitioned or all(narrow <= wide for narrow, wide in pairwise(sets)):
         return [list(members)]
-    patterns = {re.sub(r"\d+", "0", member.output.rpartition("/")[2]) for member in members}
+    patterns = {pattern_of(member.output) for member in members}
     if len(patterns) == 1 and 2 * len(frozenset.intersection(*sets)) > len(sets[0]):
         return [list(members)]
     return list(alike.values())
