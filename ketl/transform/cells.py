@@ -24,6 +24,8 @@ _MAYBE_TYPED = (
     rf"|({'|'.join(name[:3] for name in MONTHS.split())}).*[12]\d{{3}}"
 )
 _marker_set = lru_cache(arrays.strings)
+# Thousands of small files then share a few objects.
+_evidence = lru_cache(maxsize=4096)(e.Evidence)
 
 
 def examine(
@@ -59,7 +61,7 @@ class Cells:
         found = np.empty((len(self.facts), len(starts)), np.int32)
         found[0] = np.bitwise_or.reduceat(self.facts[0], starts)
         found[1:] = np.maximum.reduceat(self.facts[1:], starts, axis=1)
-        return list(map(e.Evidence._make, found.T.tolist()))
+        return list(map(_evidence, *found.tolist()))
 
     def tallies(self, starts: Vector) -> list[e.Tally]:
         """For each run of rows, of which some hold text."""

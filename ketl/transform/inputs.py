@@ -1,5 +1,6 @@
 """Where a file's chunks come from: a format's reader, or rows that are already on disk."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -66,7 +67,7 @@ def write_parts(table: pa.Table, scratch: Path) -> Iterator[Part]:
 
 def is_here(parts: Sequence[Part]) -> bool:
     """Another machine may have written them."""
-    return all(Path(part.path).exists() for part in parts)
+    return all(os.path.exists(part.path) for part in parts)
 
 
 def discard(parts: Iterable[Part]) -> None:

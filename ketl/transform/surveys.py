@@ -16,7 +16,7 @@ from ketl.rows import Part, Reject, write_part
 from ketl.transform import evidence as e
 from ketl.transform.cells import examine
 from ketl.transform.faults import Tolerance, attempt
-from ketl.transform.formats.raw import Chunk
+from ketl.transform.formats.raw import Bundle, Chunk
 from ketl.transform.inputs import Spool, chunks_of, discard, mode_of, overlapped
 from ketl.transform.names import Key, Layout, Rules, keys_of
 from ketl.transform.transformer import Transformer
@@ -96,6 +96,12 @@ class Surveyor:
         self, files: Sequence[CachedFile], spools: Sequence[Spool | KetlError | None]
     ) -> list[Survey | KetlError]:
         results: dict[int, Survey | KetlError] = {}
+        if len(files) > 1 and not any(spools):
+            from ketl.transform.formats.bundles import bundles
+
+            for places, bundle in bundles(files, self.transformer):
+                if not isinstance(found := attempt("", self._together, bundle), KetlError):
+                    results.update(zip(places, found, strict=True))
         groups: dict[object, dict[int, Chunk]] = {}
 
         def start(place: int, spool: Spool | None) -> Survey | Chunk:
@@ -109,7 +115,7 @@ class Surveyor:
         def flush() -> None:
             while groups:
                 group = groups.popitem()[1]
-                found = attempt("", self._together, list(group.values()))
+                found = attempt("", self._together, Bundle.of(list(group.values())))
                 for n, (place, chunk) in enumerate(group.items()):
                     if isinstance(found, KetlError):
                         file = files[place]
@@ -119,6 +125,8 @@ class Surveyor:
 
         held = 0
         for place, spool in enumerate(spools):
+            if place in results:
+                continue
             label = files[place].label
             begun = spool if isinstance(spool, KetlError) else attempt(label, start, place, spool)
             if not isinstance(begun, Chunk):
@@ -140,20 +148,17 @@ class Surveyor:
             for place, spool in enumerate(spools)
         ]
 
-    def _together(self, chunks: Sequence[Chunk]) -> list[Survey]:
+    def _together(self, bundle: Bundle) -> list[Survey]:
         """Small files with one header cost little more than one file with all their rows."""
-        layout = self.layout(keys_of(chunks[0].table.column_names))
+        joined, counts, notes = bundle
+        layout = self.layout(keys_of(joined.table.column_names))
         layout.check("")
-        counts = [chunk.table.num_rows for chunk in chunks]
         starts = [0, *np.cumsum(counts[:-1], dtype=int).tolist()]
-        joined = replace(chunks[0], table=pa.concat_tables([chunk.table for chunk in chunks]))
         found, guess = self._examine(joined, layout, starts)
         surveys = []
-        for chunk, each, start, count in zip(chunks, found, starts, counts, strict=True):
+        for each, start, count, noted in zip(found, starts, counts, notes, strict=True):
             own = guess and Guess(Part(guess.part.path, start, count), guess.ways)
-            surveys.append(
-                self._survey(layout, each, chunk.delimiter, count, (), chunk.notes, [own])
-            )
+            surveys.append(self._survey(layout, each, joined.delimiter, count, (), noted, [own]))
         return surveys
 
     def _alone(self, file: CachedFile, spool: Spool | None, chunks: Iterable[Chunk]) -> Survey:

@@ -22,16 +22,18 @@ FORMATS = {
 _BY_EXTENSION = {extension: name for name, many in FORMATS.items() for extension in many}
 
 
-def chunks(file: CachedFile, transformer: Any) -> Iterator[Chunk]:
-    """The file's rows, read in the transformer's format or else in that of its extension."""
+def format_of(file: CachedFile, transformer: Any) -> str | None:
+    """The transformer's format, or else that of the file's extension."""
     _, dot, extension = file.name.lower().rpartition(".")
     usual = _BY_EXTENSION.get(extension) if dot else None
     name = getattr(transformer, "_format", None) or usual
     # A frame that was passed to a run is kept as Parquet, whatever reads the run's files.
     is_frame = file.source.startswith("batch://") and file.name == "batch.parquet"
-    if is_frame or (name, usual) == ("json", "json_lines"):
-        name = usual
-    if not name:
+    return usual if is_frame or (name, usual) == ("json", "json_lines") else name
+
+
+def chunks(file: CachedFile, transformer: Any) -> Iterator[Chunk]:
+    if not (name := format_of(file, transformer)):
         raise ReadError(
             f"{file.label}: its extension names no format that ketl reads "
             f"(.{', .'.join(_BY_EXTENSION)}). Choose one with a class such as "

@@ -42,18 +42,38 @@ _MAX_REJECTS = 10_000
 def read(file: CachedFile, options: Options) -> Iterator[Chunk]:
     notes: list[str] = []
     text = open_text(file, options, notes)
-    body = _Body(text, read_head(text, file.name, notes), notes)
+    body = Body(text, read_head(text, file.name, notes), notes)
     while True:
         chunk = body.quick_chunk() or body.exact_chunk()
         if not text.fill(1):
             break
         yield chunk
-    notes += [f"skipped {count:,} {what}" for what, count in sorted(body.skipped.items()) if count]
-    notes += total_notes(chunk.table)
+    notes += body.notes() + total_notes(chunk.table)
     yield replace(chunk, notes=tuple(notes)) if notes else chunk
 
 
-class _Body:
+def parse(data: bytes, dialect: Dialect, fields: int) -> list[pa.ChunkedArray] | None:
+    """The columns of a block that `Body.for_pyarrow` passed, unless a row is ragged."""
+    try:
+        table = csv.read_csv(
+            pa.BufferReader(data),
+            csv.ReadOptions(
+                use_threads=False, block_size=len(data) + 1, column_names=[""] * fields
+            ),
+            csv.ParseOptions(
+                delimiter=dialect.delimiter,
+                quote_char=dialect.quote or False,
+                newlines_in_values=bool(dialect.quote and dialect.quote.encode() in data),
+                ignore_empty_lines=False,
+            ),
+            _AS_TEXT,
+        )
+    except pa.ArrowInvalid:
+        return None
+    return list(table.columns)
+
+
+class Body:
     """The rows beneath the header."""
 
     def __init__(self, text: Buffer, head: Head, notes: list[str]) -> None:
@@ -89,30 +109,15 @@ class _Body:
                 self.fields, self.trailing = count, True
         self.hint = "" if self.width > 1 else "; if there is one column, set another `delimiter`"
 
+    def notes(self) -> list[str]:
+        return [f"skipped {n:,} {what}" for what, n in sorted(self.skipped.items()) if n]
+
     def quick_chunk(self) -> Chunk | None:
         """The next block, if pyarrow reads it as `splitter` would."""
         text, dialect = self.text, self.dialect
         block = self._next_block()
-        data = block and self._for_pyarrow(block)
-        if not data:
-            return None
-        try:
-            columns = csv.read_csv(
-                pa.BufferReader(data),
-                csv.ReadOptions(
-                    use_threads=False,
-                    block_size=len(data) + 1,
-                    column_names=[""] * self.fields,
-                ),
-                csv.ParseOptions(
-                    delimiter=dialect.delimiter,
-                    quote_char=dialect.quote or False,
-                    newlines_in_values=bool(dialect.quote and dialect.quote.encode() in data),
-                    ignore_empty_lines=False,
-                ),
-                _AS_TEXT,
-            ).columns
-        except pa.ArrowInvalid:
+        data = block and self.for_pyarrow(block)
+        if not data or not (columns := parse(data, dialect, self.fields)):
             return None
         count = len(columns[0])
         if any(column.null_count < count for column in columns[self.width :]):
@@ -150,7 +155,7 @@ class _Body:
                     return data[start : end if whole else earlier]
         return data[start:end]
 
-    def _for_pyarrow(self, block: bytes) -> bytes | None:
+    def for_pyarrow(self, block: bytes) -> bytes | None:
         delimiter, quote, escape, comment, padded = self.dialect
         if len(delimiter.encode()) > 1 or block.startswith(b"\xef\xbb\xbf"):
             return None

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, NamedTuple
 
 from ketl.files import CachedFile
 from ketl.rows import Reject
@@ -39,6 +39,22 @@ class Chunk:
     # Rows that could not be split into cells. The transformer's tolerance decides their fate.
     rejects: tuple[Reject, ...] = ()
     notes: tuple[str, ...] = ()
+
+
+class Bundle(NamedTuple):
+    """Whole small files with one header, end to end in a chunk whose rows cannot be located."""
+
+    chunk: Chunk
+    counts: Sequence[int]
+    notes: Sequence[Sequence[str]]
+
+    @classmethod
+    def of(cls, chunks: Sequence[Chunk]) -> Bundle:
+        import pyarrow as pa
+
+        tables = [chunk.table for chunk in chunks]
+        joined = replace(chunks[0], table=pa.concat_tables(tables))
+        return cls(joined, [len(table) for table in tables], [chunk.notes for chunk in chunks])
 
 
 # A format module's `read(file, options)`. It raises ReadError.
