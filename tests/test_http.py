@@ -240,6 +240,25 @@ def test_markup_is_data_where_it_was_asked_for(web):
     assert len(texts(web.url)) == 3
 
 
+@pytest.mark.parametrize(
+    ("kind", "error"),
+    [("application/json", '{"error": "slow down"}'), ("text/xml; charset=utf-8", "<Error/>")],
+)
+def test_an_error_message_is_not_taken_for_a_table(web, kind, error):
+    web.routes["a.csv"] = lambda _: (200, {"Content-Type": kind}, ROWS)
+    assert texts(web.url + "a.csv") == {"a.csv": ROWS}
+    web.routes["a.csv"] = lambda _: (200, {"Content-Type": kind}, error)
+    with pytest.raises(ketl.SourceError, match="probably an error message"):
+        texts(web.url + "a.csv")
+    assert texts(web.url + "a.csv", offline=True) == {"a.csv": ROWS}
+
+
+def test_checksums_that_pin_nothing_are_refused(web):
+    source = ketl.Source(url=web.put("a.csv", "one"), checksums={"pub/a.csv": "md5:" + "0" * 32})
+    with pytest.raises(ketl.SourceError, match="names none of its files"):
+        texts(source)
+
+
 @pytest.mark.parametrize("algorithm", ["sha256", "md5"])
 def test_a_pinned_checksum(web, algorithm):
     def pinned(text):

@@ -30,6 +30,11 @@ def find(source: Source, visit: Visit, home: Path) -> Found:
     for path in sorted(listed, key=natural):
         if (meta := sieve(path)) is not None:
             found.matched.append(_with(listed[path], meta, source.checksums.get(path)))
+    if source.checksums and found.matched and found.present.isdisjoint(source.checksums):
+        raise SourceError(
+            f"{source!r}: `checksums` names none of its files, so nothing would be checked. "
+            f"Its keys are paths under the source's URL, such as {found.matched[0].path!r}."
+        )
     others = found.present - {remote.path for remote in found.matched}
     found.unmatched = sorted(filter(source._is_data, others), key=natural)
     if marker := source.marker:

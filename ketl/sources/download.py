@@ -17,7 +17,7 @@ from ketl.errors import SourceError
 from ketl.files import RemoteFile, digest
 from ketl.sources.api import API, HTTPFailure
 from ketl.sources.client import NETWORK_ERRORS, broken, http_time, passing
-from ketl.sources.pages import is_page
+from ketl.sources.pages import is_message, is_page
 from ketl.sources.source import bare
 from ketl.sources.transport import Fetched
 
@@ -168,7 +168,7 @@ class Download:
             self.partials.drop(self.remote.path)
         if zipped:
             self._unzip()
-        size = self._checked_size()
+        size = self._checked_size(headers.get("Content-Type", ""))
         return Fetched(True, f"etag:{etag}" if etag else modified and f"date:{size}:{modified}")
 
     def _unzip(self) -> None:
@@ -200,16 +200,22 @@ class Download:
                 "`max_unpacked_size` and `max_ratio`."
             )
 
-    def _checked_size(self) -> int:
+    def _checked_size(self, content_type: str) -> int:
         accept = {name.lower(): value for name, value in (self.api.headers or {}).items()}
         wanted = "." not in self.remote.name and "html" in accept.get("accept", "")
         with self.target.open("rb") as stream:
-            if not wanted and is_page(stream.read(4096), self.remote.name):
-                raise passing(
-                    f"{self.shown} should be data, but the server sent an HTML page, probably an "
-                    "error page. Open it in a browser, or run again later. "
-                    "A folder's URL ends with a slash."
-                )
+            start = stream.read(4096)
+        if not wanted and is_page(start, self.remote.name):
+            raise passing(
+                f"{self.shown} should be data, but the server sent an HTML page, probably an "
+                "error page. Open it in a browser, or run again later. "
+                "A folder's URL ends with a slash."
+            )
+        if is_message(start, self.remote.name, content_type):
+            raise passing(
+                f"{self.shown} should be data, but the server sent {content_type}, probably an "
+                "error message. Open it in a browser, or run again later."
+            )
         size = self.target.stat().st_size
         if self.remote.size not in (None, size):
             raise passing(

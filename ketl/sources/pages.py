@@ -9,6 +9,8 @@ _FRAGMENT = re.compile(
     _PROLOGUE + rb"<(?:head|body|title|script|meta|h[12]|div|p|center|br)[\s>/]",
     re.IGNORECASE | re.DOTALL,
 )
+_MESSAGE = re.compile(rb'(?:\xef\xbb\xbf)?\s*(?:\[?\s*\{\s*["}]|<[?\w])')
+_NEVER_MESSAGES = re.compile(r"\.(csv|tsv|tab|psv|parquet|pq|xls[xmb]|ods|zip|tar)$", re.IGNORECASE)
 _INDEX = re.compile(r"index of|directory listing|listing of", re.IGNORECASE)
 _TROUBLE = re.compile(
     r"\b(rejected|error|denied|forbidden|not found|unavailable|maintenance|blocked|unauthori[sz]ed"
@@ -23,6 +25,12 @@ def is_page(start: bytes, name: str) -> bool:
     if name.endswith((".html", ".htm", ".xhtml")):
         return False
     return bool(_DOCUMENT.match(start) or (not name.endswith(".xml") and _FRAGMENT.match(start)))
+
+
+def is_message(start: bytes, name: str, content_type: str) -> bool:
+    """Whether a reply is JSON or XML, by its type and its look, though its name rules that out."""
+    declared = content_type.partition(";")[0].strip().lower().endswith(("json", "xml"))
+    return declared and bool(_NEVER_MESSAGES.search(name) and _MESSAGE.match(start))
 
 
 class Page(HTMLParser):
