@@ -58,6 +58,18 @@ def test_pages_by_number_load_once(web, sqlite):
     assert sqlite.table("t") == ITEMS
 
 
+def test_paging_starts_where_the_request_says(web):
+    url = serve(web, lambda r: ITEMS[int(r.query["page"]) * 3 :][:3])
+    assert read(ketl.RESTSource(url=url, query={"page": 0}, paging="page")) == ITEMS
+    url = serve(web, lambda r: window(r, "offset")[0])
+    assert read(ketl.RESTSource(url=url + "?offset=2", paging="offset")) == ITEMS[2:]
+
+
+def test_a_total_that_is_met_needs_no_paging(web):
+    url = serve(web, {"d": ITEMS, "total": 7, "pages": 1})
+    assert read(ketl.RESTSource(url=url, records="d")) == ITEMS
+
+
 def test_offsets_go_on_when_the_server_caps_the_page_size(web):
     url = serve(web, lambda r: {"data": window(r, "skip")[0], "meta": {"total": 7}})
     settings = {"paging": "offset", "page_param": "skip", "page_size": 100, "records": "data"}
@@ -130,6 +142,13 @@ def test_hooks_page_parse_and_validate(web):
         ),
         (lambda r: [r.query], {"paging": "page", "max_pages": 5}, "no end after 5 pages"),
         ({"d": ITEMS, "next": "?p=2"}, {"records": "d"}, "'next' says that there is more"),
+        ({"d": ITEMS, "meta": {"total": 8}}, {"records": "d"}, "'meta.total' says"),
+        ({"d": ITEMS, "totalPages": 2}, {"records": "d"}, "'totalPages' says"),
+        (
+            {"a": {"b": {"d": ITEMS, "pageInfo": {"hasNextPage": True}}}},
+            {"records": "a.b.d"},
+            "'a.b.pageInfo.hasNextPage' says",
+        ),
         ({"error": "slow down"}, {}, "it has error"),
         ({"error": "slow down"}, {"records": "d"}, "has no 'd'"),
         ({"d": None}, {"records": "d"}, "found null"),

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
-from urllib.parse import quote, unquote_plus, urlencode, urljoin, urlsplit
+from urllib.parse import parse_qsl, quote, unquote_plus, urlencode, urljoin, urlsplit
 
 from requests import Response
 
@@ -25,6 +25,8 @@ _MISSING: Any = object()
 _MORE = re.compile(
     r"(@odata\.)?next[-_]?(page)?[-_]?(cursor|link|url|token|offset)?|has_?(more|next_?page)", re.I
 )
+_PAGES = re.compile(r"(total|num|nb)?[-_]?pages|page[-_]?count|last[-_]?page", re.I)
+_TOTAL = re.compile(r"total[-_]?(count|results|records|items|elements|entries|rows)?", re.I)
 
 
 class Reply:
@@ -64,13 +66,17 @@ class Reply:
             f"{self._names}. Set `records` to where they are, or override parse()."
         )
 
-    def sign_of_more(self) -> str | None:
-        """The name of a field that seems to point to another page."""
-        top = self.json if isinstance(self.json, dict) else {}
-        for prefix, part in [("", top), *((f"{k}.", v) for k, v in top.items())]:
-            for name, value in part.items() if isinstance(part, dict) else ():
-                if value and _MORE.fullmatch(name):
-                    return f"{prefix}{name}"
+    def sign_of_more(self, path: str | None, counts: bool) -> str | None:
+        """The name of a field, near the records at `path`, that seems to point to another page."""
+        records = self.at(path or "")
+        for prefix, name, value in _fields(self.json, (path or "").count(".") + 1):
+            if value and _MORE.fullmatch(name):
+                return prefix + name
+            if counts and isinstance(records, list) and type(value) is int:
+                if _PAGES.fullmatch(name) and value > 1:
+                    return prefix + name
+                if _TOTAL.fullmatch(name) and value > len(records):
+                    return prefix + name
         return None
 
     @property
@@ -153,8 +159,7 @@ class _Reading:
         source, url = self._source, self._home
         params: dict[str, Any] = {source.size_param: source.page_size} if source.page_size else {}
         if source.paging in ("page", "offset"):
-            first = source.first_page if source.paging == "page" else 0
-            params[source.page_param or source.paging] = first
+            params[source.page_param or source.paging] = self._first
         asked: set[str] = set()
         while True:
             asked.add(canonical([url, params]))
@@ -189,6 +194,16 @@ class _Reading:
                     "Check `paging`, or raise `max_pages`."
                 )
             self._sizes.append(len(records))
+
+    @cached_property
+    def _first(self) -> int:
+        """The first page or offset. One that the request itself names is not overruled."""
+        source = self._source
+        asked = source.body if self._in_body else dict(parse_qsl(urlsplit(self._home).query))
+        given = str(_at(asked, str(source.page_param or source.paging)))
+        if given.isdecimal():
+            return int(given)
+        return source.first_page if source.paging == "page" else 0
 
     @property
     def _past_end(self) -> bool:
@@ -300,8 +315,9 @@ class _Reading:
             # A short page is not the last: servers cap the size that is asked for.
             if not records or (self._totals and count == self._totals[-1]):
                 return None
-            page = source.first_page + len(self._sizes) + 1
-            return {name: page if source.paging == "page" else count}
+            return {
+                name: self._first + (len(self._sizes) + 1 if source.paging == "page" else count)
+            }
         if not source.next_at:
             found = reply.response.links.get("next", {}).get("url", _MISSING)
         else:
@@ -314,11 +330,14 @@ class _Reading:
     def _check_end(self, reply: Reply, doubtful: bool) -> None:
         """The first page of many must not pass for all of the data."""
         source = self._source
-        own = type(source).parse is RESTSource.parse
-        if sign := source.more_at or (doubtful and own and reply.sign_of_more()):
+        sign = source.more_at
+        if not sign and doubtful and type(source).parse is RESTSource.parse:
+            sign = reply.sign_of_more(source.records, counts=source.paging is None)
+        if sign:
             raise SourceError(
                 f"the reply's {sign!r} says that there is more, but not where ketl looked. "
-                "Set `paging` and `next_at`, or paging=False for the first page alone."
+                "Set `paging` (and `next_at` for a cursor or a link), or paging=False for the "
+                "first page alone."
             )
 
     def _linked(self, url: str) -> str:
@@ -346,6 +365,13 @@ def _with_query(url: str, params: Mapping[str, Any]) -> str:
     base, _, query = url.partition("?")
     kept = [pair for pair in query.split("&") if pair and _name(pair) not in params]
     return f"{base}?{'&'.join([*kept, urlencode(params, doseq=True)])}"
+
+
+def _fields(value: Any, depth: int, prefix: str = "") -> Iterator[tuple[str, str, Any]]:
+    for name, item in value.items() if isinstance(value, dict) else ():
+        yield prefix, name, item
+        if depth:
+            yield from _fields(item, depth - 1, f"{prefix}{name}.")
 
 
 def _at(value: Any, path: str) -> Any:
