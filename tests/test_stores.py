@@ -296,6 +296,16 @@ def test_certificates_are_verified(place):
     assert PASSWORD.encode() not in place.relay.sent
 
 
+@on("ftps", "sftp", "dbfs")
+def test_files_in_the_options_may_start_at_home_and_must_exist(place, monkeypatch):
+    name = "ca_file" if "ca_file" in place.options else "known_hosts"
+    monkeypatch.setenv("HOME", str(Path(place.options[name]).parent))
+    place.put("a.csv", "x")
+    options = place.options | {name: f"~/{Path(place.options[name]).name}"}
+    assert ketl.Extractor(ketl.Source(url=place.url, storage_options=options)).extract()
+    assert f"`{name}` in `storage_options` names no" in failure(place.url, options | {name: "no"})
+
+
 def test_implicit_ftps(ftps, monkeypatch):
     monkeypatch.setattr(ftps.server, "implicit", True)
     ftps.put("a.csv", "x")

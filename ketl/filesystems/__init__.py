@@ -1,10 +1,11 @@
 """fsspec filesystems that verify their servers, take names literally and keep no listings."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from ketl.errors import DefinitionError, require
+from ketl.errors import DefinitionError, SourceError, require
 from ketl.redact import public_url
 
 # A scheme's module in this package, and the driver that the extra of the same name brings.
@@ -23,6 +24,14 @@ def open_filesystem(url: str, storage_options: Mapping[str, Any] | None = None) 
     """
     scheme, authority, _ = _split(url)
     options = {"use_listings_cache": False, **(storage_options or {})}
+    for name in ("ca_file", "known_hosts", "key_filename"):
+        if options.get(name) and isinstance(options[name], str | os.PathLike):
+            options[name] = os.path.expanduser(options[name])
+            if not os.path.exists(options[name]):
+                raise SourceError(
+                    f"`{name}` in `storage_options` names no file on this machine. "
+                    "Check its path and the working folder."
+                )
     if scheme in _BUCKETS:
         extra, driver = _BUCKETS[scheme]
         if ":" in authority:

@@ -1,5 +1,6 @@
 """The Databricks File System, over its REST API."""
 
+import json
 from typing import Any
 
 from fsspec.implementations.dbfs import DatabricksException, DatabricksFileSystem
@@ -19,6 +20,11 @@ class _Adapter(HTTPAdapter):
     options: dict[str, Any]
 
     def send(self, request: PreparedRequest, *args: Any, **kwargs: Any) -> Response:
+        # The API documents a query for a GET, where fsspec sends a body.
+        if request.method == "GET" and isinstance(request.body, bytes):
+            request.prepare_url(request.url, json.loads(request.body))
+            request.body = None
+            del request.headers["Content-Length"]
         return super().send(request, *args, **kwargs | self.options)
 
 

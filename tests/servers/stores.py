@@ -427,8 +427,7 @@ class _DBFS(BaseHTTPRequestHandler):
 
     def do_GET(self):
         url = urlsplit(self.path)
-        body = self.rfile.read(int(self.headers["Content-Length"] or 0))
-        asked = dict(parse_qsl(url.query)) | json.loads(body or "{}")
+        asked = dict(parse_qsl(url.query))
         status, reply = self._answer(url.path.removeprefix("/api/2.0/dbfs/"), asked)
         if isinstance(reply, str):
             reply = {"error_code": reply, "message": f"{reply} for {asked['path']}"}
