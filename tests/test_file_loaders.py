@@ -228,6 +228,20 @@ def test_unrelated_files_keep_their_own_types_and_date_formats():
     assert rows("out/parts.parquet")[0]["id"] is True
 
 
+def test_combined_files_have_one_output():
+    class First(ketl.Transformer):
+        def combine(self, frames):
+            return next(iter(frames))
+
+    put("in/a.csv", "n\n1\n")
+    put("in/b.csv", "n\n2\n")
+    pipeline(transformer=First()).run()
+    put("in/a.csv", "n\n3\n")
+    pipeline(transformer=First()).run()
+    assert (outputs(), numbers()) == (["combined.parquet"], [3])
+    assert pipeline(transformer=First()).run().rows == 0
+
+
 def test_a_numeric_column_does_not_turn_into_text():
     class Odd(ketl.Transformer):
         def transform(self, frame, file):

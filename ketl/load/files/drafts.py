@@ -64,6 +64,8 @@ class Drafter:
         return replace(rows, parts=(), staged=staged)
 
     def draft(self, routes: Sequence[Rows], columns: Columns, work: Path) -> list[Draft]:
+        if not routes:
+            return []  # It only feeds a combine().
         if any(rows.staged for rows in routes):
             return self._adopt(routes, columns, work)
         tables = (table for rows in routes for table in rows.tables() if table.num_rows)
