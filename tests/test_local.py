@@ -58,6 +58,8 @@ def test_every_spelling_of_a_location():
         ({"glob": ["*.CSV", "*.csv"]}, ["UP.CSV", "data.csv"]),
         ({"glob": "absent/*"}, []),
         ({"exclude": "my/**"}, ["UP.CSV", "data.csv"]),
+        ({"exclude": "my"}, ["UP.CSV", "data.csv"]),
+        ({"exclude": "./m*/"}, ["UP.CSV", "data.csv"]),
         ({"extensions": ["csv"]}, ["UP.CSV", "data.csv", "my/path/data.csv"]),
     ],
 )

@@ -1,5 +1,7 @@
 import pickle
+import sqlite3
 import traceback
+from contextlib import closing
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 
@@ -243,3 +245,13 @@ def test_mistakes_are_explained(sqlite, tmp_path):
     assert "SQLAlchemy" in refusal("just a name")
     refusal(sqlite.url, query="DELETE FROM a")
     assert sqlite.rows("SELECT count(*) FROM a") == [(10001,)]
+
+
+@pytest.mark.parametrize("split_by", [None, "n"])
+def test_exclude_takes_the_names_of_tables(split_by):
+    with closing(sqlite3.connect("source.db")) as connection:
+        for name in ("orders", "users", "tmp_a", "clés"):
+            connection.execute(f"CREATE TABLE {name} AS SELECT 1 AS n")
+    exclude = ["users", "tmp_*", "clés"]
+    source = ketl.SQLSource(url="sqlite:///source.db", exclude=exclude, split_by=split_by)
+    assert [file.meta["table"] for file in ketl.Extractor(source).extract()] == ["orders"]

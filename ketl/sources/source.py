@@ -17,7 +17,7 @@ from ketl.settings import Configurable, as_list
 from ketl.sources.api import API
 from ketl.sources.binding import Bindable
 from ketl.sources.local import LocalTransport, local_path
-from ketl.sources.selection import is_litter, is_marker, matcher
+from ketl.sources.selection import is_literal, is_litter, is_marker, matcher
 from ketl.sources.transport import Transport
 
 
@@ -98,7 +98,7 @@ class Source(Bindable, Configurable):
 
     def _sieve(self) -> Callable[[str], Mapping[str, Any] | None]:
         """Gives the meta of a listed path, or None if the settings leave it out."""
-        exclude, named = as_list(self.exclude), set(self._paths)
+        exclude, named = self._excluded, set(self._paths)
         endings = tuple("." + ending.lower().lstrip("*.") for ending in as_list(self.extensions))
         pattern = re.compile(self.pattern) if self.pattern else None
         # A pattern that ends like `\.csv` does not mean `a.csv.bak`.
@@ -149,6 +149,12 @@ class Source(Bindable, Configurable):
     def _globs(self) -> list[str]:
         globs = as_list(self.glob or self._address[1] or (None if self.paths is not None else "**"))
         return [glob.removeprefix("./") for glob in globs]
+
+    @property
+    def _excluded(self) -> list[str]:
+        globs = [glob.removeprefix("./") for glob in as_list(self.exclude)]
+        # `old` and `old*/` mean the folder, with all that it holds.
+        return globs + [f"{g.rstrip('/')}/**" for g in globs if g.endswith("/") or is_literal(g)]
 
     @property
     def _link(self) -> Transport:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from typing import Any
+from urllib.parse import quote
 
 from ketl.errors import DefinitionError
 from ketl.redact import is_secret, public_url
@@ -57,6 +58,12 @@ class SQLSource(Source):
     @property
     def _address(self) -> tuple[str, str]:
         return self._url, ""
+
+    @property
+    def _excluded(self) -> list[str]:
+        """A glob may also name tables, as one in `tables` does."""
+        stems = [quote(glob, safe=" *") for glob in as_list(self.exclude)]
+        return super()._excluded + [stem + end for stem in stems for end in (".parquet", "/**")]
 
     def _transport(self, api: API) -> Transport:
         from ketl.sources.sql_reader import SQLTransport
