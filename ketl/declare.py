@@ -210,7 +210,12 @@ class _Builder:
         also: Iterable[str] = (),
     ) -> C:
         cls = self._class(base, block)
-        self._refuse_unknown(block, ["class", *setting_names(cls), *also])
+        known = ["class", *setting_names(cls), *also]
+        if cls is Transformer:
+            for key in (key for key in block if key not in known):
+                if any(key in setting_names(reader) for reader in _READERS.values()):
+                    self._fail(block[key].key, f"`{key}` belongs to a format. Set `format` too.")
+        self._refuse_unknown(block, known)
         given = {k: self._setting(k, item.value) for k, item in block.items() if k != "class"}
         with self._at(at, block):
             part = cls(**defaults | given)
@@ -351,8 +356,10 @@ class _Builder:
         except Exception as error:
             problem = str(error) if isinstance(error, KetlError) else f"{error!r}"
             words = re.findall(r"\w+", problem.partition(": ")[2] or problem)
-            named = [block[word].key for word in words if block and word in block]
-            raise self._error(named[0] if named else node, problem) from None
+            named = [block[word] for word in words if block and word in block]
+            if named and "${" in str(named[0].value.value):
+                problem += " The value of a ${...} is always text."
+            raise self._error(named[0].key if named else node, problem) from None
 
     def _error(self, node: yaml.Node, problem: str) -> DefinitionError:
         line = node.start_mark.line + 1

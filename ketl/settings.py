@@ -34,6 +34,11 @@ def setting_names(cls: type) -> list[str]:
     return [name for name in names if not name.startswith("_")]
 
 
+def _is_switch(cls: type, key: str) -> bool:
+    declared = (inspect.get_annotations(base).get(key) for base in cls.__mro__)
+    return next(filter(None, declared), None) in (bool, bool | None, "bool", "bool | None")
+
+
 def overrides(part: object, hook: str) -> bool:
     """Whether a hook is the user's own code."""
     return not str(getattr(getattr(part, hook), "__module__", "")).startswith("ketl.")
@@ -59,6 +64,11 @@ class Configurable:
             if key not in known:
                 raise DefinitionError(
                     f"{type(self).__name__} has no setting {key!r}. {suggest(key, known)}"
+                )
+            if isinstance(value, str) and _is_switch(type(self), key):
+                # Any text is true, even YAML's `no` or an environment's "false".
+                raise DefinitionError(
+                    f"{type(self).__name__}: `{key}` must be true or false, not the text {value!r}."
                 )
             setattr(self, key, value)
         # A version counts a keyword as it was given, even if a hook reassigns it later.

@@ -99,6 +99,11 @@ def _as_path(sample: Sample) -> Path | None:
 def _file(
     path: str, sample: Sample, meta: Mapping[str, Any], encoding: str | None, scratch: Path
 ) -> CachedFile:
+    if not isinstance(sample, Sample):
+        raise DefinitionError(
+            f"A sample is a file's text, bytes or path, and not a {type(sample).__name__}. "
+            "For a frame, pass frame.to_csv(index=False)."
+        )
     if not (local := _as_path(sample)):
         local = Path(tempfile.mkdtemp(dir=scratch)) / Path(path).name
         local.write_bytes(

@@ -47,6 +47,8 @@ def test_samples_by_name_reach_combine_and_faults_raise():
         testing.transform(Double(), "id\n1\n", name="sales.csv")
     with pytest.raises(ketl.DefinitionError, match="Tidy"):
         testing.transform(Double, "id\n1\n")
+    with pytest.raises(ketl.DefinitionError, match="to_csv"):
+        testing.transform(Double(), frame)
 
 
 def test_it_imports_without_pytest():
