@@ -47,6 +47,9 @@ def test_secrets_come_from_a_file_and_output_can_go_to_a_log(workdir, monkeypatc
     assert "cron will not set TABLE" in ketl("cron").err
     monkeypatch.setenv("KETL_META_STORE_URL", f"sqlite:///{workdir}/hunter2.db")
     assert "--env-file" in ketl("cron", code=2).err
+    write("partial.env", "OTHER=1\n")
+    err = ketl("cron", "--env-file", "partial.env", code=2).err
+    assert "will not set TABLE" in err and "without KETL_META_STORE_URL" in err
     monkeypatch.delenv("TABLE")
     options = ["--schedule", "@daily", "--env-file", "secrets.env", "--log", "run.log"]
     line = ketl("cron", *options, "--", "--timeout", "1h").out
@@ -66,7 +69,8 @@ def test_secrets_come_from_a_file_and_output_can_go_to_a_log(workdir, monkeypatc
         ["missing.py"],
         ["--", "--no-such-option"],
         ["--log", "two\nlines"],
-        ["--log", "x/" * 500 + "log"],
+        ["--log", "no-such-folder/run.log"],
+        ["--", "--only", "x" * 1000],
     ],
 )
 def test_no_line_is_printed_that_would_not_work(arguments):

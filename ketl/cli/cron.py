@@ -54,11 +54,10 @@ def _quote(word: str) -> str:
     return "".join(r"\%" if piece == "%" else shlex.quote(piece) for piece in pieces) or "''"
 
 
-def _variables_in(file: Path) -> str:
-    """Variables that are set here and that the file seems to read."""
-    words = re.findall(r"""["'{]([A-Z][A-Z0-9_]+)["'}]""", file.read_text("latin-1"))
-    given = {"HOME", "LOGNAME", "PATH", "SHELL", *_CARRIED}
-    return ", ".join(sorted((os.environ.keys() & words) - given))
+def _left_behind(env_file: str | None) -> list[str]:
+    """Variables that are set here, and that cron's run will lack."""
+    words = re.findall(r"\w+", Path(env_file).read_text("latin-1")) if env_file else []
+    return sorted(os.environ.keys() - {"HOME", "LOGNAME", "PATH", "SHELL", *_CARRIED, *words})
 
 
 @click.command()
@@ -107,9 +106,15 @@ def cron(
     # With an environment of its own, the pipeline may not be importable in this one.
     if not (env_file and (isinstance(where, str) or where.is_file())):
         targets.load(console, target)
+    if log and not Path(log).absolute().parent.is_dir():
+        # The shell would give up before it started ketl.
+        raise DefinitionError(f"--log: the folder {Path(log).parent} does not exist. Create it.")
+    absent = _left_behind(env_file)
     if isinstance(where, Path):
-        if not env_file and (names := _variables_in(where)):
-            console.event("warning", f"cron will not set {names}. Use --env-file.")
+        read = re.findall(r"""["'{]([A-Z][A-Z0-9_]+)["'}]""", where.read_text("latin-1"))
+        if names := ", ".join(key for key in absent if key in read):
+            remedy = f"Add each to {env_file}." if env_file else "Use --env-file."
+            console.event("warning", f"cron will not set {names}. {remedy}")
         target = f"{where.absolute()}:{name}" if name else str(where.absolute())
 
     steps = [f"cd {_quote(os.getcwd())}"]
@@ -127,10 +132,9 @@ def cron(
             f"cron takes commands of at most {_LONGEST} bytes, and this one is longer. "
             "Use shorter paths, or have cron call a script."
         )
-    left = [key for key in os.environ if re.fullmatch("KETL_.*_URL", key)]
-    if left and not env_file:
+    if left := [key for key in absent if re.fullmatch("KETL_.*_URL", key)]:
         raise DefinitionError(
-            f"cron would run without {', '.join(sorted(left))}, which may hold a password and so "
+            f"cron would run without {', '.join(left)}, which may hold a password and so "
             "stays out of the line. Put it in a file, and name that with --env-file."
         )
     console.verbatim(f"{schedule} {command}")
