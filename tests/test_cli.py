@@ -135,8 +135,25 @@ def test_status_reads_the_destinations_that_it_can_and_remembers_the_rest():
         return [(t["state"], t["rows"], t["files"]) for t in ketl_json("status", code=1)["tables"]]
 
     assert standing() == [("unknown", 3, 2), ("current", 3, 2)]
-    ketl("run", code=1)
+    assert re.search(r"a\.db +0 +0 +0\n", ketl("run", code=1).out), "its total is not known"
     assert standing() == [("failed", 3, 2), ("current", 3, 2)]
+
+
+def test_namesakes_are_told_apart_wherever_they_are_named():
+    fanned_out()
+    ketl("run")
+    os.remove("data/b.csv")
+    ketl("report")
+    assert re.search(r'"sales in [^"]*/a\.db"', Path("report.html").read_text())
+    assert re.search(r"sales in .*/b\.db: b\.csv: vanished", ketl("run").out)
+    assert re.search(r"sales in .*/a\.db, ", ketl("status", "--max-age", "0", code=1).err)
+
+
+def test_status_does_not_say_that_a_renamed_table_lost_its_rows():
+    project()
+    ketl("run")
+    project(loader='table="orders"')
+    assert ketl_json("status")["tables"] == []
 
 
 def test_status_does_not_call_a_table_current_after_a_timeout():

@@ -12,7 +12,7 @@ from ketl.cli.run import as_data
 from ketl.errors import KetlError
 from ketl.report import status as statuses
 from ketl.report import trace as traces
-from ketl.report.wording import ago, moment, plain, size
+from ketl.report.wording import ago, moment, plain, size, table_labels
 
 _ELSEWHERE = "If the pipeline has run, use the working folder and KETL_HOME of its runs."
 
@@ -44,8 +44,9 @@ def status(console: Console, target: str, max_age: float | None, as_json: bool) 
     if found.error:
         raise KetlError(found.error)
     if found.stale:
-        names = ", ".join(table.name for table in found.tables if table.stale) or found.pipeline
-        console.error(f"Stale: {names} had no success within --max-age.")
+        labels = table_labels((table.destination, table.name) for table in found.tables)
+        names = ", ".join(n for n, table in zip(labels, found.tables, strict=True) if table.stale)
+        console.error(f"Stale: {names or found.pipeline} had no success within --max-age.")
         sys.exit(1)
 
 

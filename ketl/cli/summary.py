@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from ketl.cli.output import Console
 from ketl.errors import HookError
-from ketl.report.wording import count
-from ketl.run.results import Failure, Report
+from ketl.report.wording import count, table_labels
+from ketl.run.results import Failure, Report, TableReport
 
 _LINES = 20
 _TRACEBACKS = 3
@@ -19,9 +19,9 @@ def files_in(report: Report, state: str) -> int:
     )
 
 
-def _scattered(report: Report) -> bool:
-    """Whether a table's name is not enough, since two destinations may each have one so called."""
-    return len({table.destination for table in report.tables}) > 1
+def _labelled(report: Report) -> list[tuple[str, TableReport]]:
+    labels = table_labels((table.destination, table.name) for table in report.tables)
+    return list(zip(labels, report.tables, strict=True))
 
 
 def headline(report: Report) -> str:
@@ -34,7 +34,7 @@ def headline(report: Report) -> str:
 
 
 def show_run(console: Console, report: Report) -> None:
-    scattered = _scattered(report)
+    scattered = len({table.destination for table in report.tables}) > 1
     rows = [
         {
             "table": table.name,
@@ -44,7 +44,8 @@ def show_run(console: Console, report: Report) -> None:
             **{state: table.count(state) for state in ("removed", "kept", "failed", "held")},
             "rows loaded": table.rows,
             "rejected": table.rejected,
-            "total rows": table.total_rows,
+            # A destination that is out of reach has not been counted, and is not empty.
+            "total rows": table.total_rows or (0 if table.current else ""),
         }
         for table in report.tables
     ]
@@ -52,7 +53,7 @@ def show_run(console: Console, report: Report) -> None:
         rare = {"destination", "removed", "kept", "failed", "held", "rejected"}
         header = [key for key in rows[0] if key not in rare or any(row[key] for row in rows)]
         console.table(header, [[row[key] for key in header] for row in rows])
-    files = [(f"{t.name}: {file.file}", file) for t in report.tables for file in t.files]
+    files = [(f"{name}: {file.file}", file) for name, t in _labelled(report) for file in t.files]
     kept = [(name, file.reason) for name, file in files if file.state == "kept"]
     show_some(console, [f"{name}: {reason}, and its rows are kept" for name, reason in kept])
     rejected = [(name, count(file.rejected, "row")) for name, file in files if file.rejected]
@@ -62,9 +63,7 @@ def show_run(console: Console, report: Report) -> None:
 
 
 def show_plan(console: Console, report: Report) -> None:
-    scattered = _scattered(report)
-    for table in report.tables:
-        name = f"{table.name} in {table.destination}" if scattered else table.name
+    for name, table in _labelled(report):
         console.line(f"{name}: {count(table.unchanged, 'file')} unchanged", bold=True)
         for state, verb in _PLANNED.items():
             files = [file for file in table.files if file.state == state]

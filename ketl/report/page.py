@@ -14,7 +14,7 @@ import jinja2
 from ketl.globs import natural
 from ketl.report import graph, wording
 from ketl.report.masking import mask_urls
-from ketl.report.status import Records, Table, gather, judge
+from ketl.report.status import Table, gather, judge
 from ketl.run.pipeline import Pipeline
 
 RUNS = 30
@@ -39,7 +39,8 @@ def render(pipeline: Pipeline, max_age: float | None = None) -> str:
         (shown, [Point(r.started, t.current, t.rows, t.seconds) for r, t in table.runs[-RUNS:]])
         for shown, table in zip(status.tables, records.tables.values(), strict=True)
     ]
-    rows = [row for (_, name), table in records.tables.items() for row in _files(name, table)]
+    named = dict(zip(wording.table_labels(records.tables), records.tables.values(), strict=True))
+    rows = [row for name, table in named.items() for row in _files(name, table)]
     rows.sort(key=lambda row: (_ORDER[row[2]], row[1], natural(row[0])))
 
     environment = jinja2.Environment(
@@ -62,7 +63,7 @@ def render(pipeline: Pipeline, max_age: float | None = None) -> str:
         points=[Point(run.started, run.ok, run.rows, run.seconds) for run in records.runs[-RUNS:]],
         runs=records.runs[-RUNS:][::-1],
         slots=RUNS,
-        rejects=list(_rejects(records)),
+        rejects=list(_rejects(named)),
         # JSON never needs a literal "<", and without one no text can end the script element.
         files=json.dumps(mask_urls(rows, secrets), separators=(",", ":")).replace("<", "\\u003c"),
         states=list(dict.fromkeys(row[2] for row in rows)),
@@ -101,8 +102,8 @@ def _files(name: str, table: Table) -> Iterator[Sequence[Any]]:
         yield label, name, state, 0, 0, "", "", url, causes.get(label, "")
 
 
-def _rejects(records: Records) -> Iterator[dict[str, Any]]:
-    for (_, name), table in records.tables.items():
+def _rejects(tables: dict[str, Table]) -> Iterator[dict[str, Any]]:
+    for name, table in tables.items():
         if table.ledger and table.rejects:
             labels = {entry.id: entry.file.label for entry in table.ledger.entries}
             for file, reject in table.rejects:

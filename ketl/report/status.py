@@ -109,6 +109,7 @@ def gather(pipeline: Pipeline) -> Records:
     for run in runs:
         for report in run.tables:
             known[report.destination, report.name].runs.append((run, report))
+    latest = {(table.destination, table.name) for run in _latest(runs) for table in run.tables}
     errors = {}
     with Home() as home, open_outlets(pipeline.routes, pipeline.name, home.folder) as outlets:
         for outlet in outlets.values():
@@ -118,12 +119,15 @@ def gather(pipeline: Pipeline) -> Records:
                 raise
             except KetlError as error:
                 errors[outlet.place] = scrub(str(error), pipeline._secrets())
+        # A table that no loader claims, though its rows are there, was renamed in the definition.
+        reached = {o.place: o for o in outlets.values() if o.place not in errors}
+        unclaimed = [key for key in latest if key[0] in reached and not known[key].ledger]
+        given_up = {key for key in unclaimed if reached[key[0]].destination.read(key[1]).entries}
 
     # The history also holds tables that the pipeline has since given up.
     declared = {(route.loader._place, route.loader._slot) for route in pipeline.routes}
     places = {route.loader._place for route in pipeline.routes}
-    latest = {(table.destination, table.name) for run in _latest(runs) for table in run.tables}
-    wanted = declared | {key for key in latest if key[0] in places}
+    wanted = declared | {key for key in latest - given_up if key[0] in places}
     tables = {key: table for key, table in known.items() if table.ledger or key in wanted}
     for key, table in tables.items():
         table.reachable = key[0] not in errors

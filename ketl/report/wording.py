@@ -1,6 +1,7 @@
 """Numbers and times as people say them."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 
 
@@ -33,6 +34,13 @@ def size(number: float) -> str:
         if number >= length:
             return f"{number / length:.1f} {unit}"
     return count(int(number), "byte")
+
+
+def table_labels(keys: Iterable[tuple[str, str]]) -> list[str]:
+    """Each table's name, from its destination and name. Namesakes get their destination too."""
+    keys = list(keys)
+    uses = Counter(name for _, name in keys)
+    return [name if uses[name] == 1 else f"{name} in {place}" for place, name in keys]
 
 
 def plain(value: object) -> str:
