@@ -158,7 +158,6 @@ def test_names_of_output_columns(function, names):
         (lambda f: f.assign(_ketl_file=1), "_ketl_"),
         (lambda f: f.assign(t=pd.Timestamp(1)), "nanoseconds"),
         (lambda f: f.assign(z=1j), "'z'"),
-        (lambda f: f[f.unit_price % 2 == 0], "Int64"),
     ],
 )
 def test_output_that_cannot_be_stored_is_a_clear_error(function, words):

@@ -13,11 +13,11 @@ import pyarrow as pa
 from ketl.columns import Column, Columns, conform, unify
 from ketl.errors import HookError, ReadError, calling
 from ketl.files import CachedFile
+from ketl.frames import to_frame
 from ketl.globs import natural
 from ketl.rows import Part, Rows
 from ketl.settings import suggest
 from ketl.transform.canonical import column_of
-from ketl.transform.everyday import frame_of
 from ketl.transform.inputs import discard, write_parts
 from ketl.transform.names import check_reserved, distinct, keys_of
 from ketl.transform.outputs import each_frame, to_table
@@ -39,6 +39,15 @@ def tables_of(rows: Rows, streaming: bool) -> Iterator[pa.Table]:
         yield from tables
     else:
         yield pa.concat_tables(tables)
+
+
+def frame_of(table: pa.Table) -> pd.DataFrame:
+    """An undecided column holds NaN objects, which allow both arithmetic and `.str`."""
+    frame = to_frame(table)
+    for field in table.schema:
+        if pa.types.is_null(field.type):
+            frame[field.name] = pd.Series(np.nan, index=frame.index, dtype=object)
+    return frame
 
 
 class Frames(Sequence[pd.DataFrame]):
