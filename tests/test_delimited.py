@@ -100,6 +100,7 @@ def test_overrides(text, settings):
         ("Full name\nAnn Lee\nSmith,John\nDoe,Jane\n", ["skip_rows"]),
         ("name, town\nAnn,unknown\nBob,5\n", ["skip_rows"]),
         ("id   town\n1    Bern\n", ["FixedWidthTransformer"]),
+        ('"id,town"\n"1,Bern"\n', ["one quoted field", "`delimiter`"]),
         (CLEAN.encode() + "3,Genève,1\n".encode("cp1252"), ["`encoding`"]),
     ],
 )
@@ -162,13 +163,21 @@ def test_the_first_accent_may_come_late(encoding):
     [
         ("cp1252", ["Ærø", "naïve", "it’s", "Straße", "µg", "€10", "é", "ÄÖÜäöü"]),
         ("utf-8", ["é", "Ã©", "東京"]),
-        ("cp1251", ["Москва и Новосибирск"]),
-        ("cp932", ["東京都と大阪府 こんにちは さようなら"]),
     ],
 )
 def test_short_files_keep_their_letters(encoding, words):
     for word in words:
         assert load("a.csv", f"n,word\n1,{word}".encode(encoding)).rows == [(1, word)]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [("cp1251", "Москва Тверь Казань"), ("cp932", "東京、大阪"), ("gb18030", "北京 上海 广州")],
+)
+def test_other_code_pages_must_be_named(encoding, text):
+    content = f"n,word\n1,{text}".encode(encoding)
+    assert "`encoding`" in refusal("a.csv", content)
+    assert load("a.csv", content, ketl.Transformer(encoding=encoding)).rows == [(1, text)]
 
 
 @pytest.mark.parametrize("size", [7, 30, 2**20])

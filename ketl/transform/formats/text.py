@@ -10,15 +10,12 @@ from ketl.transform.formats.options import Options
 
 # Fixed, so that what is detected does not depend on `chunk_bytes`.
 PIECE = 1 << 18
-SAMPLE = 4096
 
-# On a few accented letters, chardet takes Windows-1252 for any other code page that it is
-# offered. So other scripts are candidates only where several words lie outside ASCII.
-_WESTERN = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-_SCRIPTS = ("cp1251", "cp1253", "cp1255", "cp1256", "cp874", "cp932", "cp949", "euc-jp", "gb18030")
-_WORD = re.compile(rb"[\x80-\xff]{4,}")
-_NOT_ASCII = re.compile(rb"[\x80-\xff]")
+# Offered more code pages, chardet takes short Windows-1252 files for them.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+# Nearly any bytes decode as Windows-1252. These are what it would garble without an error.
 _UTF8_LETTER = re.compile(rb"\xc3[\x80-\xbf]|\xe2\x80[\x80-\xbf]")
+_FOREIGN_WORD = re.compile(rb"[\xa1-\xff]{4,}")
 _WEB_PAGE = re.compile(rb"\s*<(?:!doctype\s+html|html)[\s>]", re.IGNORECASE)
 
 
@@ -61,13 +58,13 @@ def _decoded(file: CachedFile, given: str | None, notes: list[str]) -> Iterator[
                 if data.isascii() and (start or b"\0" not in data[:16]):
                     yield data
                     continue
-                data += stream.read(SAMPLE)
+                data += stream.read(PIECE)
                 encoding = _detect(data, file)
                 if not encoding.startswith("utf"):
                     notes.append(f"read as {encoding}; `encoding` chooses another")
             decoder = decoder or codecs.getincrementaldecoder(encoding)()
-            if not given and encoding == "cp1252" and (mixed := _UTF8_LETTER.search(data)):
-                raise _undecodable(file, start + mixed.start(), "mixes UTF-8 with other bytes")
+            if not given and encoding == "cp1252":
+                _refuse_garbled(data, start, file)
             try:
                 text = decoder.decode(data, final=not data).encode()
             except UnicodeError as error:
@@ -83,21 +80,20 @@ def _decoded(file: CachedFile, given: str | None, notes: list[str]) -> Iterator[
 def _detect(data: bytes, file: CachedFile) -> str:
     import chardet
 
-    found = None if b"\0" in data[:16] else _NOT_ASCII.search(data)
-    start = max(found.start() - 64, 0) if found else 0
-    sample = data[start : start + SAMPLE]
-    if found and len(sample) < SAMPLE:
-        # Or a last accented letter would pass for UTF-8 that was cut short.
-        sample += b"  " * 64
-    words = {word for word in _WORD.findall(sample) if len(set(word)) > 2}
-    candidates = _WESTERN + _SCRIPTS if len(words) > 1 else _WESTERN
-    encoding = chardet.detect(sample, include_encodings=candidates)["encoding"]
+    encoding = chardet.detect(data, max_bytes=len(data), include_encodings=_ENCODINGS)["encoding"]
     if encoding is None:
         raise ReadError(
-            f"{file.label} holds binary data where text was expected. "
-            "Check that its extension names its format, or set `encoding`."
+            f"{file.label} is not text in UTF-8, UTF-16 or Windows-1252. Set `encoding`, or, if it "
+            "holds binary data, check that its extension names its format."
         )
     return codecs.lookup(encoding).name
+
+
+def _refuse_garbled(data: bytes, start: int, file: CachedFile) -> None:
+    if mixed := _UTF8_LETTER.search(data):
+        raise _undecodable(file, start + mixed.start(), "mixes UTF-8 with other bytes")
+    if len(set(words := _FOREIGN_WORD.findall(data))) > 2:
+        raise _undecodable(file, start + data.index(words[0]), "is not UTF-8 or Windows-1252")
 
 
 def _undecodable(file: CachedFile, offset: int, fault: str) -> ReadError:
