@@ -81,6 +81,7 @@ def test_odd_names_are_opaque():
 def test_litter_and_ketls_own_files_are_no_data(monkeypatch):
     write("a.csv", ".DS_Store", "~$b.xlsx", "__MACOSX/a.csv", "._a.csv", "_ketl_ledger.json")
     write(".ketl/x.csv", ".ipynb_checkpoints/a-checkpoint.csv")
+    write("_temporary/0/part-0.csv", "_started_42", "_committed_42", "old_$folder$")
     monkeypatch.setenv("KETL_HOME", "state")
     assert paths(".") == paths(".") == ["a.csv"]
 

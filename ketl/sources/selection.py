@@ -9,6 +9,7 @@ from ketl.globs import matches
 _LITTER = re.compile(
     r"(?:^|/)(?:__MACOSX|\.DS_Store|Thumbs\.db|[Dd]esktop\.ini|\$RECYCLE\.BIN|lost\+found"
     r"|\.ketl|\.git|\.gitkeep|\.gitignore|\.ipynb_checkpoints|__pycache__|_SUCCESS|\.[^/]*\.crc"
+    r"|_temporary|_(?:started|committed)_\d+|[^/]*_\$folder\$"
     r"|(?:\._|~\$|\.~lock\.|\.#|\.Trash|\.?_ketl)[^/]*)(?:/|$)"
 )
 _WILDCARD = re.compile(r"[*?\[\\]")
