@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from urllib.parse import quote, quote_plus, unquote_plus
 
 _SECRET_NAME = re.compile(
-    r"(^|[-_.])(api_?key|key|sig|pwd|pass|auth|authorization|jwt|sas|code_verifier)$"
+    r"(^|[-_.])(key|sig|pwd|pass|auth|authorization|jwt|sas|code_verifier|odbc_connect)$"
+    r"|(api|app|access|account|auth|private|subscription)key$"
     r"|token$|secret|passw|signature|credential|^x-(amz|goog)-",
     re.IGNORECASE,
 )
@@ -14,7 +15,8 @@ _SIGNING = re.compile(
     r"s[eiprstv]|s[ers]t|ss|spr|sip|sdd|ses|sk[a-z]+|expires|policy|key-pair-id|\w+access(key)?id",
     re.IGNORECASE,
 )
-_PASSWORD = re.compile(r"(?<=://)([^/:@\s]*):[^/\s]*@")
+# A user may be an email address. A password may hold a slash or a space, unless it reads as a port.
+_PASSWORD = re.compile(r"(?<=://)([^/:?\[\s]*):(?:[^/\s]*|(?!\d+\W|[/\s{$])[^@\n]{1,256})@")
 _PARAMETER = re.compile(r"(?<=[?&;])([^=&;\s]+)=[^&;\s'\")]*")
 
 
@@ -27,7 +29,7 @@ def public_url(url: str) -> str:
     """The URL as written, less passwords and signatures. It is part of a file's identity."""
     if "://" not in url:
         return url
-    base, _, query = _PASSWORD.sub(r"\1@", url).partition("?")
+    base, _, query = _PASSWORD.sub(lambda m: m[1] and f"{m[1]}@", url).partition("?")
     pairs = [(unquote_plus(part.partition("=")[0]), part) for part in query.split("&") if part]
     signed = any(name.lower() in ("sig", "signature") for name, _ in pairs)
     kept = [
@@ -57,4 +59,13 @@ def scrub_error(error: BaseException, secrets: Iterable[str] = ()) -> None:
         seen.add(id(link))
         if (clean := scrub(str(link), secrets)) != str(link):
             link.args = (clean,)
+        if str(link) != clean:
+            # OSError and CalledProcessError, for two, make their text from attributes.
+            for name in ("strerror", "filename", "filename2", *vars(link)):
+                text = str(getattr(link, name, ""))
+                if name != "__notes__" and (masked := scrub(text, secrets)) != text:
+                    setattr(link, name, masked)
+        if hasattr(link, "__notes__"):
+            link.__notes__ = [scrub(str(note), secrets) for note in link.__notes__]
         pending += [link.__cause__, link.__context__]
+        pending += link.exceptions if isinstance(link, BaseExceptionGroup) else ()

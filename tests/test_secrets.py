@@ -1,4 +1,5 @@
 import logging
+import subprocess
 import traceback
 import uuid
 from pathlib import Path
@@ -170,3 +171,38 @@ def test_a_new_secret_changes_no_file(web):
 
     assert files("first") == files("second")
     assert web.downloads == ["a.csv"]
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        (f"postgresql://me:a/{SECRET}@host/db", "postgresql://me@host/db"),
+        (f"postgresql://me:a {SECRET}@host/db", "postgresql://me@host/db"),
+        (f"ftp://me@example.org:{SECRET}@host/in", "ftp://me@example.org@host/in"),
+        (f"redis://:{SECRET}@host/0", "redis://host/0"),
+        (f"mssql+pyodbc:///?odbc_connect=PWD%3D{SECRET}", "mssql+pyodbc:///"),
+        (f"https://host/a?accessKey={SECRET}&sortKey=1", "https://host/a?sortKey=1"),
+        ("https://host:8080/logo@2x.csv", "https://host:8080/logo@2x.csv"),
+        ("https://[2001:db8::1]/logo@2x.csv", "https://[2001:db8::1]/logo@2x.csv"),
+    ],
+)
+def test_a_url_is_shown_less_its_secret_and_nothing_else(url, shown, monkeypatch):
+    monkeypatch.setenv("KETL_META_STORE_URL", url)
+    assert ketl.meta_store_in_force().url == shown
+    assert repr(ketl.Source(url=url)) == f"Source(url={shown!r})"
+
+
+def test_errors_that_keep_their_text_elsewhere_are_masked_too():
+    class Failing(ketl.Transformer):
+        def transform(self, frame, file):
+            errors = [OSError(2, "gone", SECRET), subprocess.CalledProcessError(1, ["get", SECRET])]
+            errors[0].add_note(SECRET)
+            raise ExceptionGroup("both", errors)
+
+    Path("a.csv").write_text("id\n1\n")
+    api = ketl.API(sources=[ketl.Source(url="a.csv")], headers={"X-Key": SECRET})
+    loader = ketl.DatabaseLoader("sqlite:///t.db", table="t")
+    with pytest.raises(ketl.RunFailed) as caught:
+        ketl.Pipeline(ketl.Extractor(api) >> Failing() >> loader).run()
+    text = "".join(traceback.format_exception(caught.value))
+    assert "gone: '***'" in text and "['get', '***']" in text and SECRET not in text
