@@ -90,6 +90,12 @@ def test_a_hooks_traceback_is_the_users_part_without_secrets():
     assert str(ROOT / "ketl") not in err
 
 
+def test_a_hooks_traceback_leaves_out_the_inside_of_pandas():
+    project("def transform(self, frame, file): return frame['nope']")
+    err = ketl("run", code=1).err
+    assert "in transform" in err and "KeyError: 'nope'" in err and "pandas/" not in err
+
+
 def test_other_failures_do_not_crowd_out_a_hooks_traceback():
     project("def transform(self, frame, file): return 1 / 0")
     for number in range(4):
@@ -210,6 +216,7 @@ def test_names_from_outside_cannot_steer_the_terminal():
 def test_force_only_where_and_prune():
     project(source=r'pattern=r"(?P<part>\w)\.csv"', loader='table="t_{part}"')
     assert [t["name"] for t in ketl_json("run", "--only", "t_b")["tables"]] == ["t_b"]
+    assert "no file matches" in ketl("run", "--where", "prat=a").out
     assert ketl_json("run", "--where", "part=a")["rows"] == 2
     assert ketl_json("run")["rows"] == 0
     assert ketl_json("run", "--force", "--offline")["rows"] == 3

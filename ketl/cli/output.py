@@ -23,6 +23,8 @@ _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff
 _SECRET_WORD = re.compile(r"auth|header|param|token|key|secret|passw|cookie|storage_options", re.I)
 _LITERAL = re.compile(r"""(["']).*?(\1|$)""")
 _IMPORTING = re.compile(r"^<frozen |\bimportlib\b|\bpkgutil\.py$")
+# Dozens of these frames would bury the user's line. Compiled modules have relative paths.
+_LIBRARIES = re.compile(r"(^|-packages/)(pandas|pyarrow|numpy)/")
 _KETL = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
@@ -32,7 +34,7 @@ def printable(text: str) -> str:
 
 
 def user_traceback(error: BaseException) -> str:
-    """The traceback without ketl's own frames or the import system's."""
+    """The traceback without the frames of ketl, pandas and the import system."""
     summary = traceback.TracebackException.from_exception(error)
     link: traceback.TracebackException | None = summary
     while link:
@@ -42,7 +44,7 @@ def user_traceback(error: BaseException) -> str:
 
 
 def _is_machinery(filename: str) -> bool:
-    return filename.startswith(_KETL) or bool(_IMPORTING.search(filename))
+    return filename.startswith(_KETL) or any(p.search(filename) for p in (_IMPORTING, _LIBRARIES))
 
 
 def without_literals(trace: str) -> str:

@@ -29,6 +29,8 @@ def headline(report: Report) -> str:
     parts = [f"loaded {count(report.rows, 'row')} from {count(loaded, 'file')}"] if loaded else []
     parts += [f"removed the rows of {count(removed, 'file')}"] if removed else []
     parts += [count(len(report.failures), "failure")] if report.failures else []
+    if report.partial and not any(table.files or table.unchanged for table in report.tables):
+        parts = parts or ["no file matches --only or --where"]
     cost = f"{count(report.downloads, 'download')}, {report.seconds:.1f} s"
     return f"{report.pipeline}: {', '.join(parts) or 'nothing changed'} ({cost})"
 
