@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import chain
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from ketl.columns import Column
@@ -172,24 +172,14 @@ class Postgres(Server):
     def insert(self, target: str, batches: Iterable[pa.Table]) -> None:
         if not self._psycopg:
             return super().insert(target, batches)
-        batches = iter(batches)
-        if (first := next(batches, None)) is None:
-            return
-        sql = f"COPY {target} ({self.listed(first.column_names)}) FROM STDIN (FORMAT csv)"
-        with self.raw.cursor() as cursor, cursor.copy(sql) as copy:
-            for batch in chain([first], batches):
-                copy.write(_csv(batch))
+        from ketl.load.database.copying import as_binary, as_csv, suits_binary
 
-
-def _csv(batch: pa.Table) -> memoryview:
-    """Text is always quoted, so an empty string stays apart from null."""
-    import pyarrow as pa
-    from pyarrow import csv
-
-    for i, field in enumerate(batch.schema):
-        if pa.types.is_binary(field.type):
-            texts = [None if v is None else rf"\x{v.hex()}" for v in batch.column(i).to_pylist()]
-            batch = batch.set_column(i, field.name, pa.array(texts, pa.string()))
-    sink = pa.BufferOutputStream()
-    csv.write_csv(batch, sink, csv.WriteOptions(include_header=False))
-    return memoryview(sink.getvalue())
+        with self.raw.cursor() as cursor:
+            for schema, alike in groupby(batches, lambda batch: batch.schema):
+                names = self.listed(schema.names)
+                cursor.execute(f"SELECT {names} FROM {target} LIMIT 0")
+                binary = suits_binary(schema, [column.type_code for column in cursor.description])
+                format, encode = ("binary", as_binary) if binary else ("csv", as_csv)
+                with cursor.copy(f"COPY {target} ({names}) FROM STDIN (FORMAT {format})") as copy:
+                    for data in encode(alike):
+                        copy.write(data)
