@@ -1,5 +1,6 @@
 """The `ketl` command."""
 
+import gc
 import importlib
 import sys
 import traceback
@@ -48,6 +49,8 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         console = ctx.obj = output.Console()
+        # Full collections take a tenth of a run over many files, and find next to nothing.
+        gc.set_threshold(2000, 10, 25)
         try:
             with console, signals.unwinding():
                 return super().invoke(ctx)

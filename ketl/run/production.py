@@ -50,6 +50,9 @@ class Producer:
 
     def foresee(self, transformer: Transformer, file: CachedFile) -> None:
         """Survey a file in the background, while others are still being fetched or loaded."""
+        # Even for a small file, the slow imports can overlap with downloads.
+        from ketl.transform import steps  # noqa: F401
+
         if file.size >= SMALL_FILE and self._workers.can_share(transformer, "read"):
             with self._lock:
                 self._foreseen.append((transformer, file))

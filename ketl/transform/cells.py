@@ -243,7 +243,7 @@ class Shaped(Cells):
         return cls(array, rules, found, said)
 
     @cached_property
-    def array(self) -> pa.Array:  # type: ignore[override]
+    def array(self) -> pa.Array:
         return arrays.without(self._given, self._shapes.marked)
 
     @cached_property

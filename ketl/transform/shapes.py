@@ -71,7 +71,7 @@ def shapes_of(array: pa.Array, rules: Rules) -> Shapes | None:
         first = data.take(starts + minus, mode="clip")
     size = lengths.astype(np.uint8) - minus
     mark = rules.mark or ("," if unexplained > signs and ord(".") not in data else ".")
-    scale = _scales(data == ord(mark), bounds[1:], size * numbers, unexplained - signs)
+    scale = _scales(data == ord(mark), bounds[1:], size * numbers, int(unexplained - signs))
     if scale is None:
         return None
     size -= scale > 0
@@ -106,7 +106,7 @@ def _scales(is_mark: Vector, ends: Vector, size: Vector, count: int) -> Vector |
         for digits in range(1, longest - 1):
             here = is_mark[longest - digits - 1 :].take(ends) & (size > digits + 1) & (scale == 0)
             scale += here * np.uint8(digits)
-            count -= np.count_nonzero(here)
+            count -= int(np.count_nonzero(here))
             if not count:
                 break
     return None if count else scale

@@ -100,8 +100,8 @@ class Surveyor:
             from ketl.transform.formats.bundles import bundles
 
             for places, bundle in bundles(files, self.transformer):
-                if not isinstance(found := attempt("", self._together, bundle), KetlError):
-                    results.update(zip(places, found, strict=True))
+                if not isinstance(each := attempt("", self._together, bundle), KetlError):
+                    results.update(zip(places, each, strict=True))
         groups: dict[object, dict[int, Chunk]] = {}
 
         def start(place: int, spool: Spool | None) -> Survey | Chunk:
