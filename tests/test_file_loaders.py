@@ -154,6 +154,15 @@ def test_meta_stays_one_folder_deep(value):
     assert sorted(os.listdir()) == [".ketl", "in", "out"]
 
 
+def test_an_empty_value_may_be_part_of_a_name_but_not_all_of_it():
+    put("in/a.csv", "n\n1\n")
+    source = ketl.Source(url="in/", meta={"v": ""})
+    for path in ("{v}/x", "x/{v}.parquet"):
+        assert "it is empty" in str(failure(pipeline(source=source, path=path)))
+    pipeline(source=source, path="bds{v}.parquet").run()
+    assert outputs() == ["bds.parquet"]
+
+
 def test_partitions_read_back_and_follow_their_input():
     regions = ["../../x", "a/b=c", "50%", "東京", "North", "North"]
     put("in/a.csv", "n,region\n" + "".join(f"{n},{r}\n" for n, r in enumerate(regions)))

@@ -106,7 +106,8 @@ class Layout:
     def _value(self, file: CachedFile, field: str, spec: str) -> str:
         value = file.meta[field]
         try:
-            if value is None or value == "":
+            # Empty text will do beside other text, as in `bds{codes}`, but not as a whole name.
+            if value is None or (value == "" and f"/{{{field}}}/" in f"/{self._template}/"):
                 raise ValueError("it is empty")
             return format(value, spec)
         except (TypeError, ValueError) as error:
