@@ -1,6 +1,7 @@
 """Untidy delimited text gives the rows of tidy text, or a message that names the cause."""
 
 import csv
+import gzip
 import io
 import random
 import sqlite3
@@ -96,10 +97,12 @@ def test_overrides(text, settings):
         ("Place,,Stock\n" + CLEAN, ["header_rows=2"]),
         ("id,town,crates\n,,(kg)\n" + BODY, ["line 2", "units", "header_rows=2"]),
         (CLEAN + CLEAN, ["line 4", "header is repeated"]),
+        (CLEAN.encode("utf-8-sig") * 2, ["line 4", "header is repeated"]),
         ("id,name\n\nx,a,p\ny,b,q\n", ["line 3"]),
         ("Full name\nAnn Lee\nSmith,John\nDoe,Jane\n", ["skip_rows"]),
         ("name, town\nAnn,unknown\nBob,5\n", ["skip_rows"]),
         ("id   town\n1    Bern\n", ["FixedWidthTransformer"]),
+        pytest.param(gzip.compress(b"n\n1\n"), ["archive", ".gz"], id="gzip"),
         ('"id,town"\n"1,Bern"\n', ["one quoted field", "`delimiter`"]),
         (CLEAN.encode() + "3,Genève,1\n".encode("cp1252"), ["`encoding`"]),
     ],
@@ -115,6 +118,7 @@ def test_refusals_name_the_cause(text, words):
         ("town\nBern\nSt Gallen\n", ["town"], [("Bern",), ("St Gallen",)]),
         ('n\n1\n\n""\n2\n', ["n"], [(1,), (None,), (2,)]),
         ("id,note\n1,\n2,\n3,x\n", ["id", "note"], [(1, None), (2, None), (3, "x")]),
+        ('id, a, b\n1, x,"p, q"\n', ["id", "a", "b"], [(1, "x", "p, q")]),
         ("#id,n\n#1,2\n", ["id", "n"], [("#1", 2)]),
         (",n\na,1\n", ["column_1", "n"], [("a", 1)]),
         ("a,\n1,x\n2,y\n", ["a", "column_2"], [(1, "x"), (2, "y")]),

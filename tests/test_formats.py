@@ -35,6 +35,7 @@ def test_an_unknown_extension_lists_the_choices():
         ("a.xml", "<r><x><id>1</id><town>Köln</town></x><x><town>Bern</town><id>2</id></x></r>"),
         ("a.xml", '<r xmlns="urn:a"><made>now</made><l>' + ELEMENTS + "</l></r>"),
         ("a.xml", f'<?xml version="1.0" encoding="latin1"?><r>{ELEMENTS}</r>'.encode("latin1")),
+        ("a.xml", f'<?xml version="1.0" encoding="GB18030"?><r>{ELEMENTS}</r>'.encode("gb18030")),
         ("a.fwf", "id  town\n--  ----\n 1  Köln\n\n 2  Bern\n"),
     ],
 )  # fmt: skip
@@ -47,6 +48,7 @@ def test_shapes_that_need_no_settings(name, text):
     [
         ("a.json", '{"boats": [{"a": 1}], "fees": [{"b": 2}]}', ["'boats'", "'fees'", "`records`"]),
         ("a.json", '{"data": [], "errors": [{"code": 5}]}', ["'data'", "'errors'"]),
+        ("a.xml", '<?xml version="1.0" encoding="ANSI-9"?><r/>', ["ANSI-9", "`encoding`"]),
         ("a.json", '{"id": 1, "tags": []}', ["`records`"]),
         ("a.json", '[\n{"a": 1},\n{"a": 2}', ["line 3", "end of the file"]),
         ("a.json", '[\n{"a": 1},\n{"a": oops}]', ["line 3", "oops"]),

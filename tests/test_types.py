@@ -65,6 +65,8 @@ SPELLINGS = [
     (["7/4/2031", "7/23/2031"], [date(2031, 7, 4), date(2031, 7, 23)]),
     (["05/05/2031"], [date(2031, 5, 5)]),
     (["4 Jul 2031", "July 4, 2031", "04-JUL-2031"], [date(2031, 7, 4)] * 3),
+    (["2031-7-23", "23. 7. 2031", "2031. 7. 23.", "23JUL2031"], [date(2031, 7, 23)] * 4),
+    (["2031年7月4日", "2031년 7월 4일", "2031.07.04."], [date(2031, 7, 4)] * 3),
     (["2031-07-04", "2031-07-04 09:30"], [datetime(2031, 7, 4), datetime(2031, 7, 4, 9, 30)]),
     (["7/23/2031 12:05 AM", "NA"], [datetime(2031, 7, 23, 0, 5), None]),
     (["04.07.2031 9:30", "23.07.2031"], [datetime(2031, 7, 4, 9, 30), datetime(2031, 7, 23)]),
@@ -95,6 +97,18 @@ def test_spellings(chunk_bytes):
     for n, (typed, expected) in enumerate(SPELLINGS):
         found = [row[f"c{n}"] for row in rows if f"c{n}" in row]
         assert same(found, typed if expected is TEXT else expected), (typed, found)
+
+
+@pytest.mark.parametrize("chunk_bytes", [1, 10**6])
+def test_stray_values_that_make_text_are_reported(chunk_bytes):
+    text = "a,b,day,code,word\n1,X,soon,01,x\nX,2,2031-07-04,12,y\n3,4,2031-07-05,13,5\n"
+    notes = sorted(
+        note.partition(";")[0] for note in Table(chunk_bytes=chunk_bytes).load(text).notes
+    )
+    assert notes == [
+        "'X' among numbers or dates makes text of 'a', 'b'",
+        "'soon' among numbers or dates makes text of 'day'",
+    ]
 
 
 def test_names():

@@ -24,7 +24,7 @@ _DATES = [
     for day in (
         r"(?P<y>\d{4})-(?P<m>\d\d)-(?P<d>\d\d)",
         rf"(?P<a>\d\d?)(?P<gap>[-/.]|\. )(?P<b>\d\d?)(?P=gap){_YEAR}",
-        rf"{_YEAR}/(?P<m>\d\d?)/(?P<d>\d\d?)",
+        rf"{_YEAR}(?P<gap>[-/])(?P<m>\d\d?)(?P=gap)(?P<d>\d\d?)",
         # Both padded, since 2024.1.2 is a version number.
         rf"{_YEAR}\.(?P<m>\d\d)\.(?P<d>\d\d)\.?",
         rf"{_YEAR}\. (?P<m>\d\d?)\. (?P<d>\d\d?)\.?",

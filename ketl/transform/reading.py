@@ -6,6 +6,7 @@ delimiter, since one kind of export says nothing about another. "new" lists the 
 no type before the latest decision, and "strayed" those of them that a few values made text.
 """
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
@@ -16,6 +17,7 @@ from ketl.transform.surveys import Survey
 
 Plan = dict[str, e.Way]
 _Formats = Mapping[str, Sequence[str]]
+_PADDED_CODE = re.compile(r"\s*0\d+\s*")
 
 
 def decide(surveys: Sequence[Survey], recorded: Any | None) -> dict[str, Any]:
@@ -62,13 +64,17 @@ def _strayed(name: str, surveys: Sequence[Survey]) -> bool:
 
 
 def stray_notes(reading: Any, survey: Survey) -> list[str]:
-    """The values with which this file made text of a column of numbers or dates."""
+    """The values with which this file made text of columns of numbers or dates."""
+    columns: dict[str, list[str]] = {}
+    for name in reading.get("strayed", ()):
+        tally = survey.tallies.get(name)
+        if tally and tally.text and not _PADDED_CODE.fullmatch(tally.first):
+            columns.setdefault(tally.first, []).append(repr(name))
     return [
-        f"column {name!r} is text because of {tally.first!r}"
-        + (f" and {tally.text - 1:,} more" if tally.text > 1 else "")
-        + ", among numbers or dates; list it in `na_values` if it means missing, or set `dtypes`"
-        for name in reading.get("strayed", ())
-        if (tally := survey.tallies.get(name)) and tally.text
+        f"{value!r} among numbers or dates makes text of {', '.join(names[:5])}"
+        + (f" and {len(names) - 5:,} more columns" if len(names) > 5 else "")
+        + "; list it in `na_values` if it means missing, or set `dtypes`"
+        for value, names in columns.items()
     ]
 
 

@@ -93,7 +93,7 @@ class Body:
             self.skipped["comment line(s)"] += record.comment
             if record.line == heads[-1].line:
                 # Joined files repeat their header, which would turn every column into text.
-                others = [row for row in rows if row.cells != record.cells]
+                others = [row for row in rows if row.cells[1:] != record.cells[1:]]
                 if len(names) > 1 and heads_values(heads[-1], others):
                     self.header = record.text
                 break

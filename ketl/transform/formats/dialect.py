@@ -67,7 +67,8 @@ def _is_padded(head: Head) -> bool:
     """Whether a space follows every delimiter, in the header and in the row beneath it."""
     start = head.header if isinstance(head.header, int) else 0
     rows = head.rows[start : start + 2]
-    cells = [cell for row in rows for cell in row.cells[1:] if cell]
+    # A cell with the delimiter inside was quoted, and some writers put no space before a quote.
+    cells = [c for row in rows for c in row.cells[1:] if c and head.dialect.delimiter not in c]
     return bool(cells) and all(cell.startswith(" ") for cell in cells)
 
 

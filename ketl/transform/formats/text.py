@@ -16,6 +16,7 @@ _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"
 # Nearly any bytes decode as Windows-1252. These are what it would garble without an error.
 _UTF8_LETTER = re.compile(rb"\xc3[\x80-\xbf]|\xe2\x80[\x80-\xbf]")
 _FOREIGN_WORD = re.compile(rb"[\xa1-\xff]{4,}")
+_PACKED = (b"\x1f\x8b", b"PK\3\4", b"\xfd7zXZ", b"(\xb5/\xfd", b"BZh91AY&SY")
 _WEB_PAGE = re.compile(rb"\s*<(?:!doctype\s+html|html)[\s>]", re.IGNORECASE)
 
 
@@ -51,6 +52,11 @@ def _decoded(file: CachedFile, given: str | None, notes: list[str]) -> Iterator[
         while True:
             start = stream.tell()
             data = stream.read(PIECE)
+            if not start and data.startswith(_PACKED):
+                raise ReadError(
+                    f"{file.label} is an archive or a workbook, where text was expected. "
+                    "Give it the extension of its format, such as .gz, .zip or .xlsx."
+                )
             if encoding is None:
                 # Every candidate but UTF-16 and UTF-32 reads ASCII alike, so the choice can wait.
                 if not data:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError, TreeBuilder
 
@@ -25,8 +26,10 @@ def read(file: CachedFile, options: Options) -> Iterator[Chunk]:
     with file.open() as stream:
         declared = _DECLARED.match(stream.read(200))
     if declared and not options.encoding:
-        # Expat knows no multi-byte encoding but Unicode's.
-        options = options._replace(encoding=declared[1].decode())
+        # Expat knows no multi-byte encoding but Unicode's. It refuses an unknown name itself.
+        with suppress(LookupError):
+            "".encode(encoding := declared[1].decode())
+            options = options._replace(encoding=encoding)
     table = Table(file.label, options, typed=False)
     try:
         yield from table.chunks(_entries(file, options, table.notes))
