@@ -102,6 +102,15 @@ RELOADS = {
     "property": edit(members="@property\ndef by(self): return «2|3»", body="self.by"),
     "extra that a hook reads": edit(body="self.extra['by']", keywords="extra={'by': «1|2»}"),
     "constant": edit("RATE = «1|2»", "RATE"),
+    "constant in a query": edit("LEAST = «0|1»", "frame.query('n > @LEAST')"),
+    "constant in a setting's query": edit(
+        "LEAST = «0|1»", "frame.query(self.where)", "where = 'n > @LEAST'"
+    ),
+    "frame in DuckDB's SQL": edit(
+        "import duckdb, pandas\nRATES = pandas.DataFrame({'r': [«1|2»]})",
+        "duckdb.connect().sql('SELECT * FROM RATES').fetchall()",
+    ),
+    "subclass": edit("class A: pass\nclass B(A): by = «1|2»", "A.__subclasses__()[0].by"),
     "helper's helper": edit("def g(): return «1|2»\ndef f(): return g()", "f()"),
     "recursion": edit("def f(n): return g(n - 1) if n else «1|2»\ndef g(n): return f(n)", "f(1)"),
     "default": edit("R = «1|2»\ndef f(by=R): return by", "f()"),

@@ -14,7 +14,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from ketl.run.versions import libraries, origins, syntax
-from ketl.run.versions.bytecode import Use, facts_of
+from ketl.run.versions.bytecode import Facts, Use, facts_of
 from ketl.run.versions.scope import (
     MISSING,
     Binding,
@@ -36,6 +36,9 @@ _CREDENTIAL = re.compile(
     re.IGNORECASE,
 )
 _OUTSIDE_TRANSFORMERS = re.compile(r"(^|_)(token|secret)$", re.IGNORECASE)
+# `frame.query("n > @LIMIT")` and `duckdb.sql("FROM RATES")` look into the caller's namespace.
+_QUERIES = {"eval", "query", "sql"}
+_QUERIED = re.compile(r"(?:@|\b(?:from|join)\s+)(\w+)", re.IGNORECASE)
 _LIBRARY_DEPTH = 8
 
 
@@ -275,6 +278,9 @@ class Hasher:
                 label = renamed.get(f"Name {use.name}", use.name)
                 if found := self._use(use, namespace, outer):
                     lines.add(f"{label}{found}")
+        if facts.attributes & _QUERIES:
+            for name in self._queried(facts, namespace, outer):
+                lines.add(name + self._use(Use("global", name), namespace, outer))
         called = {use.name for use in facts.reads} - namespace.keys()
         if called & {"globals", "eval", "exec"} or (
             "modules" in facts.attributes and "Name __name__" in written
@@ -285,6 +291,16 @@ class Hasher:
                 if re.fullmatch(r"[\w.]+", text):
                     lines.add(self.of(self._scope.module(text, namespace)))
         return _join([*(renamed.get(token, token) for token in shape), *sorted(lines)], clear=True)
+
+    def _queried(
+        self, facts: Facts, namespace: dict[str, Any], outer: Mapping[str, Binding]
+    ) -> list[str]:
+        """The globals that are named in a function's texts, or in the constants that it reads."""
+        own = Binding(None, "self", self._node)
+        trails = (self._scope.trail(use, namespace, {"self": own, **outer}) for use in facts.reads)
+        texts = facts.texts | {b.value for trail in trails for b in trail if type(b.value) is str}
+        names = {name for text in texts for name in _QUERIED.findall(text)}
+        return sorted(name for name in names & namespace.keys() if not _is_wiring(namespace[name]))
 
     def _use(self, use: Use, namespace: dict[str, Any], outer: Mapping[str, Binding]) -> str:
         """The narrowest value that the use is sure to stay within."""
@@ -333,6 +349,8 @@ class Hasher:
                 ]
                 for f in dataclasses.fields(cls)
             ]
+        if "__subclasses__" in self._state.attributes:
+            parts += [f"{sub.__name__}={self.of(sub)}" for sub in type.__subclasses__(cls)]
         return _join([*parts, self.of(model)], clear=True)
 
     def _members(
