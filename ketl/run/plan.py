@@ -112,9 +112,14 @@ def plan_table(ledger: Ledger, wanted: Sequence[Wanted], rules: Rules) -> Plan:
             earlier += [entry for entry in own if version_of(entry) != version_of(one.file)]
 
     rest = [entry for own in entries.values() for entry in own]
-    combined = [e for e in rest if e.source.startswith(COMBINED) and e.pipeline in names]
+    everyone = rules.mode == "replace"
+    combined = [
+        e for e in rest if e.source.startswith(COMBINED) and (everyone or e.pipeline in names)
+    ]
     missing = [
-        e for e in rest if not e.source.startswith(COMBINED) and e.pipeline == rules.pipeline
+        e
+        for e in rest
+        if not e.source.startswith(COMBINED) and (everyone or e.pipeline == rules.pipeline)
     ]
     staying = _plan_missing(plan, ledger, missing, rules)
     _follow_rotated(plan, [entry for entry in earlier if entry.id not in ledger.lost], rules)

@@ -2,6 +2,7 @@ import pytest
 
 import ketl
 from tests.databases.conftest import KINDS, everywhere, on
+from tests.projects import failure, put
 
 MERGE = {"mode": "merge", "key": "id"}
 
@@ -188,3 +189,33 @@ def test_merge_in_a_schema_with_short_names(native):
     native.run()
     named = f"{schema}.{table}" if schema else table
     assert native.db.rows(f"SELECT k, s, w FROM {named}") == [(1, 3, 3)]
+
+
+def other(site, **settings):
+    """Another pipeline, which loads `more/` into the same table."""
+    loader = ketl.DatabaseLoader(site.url, table="t", **settings)
+    return ketl.Pipeline(ketl.Extractor("more/") >> ketl.Transformer() >> loader, name="q")
+
+
+@on("sqlite", "mariadb")
+def test_replace_deletes_another_pipelines_rows(site):
+    put("more/b.csv", "id\n2\n")
+    other(site).run()
+    site.put(a="id 1")
+    site.run(mode="replace")
+    assert site.rows() == [(1,)]
+    assert site.settled(mode="replace")
+
+
+@on("sqlite")
+def test_pipelines_that_share_a_table_must_merge_it_alike(site):
+    site.put(a="id,v 1,a", b="id,v 1,b")
+    site.run()
+    put("more/c.csv", "id,v\n2,c\n")
+    assert "pipelines p, q share it" in str(failure(other(site, **MERGE)))
+    assert site.rows() == [(1, "a"), (1, "b")]
+    other(site).run()
+    site.run(force=True, **MERGE)
+    other(site, **MERGE).run()
+    assert "share it" in site.fail()
+    assert site.rows() == [(1, "b"), (2, "c")]

@@ -1,4 +1,5 @@
 import pyarrow as pa
+import pytest
 
 import ketl
 from tests.databases.conftest import KINDS, on
@@ -205,3 +206,13 @@ def test_a_column_is_decided_as_the_table_leaves_merge_mode(site):
     site.put(b="id,n 1,2.5")
     site.run()
     assert site.rows() == [(1, 2.5), (1, None)]
+
+
+@pytest.mark.parametrize("mode", ["append", "sync"])
+def test_dtypes_retypes_a_column_whose_files_are_not_read_again(native, mode):
+    native.put(a="id,v 1,a")
+    native.run(mode=mode)
+    native.put(a=None, b="id,v A2,b")
+    assert "dtypes" in native.fail(mode=mode)
+    native.run(ketl.Transformer(dtypes={"id": "string"}), mode=mode)
+    assert native.rows() == [("1", "a"), ("A2", "b")]

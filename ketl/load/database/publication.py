@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from itertools import chain
 
-from ketl.columns import Column, Columns, unify
+from ketl.columns import Column, Columns, unify, widen
 from ketl.errors import KetlError, LoadError
 from ketl.load.database.books import Books
 from ketl.load.database.faults import Refused, Rehearsed
@@ -30,13 +31,18 @@ class Publication:
         self._deliveries = {delivery.entry.id: delivery for delivery in change.deliveries}
         # The types of new columns, settled over all files however they are split up later.
         self._common: Columns | None = None
+        self._renew = change.renew
         self._refused: dict[int, KetlError] = {}
         # Files that may have clashed only with rows that another file has replaced since.
         self._doubtful: list[Delivery] = []
 
     def run(self) -> Mapping[int, KetlError]:
         deliveries = [d for d in self._change.deliveries if self._has_key(d)]
-        if not self._change.whole and not self._rule_changed():
+        rule_changed = self._rule_changed()
+        if rule_changed and not self._change.renew:
+            self._check_unshared()
+        self._renew = self._renew or self._retyped_by_edit(deliveries)
+        if not self._change.whole and not rule_changed:
             self._commit_most(deliveries)
             return self._refused
         if not self._refused:
@@ -51,6 +57,40 @@ class Publication:
             return False
         before = self._books.record(self._table.id).rule
         return before != self._rule and bool(before.key or self._rule.key)
+
+    def _check_unshared(self) -> None:
+        """Pipelines that merge one table in different ways would undo each other on every run."""
+        change = self._change
+        entries = self._entries | {entry.id: entry for entry in change.amendments}
+        for entry in chain(change.removals, *(d.replaces for d in change.deliveries)):
+            entries.pop(entry.id, None)
+        names = {e.pipeline for e in (*entries.values(), *(d.entry for d in change.deliveries))}
+        if len(names) > 1:
+            raise self._stuck(
+                f"the pipelines {', '.join(sorted(names))} share it, and this run has another "
+                "`mode`, `key`, `order_by` or `prefer` than the last. Give them the same settings. "
+                "If you have changed them all, run once with --force."
+            )
+
+    def _retyped_by_edit(self, deliveries: Sequence[Delivery]) -> bool:
+        """Whether edited code brings another type, though it has no loaded file to read again."""
+        earlier = {(entry.pipeline, entry.code) for entry in self._entries.values()}
+        pipelines = {pipeline for pipeline, _ in earlier}
+        edited = [
+            d
+            for d in deliveries
+            if d.entry.pipeline in pipelines and (d.entry.pipeline, d.entry.code) not in earlier
+        ]
+        if not edited:
+            return False
+        fields = self._table.database.fields(self._table.visible)
+        layout = self._books.record(self._table.id).layout(fields)
+        held = {name: layout.own[n] for name, n in layout.names.items() if n in layout.own}
+        return any(
+            name in held and widen(held[name], column) is None
+            for name, types in _seen(edited).items()
+            for column in types
+        )
 
     def _has_key(self, delivery: Delivery) -> bool:
         for rows in delivery.rows:
@@ -161,7 +201,7 @@ class Publication:
             common=self._common,
             readings=change.readings if deliveries else None,
             rule=self._rule,
-            renew=change.renew,
+            renew=self._renew,
             frozen=self._frozen,
             rehearse=rehearse is not None,
         )
