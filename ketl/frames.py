@@ -5,6 +5,7 @@ methods are private to pandas: tests/test_frames.py fails if one is no longer ca
 """
 
 import operator
+from contextlib import suppress
 from datetime import date
 from typing import TYPE_CHECKING, Any
 
@@ -44,8 +45,9 @@ class Values(ArrowExtensionArray):  # type: ignore[misc]
         if self.dtype.kind == "M" and isinstance(other, str | date | np.datetime64):
             # pandas finds a date unequal to every string and timestamp, without a word.
             zone = getattr(self.dtype.pyarrow_dtype, "tz", None)
-            other = pd.Timestamp(other)
-            other = other.tz_localize(zone) if zone and not other.tz else other
+            with suppress(ValueError):  # As when `frame.replace` looks for a word everywhere.
+                other = pd.Timestamp(other)
+                other = other.tz_localize(zone) if zone and not other.tz else other
         result = ArrowExtensionArray._cmp_method(_timed(self), _timed(other), op)
         return _truths(result, op is operator.ne)
 

@@ -49,6 +49,8 @@ def result(code):
         ("f.day.dt.strftime('%Y-%m') + f.word", ["2031-07a b", None, "2031-0112"]),
         ("pd.to_datetime(f.day).dt.isocalendar().week", [27, None, 5]),
         ("pd.to_datetime(f.day).dt.to_period('M')", ["2031-07", None, "2031-01"]),
+        ("f.replace(['a b', '', '-'], None).word", [None, None, "12"]),
+        ("f.replace('a b', 'x').word", ["x", None, "12"]),
         ("f.word.str.split().str[0]", ["a", None, "12"]),
         ("pd.to_numeric(f.word, errors='coerce').fillna(0)", [0, 0, 12]),
     ],
