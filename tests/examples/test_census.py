@@ -207,6 +207,10 @@ def test_parquet_is_written_when_asked(census, sqlite, web, publish, expected, w
         assert (len(frame), frame["emp"].sum()) == wanted(expected, f"{year}/bds{year}_st.csv")
         assert frame["st"].min() == "01"
 
+    publish("2022/bds2022.csv", "2022/bds2022.csv")
+    census(sqlite, "2022/", PARQUET="out").run()
+    assert [path.name for path in workdir.glob("out/**/*.parquet")] == ["bds.parquet"]
+
 
 def test_the_sample_has_the_bureaus_layout(sample, real_data):
     for real in (real_data / "bds/2023").iterdir():
