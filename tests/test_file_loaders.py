@@ -525,3 +525,13 @@ def test_workers_write_to_the_store_themselves(s3):
         "k=y/a.parquet": [{"n": 2, "more": None}],
         "k=x/b.parquet": [{"n": 3, "more": "hi"}],
     }
+
+
+@pytest.mark.parametrize(("folder", "path"), [("in", None), ("in/out", None), (".", "in/out/")])
+def test_a_pipeline_does_not_read_its_own_outputs(folder, path):
+    put("in/a.csv", "n\n1\n")
+    loader = ketl.ParquetLoader(folder, path=path)
+    with pytest.raises(ketl.DefinitionError, match="read it back"):
+        pipeline(loader).run()
+    assert os.listdir("in") == ["a.csv"]
+    assert [pipeline(loader, source="in/**/*.csv").run().rows for _ in "12"] == [1, 0]

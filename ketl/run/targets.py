@@ -12,6 +12,7 @@ from ketl.extract.listing import Listing
 from ketl.files import CachedFile, Identity, RemoteFile, digest
 from ketl.globs import natural
 from ketl.load.loader import Loader
+from ketl.run.loops import refuse_loop
 from ketl.run.outlets import Outlet, is_users
 from ketl.run.plan import COMBINED, Wanted
 from ketl.run.routes import Chain, Route
@@ -91,6 +92,7 @@ class Sorter:
             if not route.takes(file):
                 continue
             try:
+                refuse_loop(route, listing, file)
                 target = self._target(route.loader, route.loader._table(file))
             except DefinitionError:
                 raise
