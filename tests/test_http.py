@@ -389,3 +389,24 @@ def test_a_silent_server_meets_the_timeout_or_the_stop(web):
             texts(ketl.API(sources=[url], timeout=0.05, retries=0))
     finally:
         release.set()
+
+
+@pytest.mark.parametrize(
+    ("name", "good", "notice"),
+    [
+        ("a.csv", "n\n1\n2\n", "Service unavailable, try later"),
+        ("a.json", '[{"n": 1}, {"n": 2}]', '{"error": "slow down", "code": 7}'),
+    ],
+)
+def test_an_error_message_that_reads_as_data_replaces_no_rows(web, sqlite, name, good, notice):
+    url = web.put(name, good)
+    loader = ketl.DatabaseLoader(sqlite.url, table="t")
+    pipeline = ketl.Pipeline(ketl.Extractor(url) >> ketl.Transformer() >> loader)
+    pipeline.run()
+    web.put(name, notice)
+    for _ in range(2):
+        with pytest.raises(ketl.RunFailed, match="looks like an error message"):
+            pipeline.run()
+        assert sqlite.table("t") == [{"n": 1}, {"n": 2}]
+    pipeline.run(force=True)
+    assert len(sqlite.table("t")) < 2

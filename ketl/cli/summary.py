@@ -47,12 +47,14 @@ def show_run(console: Console, report: Report) -> None:
             "rows loaded": table.rows,
             "rejected": table.rejected,
             # A destination that is out of reach has not been counted, and is not empty.
-            "total rows": table.total_rows or (0 if table.current else ""),
+            "total rows": "" if table.merged else table.total_rows or (0 if table.current else ""),
+            "rows before merge": table.total_rows if table.merged else "",
         }
         for table in report.tables
     ]
     if rows:
         rare = {"destination", "removed", "kept", "failed", "held", "rejected"}
+        rare.add("rows before merge")
         header = [key for key in rows[0] if key not in rare or any(row[key] for row in rows)]
         console.table(header, [[row[key] for key in header] for row in rows])
     files = [(f"{name}: {file.file}", file) for name, t in _labelled(report) for file in t.files]

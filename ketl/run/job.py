@@ -13,6 +13,7 @@ from ketl.load.ledger import Change, Delivery, Entry, Ledger
 from ketl.rows import Rows
 from ketl.run.absence import Absences
 from ketl.run.families import families
+from ketl.run.notices import notices
 from ketl.run.plan import COMBINED, Load, Plan, Rules, Wanted, plan_table
 from ketl.run.production import Made, Producer, key_of
 from ketl.run.results import FileReport, Reason, TableReport
@@ -30,7 +31,9 @@ def now() -> str:
 class Job:
     def __init__(self, target: Target, versions: Versions) -> None:
         self.target = target
-        self.report = TableReport(target.table, target.outlet.place)
+        self.report = TableReport(
+            target.table, target.outlet.place, merged=target.outlet.loader._mode == "merge"
+        )
         # Each failure that concerns this table, with its subject.
         self.failures: list[tuple[str, KetlError]] = []
         self.wanted = versions.wanted(target)
@@ -86,6 +89,9 @@ class Job:
             self._note(entry.file, "held" if self.held else "removed", reason, entry.rows)
 
     def carry_out(self, producer: Producer, pipeline: str, run: str) -> None:
+        for load, error in [] if self.held else [*notices(self.plan, self.ledger, producer)]:
+            self.plan.loads.remove(load)
+            self._fail(load.wanted.file, load.reason, error)
         made, readings = self.produce(producer, self.to_load)
         time, deliveries = now(), {}
         for load, rows in zip(self.plan.loads, made, strict=False):

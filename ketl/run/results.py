@@ -46,6 +46,7 @@ class TableReport:
     unchanged: int = 0
     # The rows of all its files after the run, before "merge" picks among them.
     total_rows: int = 0
+    merged: bool = False
     seconds: float = 0.0
 
     def count(self, state: str) -> int:
