@@ -143,3 +143,33 @@ def test_a_rerun_with_nothing_to_do_imports_nothing_heavy():
     subprocess.check_output([sys.executable, "shop/pipeline.py"])
     again = subprocess.check_output([sys.executable, "shop/pipeline.py"], text=True)
     assert again == "shop/pipeline 0 set()\n"
+
+
+def test_a_timeout_that_ends_at_once_is_a_failed_run(into):
+    put("in/a.csv", "n\n1\n")
+    pipeline = ketl.Pipeline(ketl.Extractor("in") >> ketl.Transformer() >> into("t"))
+    assert "timeout" in str(failure(pipeline, timeout=1e-6))
+
+
+def test_errors_in_the_hooks_of_a_run_hold_no_secret(web, into, caplog):
+    def tell(report):
+        raise ValueError(api.headers["X-Key"])
+
+    api = ketl.API(sources=[web.put("a.csv", "n\n1\n")], headers={"X-Key": "k3y-0f-mine"})
+    route = ketl.Extractor(api) >> ketl.Transformer() >> into("t")
+    pipeline = ketl.Pipeline(route, on_success=tell, on_failure=tell)
+    with pytest.raises(ketl.KetlError, match="on_success") as caught:
+        pipeline.run()
+    web.put("a.csv", "n\n1,2\n")
+    failure(pipeline)
+    assert "on_failure" in caplog.text
+    assert "k3y" not in f"{caught.value} {caught.value.__cause__} {caplog.text}"
+
+
+def test_a_run_says_why_it_found_nothing_to_do(into, caplog):
+    put("in/01.csv", "n\n1\n")
+    caplog.set_level("INFO")
+    for settings, where in [({"marker": ".ok"}, {}), ({}, {"month": 1})]:
+        source = ketl.Source(url="in", pattern=r"(?P<month>\d+)\.csv", **settings)
+        ketl.Pipeline(ketl.Extractor(source) >> ketl.Transformer() >> into("t")).run(where=where)
+    assert "waiting for a marker: 1" in caplog.text and "{'month': '01'}" in caplog.text

@@ -88,12 +88,14 @@ def preview(console: Console, /, target: str, as_json: bool, **settings: Any) ->
     for name, frame in frames.items():
         records = pa.Table.from_pandas(frame, preserve_index=False).to_pylist()
         rows = [{key: _plain(value) for key, value in record.items()} for record in records]
-        tables.append({"name": name, "types": frame.attrs["types"], "rows": rows})
+        tables.append({"name": name, **frame.attrs, "rows": rows})
     if as_json:
         console.json({"tables": tables})
         return
     for table in tables:
         _show(console, table["name"], table["types"], table["rows"])
+        for note in table["notes"][:_SAMPLES]:
+            console.line(f"{table['name']}: {note}")
     if not tables:
         console.line("No file is bound for any table.")
 

@@ -64,6 +64,9 @@ def extract(
         listings = run.name_sources()
         run.list_sources()
         jobs = [job for line in run.lines for job in _choose(line, where, assets)]
+        if not jobs and (skipped := [r for line in run.lines for r in line.listing.skipped]):
+            example = skipped[0].path, dict(skipped[0].meta)
+            log.warning("No file fits %s. For example, %s has %s.", dict(where), *example)
         if fetch:
             run.bring(jobs, progress, on_file, executor)
         return listings

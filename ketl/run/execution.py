@@ -71,7 +71,7 @@ class Run:
         self._executor = options.executor and ByValue(options.executor, self._parts)
 
     def load(self) -> Report:
-        with self._session() as (outlets, producer):
+        with self._session() as (outlets, producer), deadline(self._options.timeout, self._stop):
             for _ in range(_ROUNDS):
                 jobs, stale = self._plan(outlets, producer)
                 self._promise(jobs, producer, lambda job: job.to_load)
@@ -117,7 +117,6 @@ class Run:
             with (
                 open_outlets(self._all_routes, self.report.pipeline, self._home.folder) as outlets,
                 closing(workers),
-                deadline(options.timeout, self._stop),
             ):
                 used = {route.loader: outlets[route.loader] for route in self._routes}
                 yield used, kind(self._home.scratch, workers, options.progress)
@@ -173,6 +172,8 @@ class Run:
     def _report_listing(self, listing: Listing) -> None:
         if listing.error:
             self._fail(listing.url, listing.error)
+        if listing.waiting:
+            log.info("%s: files waiting for a marker: %d", listing.url, len(listing.waiting))
         # Under `only`, a file's failure counts where a picked table needs the file.
         for remote, error in () if self._options.only else listing.failed:
             self._fail(remote.path, error)
@@ -269,7 +270,7 @@ class Run:
         job.report.seconds = time.monotonic() - started
         self._finish(job)
         if loaded := job.report.count("loaded"):
-            log.info("%s: loaded %d file(s), %d rows", job.report.name, loaded, job.report.rows)
+            log.info("%s: loaded %d file(s), %d row(s)", job.report.name, loaded, job.report.rows)
         if kept := [file.file for file in job.report.files if file.state == "kept"]:
             log.info(
                 "%s: kept the rows of %d missing file(s), such as %s",

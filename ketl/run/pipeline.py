@@ -105,15 +105,21 @@ class Pipeline:
             except (KetlError, OSError) as error:
                 log.error("This run is missing from the history: %s", error)
         if report.ok:
-            with calling(self, "on_success"):
-                self.on_success(report)
+            self._tell("on_success", report)
             return report
         try:
-            with calling(self, "on_failure"):
-                self.on_failure(report)
+            self._tell("on_failure", report)
         except KetlError as error:
             log.error("%s", error)  # The run's own failure matters more.
         raise RunFailed(report) from report.failures[0].error
+
+    def _tell(self, hook: str, report: Report) -> None:
+        try:
+            with calling(self, hook):
+                getattr(self, hook)(report)
+        except KetlError as error:
+            scrub_error(error, self._secrets())
+            raise
 
     def plan(
         self,
@@ -219,6 +225,7 @@ def _head(made: Sequence[Rows], count: int) -> pd.DataFrame:
         tables.append(conform(table.slice(0, room), columns))
     frame = to_frame(pa.concat_tables(tables))
     frame.attrs["types"] = {name: column.kind for name, column in columns.items()}
+    frame.attrs["notes"] = list(dict.fromkeys(note for rows in made for note in rows.notes))
     return frame
 
 
