@@ -173,3 +173,13 @@ def test_a_run_says_why_it_found_nothing_to_do(into, caplog):
         source = ketl.Source(url="in", pattern=r"(?P<month>\d+)\.csv", **settings)
         ketl.Pipeline(ketl.Extractor(source) >> ketl.Transformer() >> into("t")).run(where=where)
     assert "waiting for a marker: 1" in caplog.text and "{'month': '01'}" in caplog.text
+
+
+def test_on_failure_hears_of_a_home_that_cannot_be_used(into, monkeypatch):
+    put("in/a.csv", "n\n1\n")
+    monkeypatch.setenv("KETL_HOME", "in/a.csv/home")
+    heard = []
+    route = ketl.Extractor("in") >> ketl.Transformer() >> into("t")
+    with pytest.raises(ketl.StateError):
+        ketl.Pipeline(route, on_failure=heard.append).run()
+    assert "KETL_HOME" in heard[0].failures[0].message

@@ -125,7 +125,7 @@ class Run:
                 f"The run was stopped after its timeout of {options.timeout:g} seconds. What it "
                 "had committed stays, and the next run does the rest."
             )
-            self._fail(self.report.pipeline, KetlError(message))
+            self.fail(self.report.pipeline, KetlError(message))
         except Exception as error:
             scrub_error(error, self._secrets)
             raise
@@ -161,22 +161,22 @@ class Run:
             fail_if_never_matched(listing, entries)
             self._report_listing(listing)
         for file, stray in sorter.strays:
-            self._fail(file.label, stray)
+            self.fail(file.label, stray)
         for outlet in outlets.values():
             if outlet.error:
-                self._fail(outlet.place, outlet.error)
+                self.fail(outlet.place, outlet.error)
         for job in jobs:
             job.make_plan(self.report.pipeline, self._options.force, self._options.prune)
         return jobs, stale
 
     def _report_listing(self, listing: Listing) -> None:
         if listing.error:
-            self._fail(listing.url, listing.error)
+            self.fail(listing.url, listing.error)
         if listing.waiting:
             log.info("%s: files waiting for a marker: %d", listing.url, len(listing.waiting))
         # Under `only`, a file's failure counts where a picked table needs the file.
         for remote, error in () if self._options.only else listing.failed:
-            self._fail(remote.path, error)
+            self.fail(remote.path, error)
 
     def _extract(
         self, outlets: Mapping[Loader, Outlet], producer: Producer | None
@@ -284,7 +284,7 @@ class Run:
         """Busy promises that nothing was done; after that it is a failure like any other."""
         if not any(t.count("loaded") or t.count("removed") for t in self.report.tables):
             raise error
-        self._fail(self.report.pipeline, error)
+        self.fail(self.report.pipeline, error)
 
     def _check_time(self) -> None:
         if self._stop.is_set():
@@ -297,11 +297,11 @@ class Run:
             file.notes = [scrub(note, self._secrets) for note in file.notes]
         self.report.tables.append(job.report)
         for subject, error in job.failures:
-            tables = self._fail(subject, error).tables
+            tables = self.fail(subject, error).tables
             if job.report.name not in tables:
                 tables.append(job.report.name)
 
-    def _fail(self, subject: str, error: KetlError) -> Failure:
+    def fail(self, subject: str, error: KetlError) -> Failure:
         """Record a failure once, however many tables it concerns."""
         scrub_error(error, self._secrets)
         message = str(error)

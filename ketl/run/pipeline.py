@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ketl.columns import conform, unify
-from ketl.errors import DefinitionError, KetlError, calling
+from ketl.errors import DefinitionError, KetlError, StateError, calling
 from ketl.extract.extraction import extract
 from ketl.extract.listing import Listing
 from ketl.load.ledger import Ledger
@@ -98,20 +98,31 @@ class Pipeline:
             executor=executor,
             progress=progress or Progress(),
         )
-        with Home() as home, home.lock(self.name, wait):
-            report = Run(self.name, self.routes, home, options).load()
-            try:
-                history.record(home.meta, self.name, report.to_json())
-            except (KetlError, OSError) as error:
-                log.error("This run is missing from the history: %s", error)
+        home = Home()
+        run = Run(self.name, self.routes, home, options)
+        try:
+            with home, home.lock(self.name, wait):
+                run.load()
+                try:
+                    history.record(home.meta, self.name, run.report.to_json())
+                except (KetlError, OSError) as error:
+                    log.error("This run is missing from the history: %s", error)
+        except StateError as error:
+            run.fail(self.name, error)
+            self._tell_failure(run.report)
+            raise
+        report = run.report
         if report.ok:
             self._tell("on_success", report)
             return report
+        self._tell_failure(report)
+        raise RunFailed(report) from report.failures[0].error
+
+    def _tell_failure(self, report: Report) -> None:
         try:
             self._tell("on_failure", report)
         except KetlError as error:
             log.error("%s", error)  # The run's own failure matters more.
-        raise RunFailed(report) from report.failures[0].error
 
     def _tell(self, hook: str, report: Report) -> None:
         try:

@@ -18,7 +18,7 @@ from ketl.columns import FLOAT_DIGITS
 from ketl.transform import evidence as e
 from ketl.transform.dates import read_time
 from ketl.transform.names import Rules
-from ketl.transform.spellings import Spelling, read_cell
+from ketl.transform.spellings import ADDRESS, Spelling, read_cell
 
 _DAY = r"^[12]\d{3}-\d\d-\d\d"
 _MOMENT = _DAY + r"[T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?"
@@ -143,9 +143,12 @@ def ungrouped(values: pa.Array, rest: Vector, rules: Rules, facts: Vector) -> pa
             continue
         group, fraction = rf"[{gap}]\d{{3}}", rf"[{mark}]\d+"
         pattern = rf"^-?[1-9]\d?\d?({group})+({fraction}|{group})$"
-        if (found := _matching(values, pattern, rest)).any():
+        found, flags = _matching(values, pattern, rest), 0 if rules.mark else e.NOT[gap]
+        if flags and gap == "." and found.any():
+            found, flags = found & ~_matching(values, ADDRESS, found), flags | e.SURE
+        if found.any():
             values = pc.if_else(arrays.mask(found), pc.replace_substring(values, gap, ""), values)
-            facts[0] |= found * np.int32(e.ODD | (0 if rules.mark else e.NOT[gap]))
+            facts[0] |= found * np.int32(e.ODD | flags)
     return values
 
 

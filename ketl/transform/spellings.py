@@ -17,6 +17,8 @@ LONGEST = 400
 _BOOLEANS = {"true": "true", "false": "false"}
 _DECLARED_BOOLEANS = dict.fromkeys(["true", "t", "yes", "y", "1"], "true")
 _DECLARED_BOOLEANS |= dict.fromkeys(["false", "f", "no", "n", "0"], "false")
+# Spelled like an IPv4 address, and like billions with points between the thousands.
+ADDRESS = r"^(25[0-5]|2[0-4]\d|1?\d?\d)(\.(25[0-5]|2[0-4]\d|1\d\d)){3}$"
 _SPACES = " \u00a0\u202f"
 
 
@@ -77,6 +79,8 @@ def _read_number(text: str, rules: Rules, mode: str) -> Spelling | None:
     flags = e.NUMBER | e.ODD | some.flags
     if not (point and comma):
         flags |= e.NOT["," if point else "."]
+        if comma and "." in text:
+            flags |= e.DOUBT if re.match(ADDRESS, text) else e.SURE
     elif point.text != comma.text:
         flags |= (e.OPEN_POINT if "." in text else e.OPEN_COMMA) | e.SURE
     if mode == "plain":

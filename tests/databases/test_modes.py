@@ -32,6 +32,7 @@ def test_damage_by_hand_is_mended(site):
         "DROP TABLE t",
         "ALTER TABLE t DROP COLUMN v",
         "DELETE FROM _ketl_files",
+        "DELETE FROM _ketl_tables",
     ):
         site.db.execute(sql)
         site.run()

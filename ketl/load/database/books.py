@@ -204,6 +204,8 @@ class Books:
                 if database.verdict(error) != "refused":
                     raise
                 raise Stale(f"Another run is writing table {name}.") from None
+            # Entries may have outlived a row that was deleted by hand.
+            self.purge(id)
         return self.record(id)
 
     def save(self, id: int, record: Record) -> str:
