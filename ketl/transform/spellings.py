@@ -19,6 +19,8 @@ _DECLARED_BOOLEANS = dict.fromkeys(["true", "t", "yes", "y", "1"], "true")
 _DECLARED_BOOLEANS |= dict.fromkeys(["false", "f", "no", "n", "0"], "false")
 # Spelled like an IPv4 address, and like billions with points between the thousands.
 ADDRESS = r"^(25[0-5]|2[0-4]\d|1?\d?\d)(\.(25[0-5]|2[0-4]\d|1\d\d)){3}$"
+# Spelled like a telephone number, and like millions with spaces between the thousands.
+_TELEPHONE = r"\d{3} \d{3} \d{3}"
 _SPACES = " \u00a0\u202f"
 
 
@@ -83,6 +85,8 @@ def _read_number(text: str, rules: Rules, mode: str) -> Spelling | None:
             flags |= e.DOUBT if re.match(ADDRESS, text) else e.SURE
     elif point.text != comma.text:
         flags |= (e.OPEN_POINT if "." in text else e.OPEN_COMMA) | e.SURE
+    elif " " in text and thousands is None:
+        flags |= e.DOUBT if re.fullmatch(_TELEPHONE, text) else e.SURE
     if mode == "plain":
         flags = flags & ~e.DOUBT | e.SURE
     evidence = e.Evidence(flags, *(point or some)[2:], *(comma or some)[2:])
