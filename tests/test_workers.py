@@ -4,12 +4,15 @@ import json
 import os
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
+import ketl
 from tests.needs import free_port
-from tests.projects import put
+from tests.projects import failure, put
 
 PIPELINE = """
 import os, signal, sys
@@ -32,7 +35,10 @@ class Total(ketl.CSVTransformer):
     def combine(self, frames):
         return frames[0].head(1).assign(n=sum(frame["n"].sum() for frame in frames))
 
-files, table = ketl.Extractor({source!r}), os.environ["TABLE"]
+class Publisher(ketl.API):
+    sources = [ketl.Source(url={source!r})]
+
+files, table = ketl.Extractor(Publisher()), os.environ["TABLE"]
 pipeline = ketl.Pipeline(
     files >> Tidy() >> ketl.DatabaseLoader({url!r}, table=table),
     files >> Total() >> ketl.DatabaseLoader({url!r}, table=table + "_total"),
@@ -130,7 +136,7 @@ def test_a_killed_worker_process_fails_its_files_and_the_next_run_loads_them(sql
     put("kill", "")
     code, _, output = run("t", "--workers", "2")
     assert code == 1
-    assert "3.csv" in output
+    assert "3.csv: a worker process died" in output
     assert run("t", "--workers", "2")[0] == 0
     assert_like_a_local_run(sqlite, "t")
 
@@ -160,3 +166,30 @@ def test_tasks_that_run_twice_double_nothing(web, kind, request):
     assert code == 0, output
     assert len(Path("pids").read_text().split()) == 12
     assert_like_a_local_run(database, "t")
+
+
+def test_dask_gets_a_function_that_is_only_a_setting(dask, web, sqlite):
+    put(Path(web.folder, "a.csv"), "n\n1\n")
+    put(
+        "pipeline.py",
+        f"""import ketl
+def sign(request):
+    return request
+api = ketl.API(auth=sign, sources=[ketl.Source(url={web.url!r})])
+rows = ketl.Extractor(api) >> ketl.Transformer()
+pipeline = ketl.Pipeline(rows >> ketl.DatabaseLoader({sqlite.url!r}, table="t"))
+""",
+    )
+    assert run("t", "--dask", dask)[0] == 0
+    assert sqlite.table("t") == [{"n": 1}]
+
+
+def test_what_cannot_go_to_a_worker_is_explained(sqlite):
+    class Locking(ketl.Transformer):
+        lock = threading.Lock()
+
+    put("in/a.csv", "n\n1\n")
+    route = ketl.Extractor("in") >> Locking() >> ketl.DatabaseLoader(sqlite.url, table="t")
+    with ThreadPoolExecutor() as executor:
+        error = failure(ketl.Pipeline(route), executor=executor)
+    assert "cannot be sent to a worker: cannot pickle '_thread.lock'" in str(error)

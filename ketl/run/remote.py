@@ -23,7 +23,7 @@ _IN_FLIGHT = 16
 
 
 class Cluster(Workers):
-    """An executor that the user owns."""
+    """The user's executor, inside a `ByValue`."""
 
     def __init__(self, executor: Executor) -> None:
         super().__init__(_IN_FLIGHT)
@@ -33,7 +33,7 @@ class Cluster(Workers):
         return self._executor
 
     def close(self) -> None:
-        pass
+        self._executor.shutdown()
 
 
 @dataclass(frozen=True)

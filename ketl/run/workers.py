@@ -13,9 +13,10 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any, TypeVar
 
-from ketl.errors import KetlError, ReadError
+from ketl.errors import DefinitionError, KetlError, ReadError
 from ketl.files import CachedFile
-from ketl.settings import overrides
+from ketl.run.versions.scope import Scope
+from ketl.settings import Configurable, overrides
 from ketl.transform.transformer import Transformer
 
 T = TypeVar("T")
@@ -24,7 +25,7 @@ T = TypeVar("T")
 class Workers:
     """Threads run only ketl's own code, so users' hooks need not be thread-safe."""
 
-    def __init__(self, processes: int = 1, parts: Sequence[object] = ()) -> None:
+    def __init__(self, processes: int = 1, parts: Sequence[Configurable] = ()) -> None:
         self.processes = processes
         self._parts = parts
         self._pool: Executor | None = None
@@ -51,6 +52,7 @@ class Workers:
             return self._pool.submit(call, *arguments)
         except BrokenExecutor:
             # A worker died, and took the tasks of that moment with it. Later ones still run.
+            self._pool.shutdown()
             self._pool = self._new_pool()
             return self._pool.submit(call, *arguments)
 
@@ -77,7 +79,7 @@ class Workers:
     def close(self) -> None:
         if isinstance(self._pool, ByValue):
             self._pool.inner.shutdown(kill_workers=True)  # type: ignore[call-arg]
-        elif self._pool:
+        if self._pool:
             self._pool.shutdown(cancel_futures=True)
 
 
@@ -88,7 +90,13 @@ def outcome(future: Future[Any], files: Sequence[CachedFile]) -> list[Any]:
     except KetlError as error:
         return [error] * len(files)
     except Exception as cause:
-        errors = [ReadError(f"{f.label}: {type(cause).__name__}: {cause}") for f in files]
+        reason = f"{type(cause).__name__}: {cause}"
+        if isinstance(cause, BrokenExecutor):
+            reason = (
+                "a worker process died while this file or another was under way, perhaps for lack "
+                "of memory. Run again, with fewer workers if it recurs."
+            )
+        errors = [ReadError(f"{f.label}: {reason}") for f in files]
         for failure in errors:
             failure.__cause__ = cause
         return errors
@@ -97,9 +105,22 @@ def outcome(future: Future[Any], files: Sequence[CachedFile]) -> list[Any]:
 class ByValue(Executor):
     """Sends the user's own code along with each call, since workers may not have its files."""
 
-    def __init__(self, inner: Executor, parts: Sequence[object]) -> None:
+    def __init__(self, inner: Executor, parts: Sequence[Configurable]) -> None:
+        import cloudpickle
+
         self.inner = inner
-        self._modules = _users_modules(parts)
+        # For the whole run, since the threads that fetch pickle APIs and sources too.
+        already = cloudpickle.list_registry_pickle_by_value()
+        self._modules = [one for one in _users_modules(parts) if one.__name__ not in already]
+        for module in self._modules:
+            cloudpickle.register_pickle_by_value(module)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        """Leaves the inner executor running, which may be the user's."""
+        import cloudpickle
+
+        while self._modules:
+            cloudpickle.unregister_pickle_by_value(self._modules.pop())
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         import cloudpickle
@@ -112,15 +133,13 @@ class ByValue(Executor):
             }
 
         call = io.BytesIO()
-        already = cloudpickle.list_registry_pickle_by_value()
-        modules = [module for module in self._modules if module.__name__ not in already]
-        for module in modules:
-            cloudpickle.register_pickle_by_value(module)
         try:
             Pickler(call).dump((fn, args, kwargs))
-        finally:
-            for module in modules:
-                cloudpickle.unregister_pickle_by_value(module)
+        except (TypeError, pickle.PicklingError) as error:
+            raise DefinitionError(
+                f"Your code cannot be sent to a worker: {error}. Create connections, locks and "
+                "open files inside the hook, not in a setting or in a module that it uses."
+            ) from error
         return self.inner.submit(_unpack, call.getvalue())
 
 
@@ -129,11 +148,16 @@ def _unpack(call: bytes) -> Any:
     return fn(*args, **kwargs)
 
 
-def _users_modules(parts: Sequence[object]) -> list[ModuleType]:
-    """The modules in the packages and folders that define these objects' classes."""
+def _users_modules(parts: Sequence[Configurable]) -> list[ModuleType]:
+    """The modules in the packages and folders that define these parts' classes and settings."""
+    names = {cls.__module__ for part in parts for cls in type(part).__mro__}
+    for part in parts:
+        for value in vars(part).values():
+            module = sys.modules.get(getattr(value, "__module__", ""))
+            if module and Scope(part).owns(module):
+                names.add(module.__name__)
     packages, folders = set(), set()
-    for cls in {cls for part in parts for cls in type(part).__mro__}:
-        top = cls.__module__.partition(".")[0]
+    for top in {name.partition(".")[0] for name in names}:
         if top != "ketl" and top not in sys.stdlib_module_names:
             packages.add(top)
             module = sys.modules.get(top)

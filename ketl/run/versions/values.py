@@ -350,7 +350,8 @@ class Hasher:
                 for f in dataclasses.fields(cls)
             ]
         if "__subclasses__" in self._state.attributes:
-            parts += [f"{sub.__name__}={self.of(sub)}" for sub in type.__subclasses__(cls)]
+            heirs: list[type] = type.__subclasses__(cls)
+            parts += [f"{heir.__name__}={self.of(heir)}" for heir in heirs]
         return _join([*parts, self.of(model)], clear=True)
 
     def _members(
