@@ -210,9 +210,9 @@ def test_a_column_is_decided_as_the_table_leaves_merge_mode(site):
 
 @pytest.mark.parametrize("mode", ["append", "sync"])
 def test_dtypes_retypes_a_column_whose_files_are_not_read_again(native, mode):
-    native.put(a="id,v 1,a")
+    native.put(a="id,v,blank 1,a,")
     native.run(mode=mode)
-    native.put(a=None, b="id,v A2,b")
+    native.put(a=None, b="v,id b,A2")
     assert "dtypes" in native.fail(mode=mode)
     native.run(ketl.Transformer(dtypes={"id": "string"}), mode=mode)
-    assert native.rows() == [("1", "a"), ("A2", "b")]
+    assert native.rows() == [("1", "a", None), ("A2", "b", None)]

@@ -31,7 +31,8 @@ class Publication:
         self._deliveries = {delivery.entry.id: delivery for delivery in change.deliveries}
         # The types of new columns, settled over all files however they are split up later.
         self._common: Columns | None = None
-        self._renew = change.renew
+        # The columns to keep, in order, while an edit retypes some without a reload.
+        self._standing: Seen = {}
         self._refused: dict[int, KetlError] = {}
         # Files that may have clashed only with rows that another file has replaced since.
         self._doubtful: list[Delivery] = []
@@ -39,9 +40,10 @@ class Publication:
     def run(self) -> Mapping[int, KetlError]:
         deliveries = [d for d in self._change.deliveries if self._has_key(d)]
         rule_changed = self._rule_changed()
-        if rule_changed and not self._change.renew:
-            self._check_unshared()
-        self._renew = self._renew or self._retyped_by_edit(deliveries)
+        if not self._change.renew:
+            if rule_changed:
+                self._check_unshared()
+            self._standing = self._retyped_by_edit(deliveries)
         if not self._change.whole and not rule_changed:
             self._commit_most(deliveries)
             return self._refused
@@ -72,8 +74,8 @@ class Publication:
                 "If you have changed them all, run once with --force."
             )
 
-    def _retyped_by_edit(self, deliveries: Sequence[Delivery]) -> bool:
-        """Whether edited code brings another type, though it has no loaded file to read again."""
+    def _retyped_by_edit(self, deliveries: Sequence[Delivery]) -> Seen:
+        """The table's columns, if edited code changes a type but has no file to read again."""
         earlier = {(entry.pipeline, entry.code) for entry in self._entries.values()}
         pipelines = {pipeline for pipeline, _ in earlier}
         edited = [
@@ -82,15 +84,17 @@ class Publication:
             if d.entry.pipeline in pipelines and (d.entry.pipeline, d.entry.code) not in earlier
         ]
         if not edited:
-            return False
+            return {}
         fields = self._table.database.fields(self._table.visible)
         layout = self._books.record(self._table.id).layout(fields)
-        held = {name: layout.own[n] for name, n in layout.names.items() if n in layout.own}
-        return any(
+        named = {physical: name for name, physical in layout.names.items()}
+        held = {named[n]: column for n, column in layout.own.items() if n in named}
+        clash = any(
             name in held and widen(held[name], column) is None
             for name, types in _seen(edited).items()
             for column in types
         )
+        return {name: {column: []} for name, column in held.items()} if clash else {}
 
     def _has_key(self, delivery: Delivery) -> bool:
         for rows in delivery.rows:
@@ -184,7 +188,7 @@ class Publication:
 
         With `rehearse`, only try them against the table without those entries.
         """
-        change, seen = self._change, _seen(deliveries)
+        change, seen = self._change, {**self._standing, **_seen(deliveries)}
         if self._common is None:
             self._common = unify({name: c} for name, types in seen.items() for c in types)
         removed = {entry.id for delivery in deliveries for entry in delivery.replaces}
@@ -201,7 +205,7 @@ class Publication:
             common=self._common,
             readings=change.readings if deliveries else None,
             rule=self._rule,
-            renew=self._renew,
+            renew=change.renew or bool(self._standing),
             frozen=self._frozen,
             rehearse=rehearse is not None,
         )
