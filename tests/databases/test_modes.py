@@ -33,6 +33,7 @@ def test_damage_by_hand_is_mended(site):
         "ALTER TABLE t DROP COLUMN v",
         "DELETE FROM _ketl_files",
         "DELETE FROM _ketl_tables",
+        "DROP TABLE _ketl_files",
     ):
         site.db.execute(sql)
         site.run()

@@ -63,7 +63,10 @@ class Books:
         self._found = False
 
     def exist(self) -> bool:
-        self._found = self._found or bool(self._database.fields(TABLES))
+        if not self._found and self._database.fields(TABLES):
+            for (version,) in self._select("format_version", TABLES):
+                self._check_format(version)
+            self._found = all(map(self._database.fields, (FILES, REJECTS)))
         return self._found
 
     def create(self) -> None:
@@ -126,8 +129,6 @@ class Books:
         """Each table's name and revision."""
         if not self.exist():
             return {}
-        for (version,) in self._select("format_version", TABLES):
-            self._check_format(version)
         found = self._select("id table_name revision", TABLES)
         # The plain name is enough unless it had to be escaped.
         return {
