@@ -128,7 +128,11 @@ class Body:
             self.skipped["blank row(s)"] += count - len(columns[0])
         columns += [pa.nulls(len(columns[0]), pa.string())] * (self.width - self.fields)
         locate = self._locator(block, text.line)
-        text.take(len(block))
+        if dialect.quote and dialect.quote.encode() in block:
+            text.take(len(block))
+        else:
+            # Each row is a line, which spares counting them.
+            text.at, text.line = text.at + len(block), text.line + count
         return Chunk(self.layout.table(columns), locate, delimiter=dialect.delimiter)
 
     def _next_block(self) -> bytes:
