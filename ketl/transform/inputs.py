@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
@@ -20,6 +21,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 _THREADS = 2
 _PART_BYTES = 8 * 2**20
+_POOLS: set[ThreadPoolExecutor] = set()
 
 
 @dataclass(frozen=True)
@@ -76,17 +78,34 @@ def discard(parts: Iterable[Part]) -> None:
 
 
 def overlapped(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """`map`, with threads at work while the next few items are produced."""
+    """`map`, with threads at work while the next few items are produced.
+
+    While several files are being read, more threads would only compete for the interpreter.
+    """
     items = iter(items)
     head = list(islice(items, 2))
     if len(head) < 2:
         yield from map(work, head)
         return
-    with ThreadPoolExecutor(_THREADS, "ketl-types") as pool:
+    with ThreadPoolExecutor(_THREADS, "ketl-types") as pool, _under_way(pool):
         waiting: deque[Future[R]] = deque()
         for item in chain([head.pop(0), head.pop(0)], items):
-            waiting.append(pool.submit(work, item))
-            if len(waiting) > _THREADS:
-                yield waiting.popleft().result()
+            if len(_POOLS) > 1:
+                while waiting:
+                    yield waiting.popleft().result()
+                yield work(item)
+            else:
+                waiting.append(pool.submit(work, item))
+                if len(waiting) > _THREADS:
+                    yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
+
+
+@contextmanager
+def _under_way(pool: ThreadPoolExecutor) -> Iterator[None]:
+    _POOLS.add(pool)
+    try:
+        yield
+    finally:
+        _POOLS.discard(pool)

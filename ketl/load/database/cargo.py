@@ -89,7 +89,7 @@ class Cargo:
                 yield from self._cut(pa.concat_tables(held))
 
     def _cut(self, table: pa.Table) -> Iterator[pa.Table]:
-        step = -(-table.num_rows // (table.nbytes // (4 * _BATCH_BYTES) + 1))
+        step = -(-table.num_rows // (table.nbytes // (2 * _BATCH_BYTES) + 1))
         for start in range(0, table.num_rows, step):
             if self.stop.is_set():
                 return

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +20,6 @@ _BINARY = {
 }  # fmt: skip
 # PostgreSQL counts from the year 2000.
 _EPOCH_DAYS = 10_957
-_NULL = struct.pack(">i", -1)
 
 
 def suits_binary(schema: pa.Schema, oids: Sequence[int]) -> bool:
@@ -27,53 +27,60 @@ def suits_binary(schema: pa.Schema, oids: Sequence[int]) -> bool:
 
 
 def as_binary(batches: Iterable[pa.Table]) -> Iterator[bytes | memoryview]:
+    """A row is a count of fields, and each field a length, or -1 for null, and then its bytes."""
     yield b"PGCOPY\n\xff\r\n\0" + bytes(8)
-    for batch in batches:
-        if not batch.num_rows:
-            continue
-        count = _values(np.array([batch.num_columns], ">i2"))[0]
-        pieces = [piece for column in batch.columns for piece in _pieces(arrays.whole(column))]
-        rows = pc.binary_join_element_wise(
-            count,
-            *pieces,
-            arrays.strings([""]).view(pa.binary())[0],
-            null_handling="replace",
-            null_replacement=_NULL,
-        )
-        yield memoryview(arrays.content(rows)[0].data)
+    for batch in filter(len, batches):
+        pieces = [_binary(np.array([batch.num_columns], ">i2"), np.array([2]))[0]]
+        for width, alike in groupby(map(arrays.whole, batch.columns), _width):
+            if width:
+                pieces.append(_fixed(list(alike), width))
+            else:
+                pieces += [piece for column in alike for piece in _varying(column)]
+        nothing = arrays.strings([""]).view(pa.binary())[0]
+        rows = pc.binary_join_element_wise(*pieces, nothing, null_handling="replace")
+        yield arrays.content(rows)[0].data
     yield struct.pack(">h", -1)
 
 
-def _pieces(column: pa.Array) -> list[pa.Array]:
-    """Each value's length and then its bytes. The first piece is null where the value is."""
-    kind = column.type
-    if kind in (pa.string(), pa.binary()):
-        lengths = np.diff(arrays.content(column)[1]).astype(">i4")
-        data = pc.coalesce(column, arrays.strings([""]).view(kind)[0]).view(pa.binary())
-        return [arrays.only(_values(lengths), arrays.present(column)), data]
-    if kind == pa.bool_():
-        values = arrays.truths(column).view(np.int8)
-    elif kind == pa.date32():
-        values = _since_2000(column.view(pa.int32()), _EPOCH_DAYS)
-    elif pa.types.is_timestamp(kind):
-        values = _since_2000(column.view(pa.int64()), _EPOCH_DAYS * 86_400_000_000)
-    else:
-        values = arrays.numbers(column, np.int64)
-    fields = np.empty(len(values), [("length", ">i4"), ("value", values.dtype.newbyteorder(">"))])
-    fields["length"], fields["value"] = values.itemsize, values
-    return [arrays.only(_values(fields), arrays.present(column))]
+def _width(column: pa.Array) -> int:
+    return 0 if column.type in (pa.string(), pa.binary()) else max(column.type.bit_width // 8, 1)
 
 
-def _since_2000(ticks: pa.Array, epoch: int) -> Vector:
-    ticks = pc.subtract_checked(ticks, arrays.integers([epoch]).cast(ticks.type)[0])
-    return arrays.numbers(ticks, np.int32 if ticks.type == pa.int32() else np.int64)
+def _varying(column: pa.Array) -> list[pa.Array]:
+    lengths = np.where(arrays.present(column), np.diff(arrays.content(column)[1]), -1)
+    return [_binary(lengths.astype(">i4"), np.full(len(column), 4)), column.view(pa.binary())]
 
 
-def _values(items: Vector) -> pa.Array:
-    """The bytes of each item."""
-    offsets = np.arange(0, items.nbytes + 1, items.itemsize, dtype=np.int32)
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(items.view(np.uint8))]
-    return pa.Array.from_buffers(pa.binary(), len(items), buffers)
+def _fixed(columns: Sequence[pa.Array], width: int) -> pa.Array:
+    """Each row's fields for neighbouring columns, in one go."""
+    present = np.stack([arrays.present(column) for column in columns], axis=1)
+    fields = np.empty(present.shape, [("length", ">i4"), ("value", f">i{width}")])
+    fields["value"] = np.stack([_bits(column) for column in columns], axis=1)
+    fields["length"] = np.where(present, np.int32(width), np.int32(-1))
+    word = min(width, 4)
+    kept = np.repeat(present, fields.itemsize // word).reshape(present.size, -1)
+    kept[:, : 4 // word] = True
+    data = fields.ravel().view(f"u{word}")[kept.ravel()]
+    return _binary(data, 4 * len(columns) + width * np.count_nonzero(present, axis=1))
+
+
+def _bits(column: pa.Array) -> Vector:
+    """The integers whose bytes the server expects."""
+    if column.type == pa.bool_():
+        return arrays.truths(column)
+    if column.type == pa.date32():
+        epoch = arrays.integers([_EPOCH_DAYS]).cast(pa.int32())[0]
+        return arrays.numbers(pc.subtract_checked(column.view(pa.int32()), epoch))
+    if pa.types.is_timestamp(column.type):
+        epoch = arrays.integers([_EPOCH_DAYS * 86_400_000_000])[0]
+        column = pc.subtract_checked(column.view(pa.int64()), epoch)
+    return arrays.numbers(column, np.int64)
+
+
+def _binary(data: Vector, lengths: Vector) -> pa.Array:
+    offsets = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data.view(np.uint8))]
+    return pa.Array.from_buffers(pa.binary(), len(lengths), buffers)
 
 
 def as_csv(batches: Iterable[pa.Table]) -> Iterator[bytes | memoryview]:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 # Enough rows for several threads to write row groups at once.
-_STATEMENT_BYTES = 96 << 20
+_STATEMENT_BYTES = 256 << 20
 _SYNONYMS = {"FLOAT": "real", "TIMESTAMP_S": "timestamp(0)", "TIMESTAMP_MS": "timestamp(3)"}
 
 

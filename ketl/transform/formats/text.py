@@ -72,7 +72,10 @@ def _decoded(file: CachedFile, given: str | None, notes: list[str]) -> Iterator[
             if not given and encoding == "cp1252":
                 _refuse_garbled(data, start, file)
             try:
-                text = decoder.decode(data, final=not data).encode()
+                cut = decoder.getstate()[0]
+                decoded = decoder.decode(data, final=not data)
+                same = encoding == "utf-8" and not cut and not decoder.getstate()[0]
+                text = data if same else decoded.encode()
             except UnicodeError as error:
                 unread = len(getattr(error, "object", data)) - getattr(error, "start", 0)
                 offset = start + len(data) - unread
