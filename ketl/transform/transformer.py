@@ -50,7 +50,7 @@ class Transformer(Configurable, Node):
     version: str | int | None = None
     depends_on: Any = ()
 
-    chunk_bytes: int = 8 * 2**20
+    chunk_bytes: int = 4 * 2**20
     max_row_bytes: int = 64 * 2**20
     max_columns: int = 20_000
     max_depth: int = 100

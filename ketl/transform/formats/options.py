@@ -10,7 +10,7 @@ from ketl.errors import ReadError
 
 class Options(NamedTuple):
     encoding: str | None = None
-    chunk_bytes: int = 8 << 20
+    chunk_bytes: int = 4 << 20
     max_row_bytes: int = 64 << 20
     max_columns: int = 20_000
     max_depth: int = 100
