@@ -62,9 +62,10 @@ class Merge:
     def _scope(self) -> str:
         """The shadow's rows `s` for the touched keys, each with its file's rank `r`."""
         database = self._database
-        # CROSS JOIN makes SQLite keep this order.
+        # CROSS JOIN makes SQLite keep this order. "+ 0" hides the column's statistics, which know
+        # no new file: PostgreSQL would expect no rows, and compare each row with every key.
         file = database.file
-        rows = f"{self._shadow} s CROSS JOIN {self._ranks} r WHERE r.{file} = s.{file}"
+        rows = f"{self._shadow} s CROSS JOIN {self._ranks} r WHERE r.{file} = s.{file} + 0"
         if self._everything:
             return f"FROM {rows}"
         keys = f"SELECT DISTINCT {database.listed(self._key)} FROM {self._touched}"
@@ -182,7 +183,8 @@ class Merge:
         others = [name for name in self._names if name not in self._key]
         database.update_from(target, self._winners, match, others)
         names = database.listed(self._names)
-        database.run(
-            f"{database.insert_into} {target} ({names}) SELECT {names} FROM {self._winners} w "
-            f"WHERE NOT EXISTS (SELECT 1 FROM {target} t WHERE {self._same('t', 'w')})"
-        )
+        rows = f"SELECT {names} FROM {self._winners} w"
+        # PostgreSQL would scan an empty table once for each row, while it fills.
+        if database.first(f"SELECT 1 FROM {target}"):
+            rows += f" WHERE NOT EXISTS (SELECT 1 FROM {target} t WHERE {self._same('t', 'w')})"
+        database.run(f"{database.insert_into} {target} ({names}) {rows}")
