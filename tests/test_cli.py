@@ -361,6 +361,23 @@ def test_overlap_exits_75_or_waits_and_sigterm_unwinds():
     assert second.returncode == 0 and ids() == [1, 2, 3]
 
 
+def test_a_sigterm_that_lands_in_a_finaliser_still_stops_the_run():
+    project("""
+    def transform(self, frame, file):
+        import signal, time
+        class Dropped:
+            def __del__(self):
+                signal.raise_signal(signal.SIGTERM)
+        Dropped()
+        time.sleep(20)
+        return frame
+    """)
+    with start("run") as process:
+        err = process.communicate()[1]
+    assert process.returncode == 143
+    assert "Stopped by SIGTERM" in err and "Traceback" not in err
+
+
 def test_timeout_fails_a_stuck_run():
     project(STUCK)
     assert "timeout" in ketl("run", "--timeout", "200ms", code=1).err

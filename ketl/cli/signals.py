@@ -1,6 +1,7 @@
 """Turning SIGTERM and Ctrl-C into an orderly stop."""
 
 import signal
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -33,12 +34,33 @@ def unwinding() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
             signal.raise_signal(number)
 
+    def again(number: int) -> None:
+        nonlocal first
+        first = None
+        signal.pthread_kill(thread, number)
+
+    def swallowed(event: "sys.UnraisableHookArgs") -> None:
+        # Python drops what is raised inside a __del__, so stop again once that is over.
+        if isinstance(event.exc_value, Stopped):
+            timers.append(threading.Timer(0.05, again, [event.exc_value.signal]))
+            timers[-1].start()
+        else:
+            hook(event)
+
+    timers: list[threading.Timer] = []
+    thread, hook = threading.get_ident(), sys.unraisablehook
     in_main = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGTERM, signal.SIGINT) if in_main else ()
     before = {number: signal.signal(number, handle) for number in numbers}
+    if in_main:
+        sys.unraisablehook = swallowed
     try:
         yield
     finally:
+        if in_main:
+            sys.unraisablehook = hook
+        for timer in timers:
+            timer.cancel()
         if first is None:
             for number, handler in before.items():
                 signal.signal(number, handler)
