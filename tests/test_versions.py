@@ -251,6 +251,8 @@ STATE = {
     "count": source("N = 0", "global N\nN += 1"),
     "memo": source("M = {}\ndef f(k):\n  if k not in M: M[k] = 1\n  return M[k]", "f(file.name)"),
     "default memo": source("def f(k, memo={}): memo[k] = 1", "f(file.name)"),
+    "default memo of a local": source("def f(k, memo={}): memo[k] = k", "f(file.name)"),
+    "default memo by a sum": source("def f(k, memo={}): memo[k + k] = k", "f(file.name)"),
     "new key": source("S = {}", "S['last'] = file.name\nS['last']"),
     "nested": source("S = {'calls': []}", "S['calls'].append(1)"),
     "by key": source(

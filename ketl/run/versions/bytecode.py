@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import takewhile
 from types import CodeType
 from typing import Any, Literal, NamedTuple
 
@@ -120,6 +121,7 @@ def facts_of(code: CodeType) -> Facts:
 
     for body in bodies:
         starts: dict[Any, list[Use]] = {}
+        named = {step.start for step in body if step.op in _NAMES | _CONSTANT}
         calls = {step.start for step in body if step.op.startswith("CALL")}
         for at, step in enumerate(body):
             if step.op not in _NAMES:
@@ -128,7 +130,10 @@ def facts_of(code: CodeType) -> Facts:
             uses, end = chain(body, at)
             if step.value == "type" and body[end].op == "local":
                 uses = [root.then("__class__") for root in meanings[body[end].value]]
-            starts[step.start or body[at + 1].start] = uses
+            if step.start:
+                starts[step.start] = uses
+            else:
+                starts.setdefault(_lost_start(body, at, named), uses)
             if body[end].op == "store" and stores[body[end].value] == 1:
                 aliases[body[end].value] = uses
             facts.mutates.update(
@@ -140,6 +145,13 @@ def facts_of(code: CodeType) -> Facts:
                 facts.passes.update((use, place, argument) for use in uses for argument in given)
                 place += 1
     return facts
+
+
+def _lost_start(body: list[_Step], at: int, named: set[Any]) -> Any:
+    """For a name with no position: the next expression of its line that no other name starts."""
+    line = (body[at - 1].start or (None,))[0]
+    later = takewhile(lambda step: not step.start or step.start[0] == line, body[at + 1 :])
+    return next((step.start for step in later if step.start not in named), None)
 
 
 def _note(facts: Facts, step: _Step, starts: dict[Any, list[Use]], free: tuple[str, ...]) -> None:
