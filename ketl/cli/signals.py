@@ -23,6 +23,9 @@ class Stopped(BaseException):
 @contextmanager
 def unwinding() -> Iterator[None]:
     """The first signal raises Stopped in the main thread. A later one ends the process at once."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
     first: float | None = None
 
     def handle(number: int, frame: FrameType | None) -> None:
@@ -49,16 +52,12 @@ def unwinding() -> Iterator[None]:
 
     timers: list[threading.Timer] = []
     thread, hook = threading.get_ident(), sys.unraisablehook
-    in_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGTERM, signal.SIGINT) if in_main else ()
-    before = {number: signal.signal(number, handle) for number in numbers}
-    if in_main:
-        sys.unraisablehook = swallowed
+    before = {number: signal.signal(number, handle) for number in (signal.SIGTERM, signal.SIGINT)}
+    sys.unraisablehook = swallowed
     try:
         yield
     finally:
-        if in_main:
-            sys.unraisablehook = hook
+        sys.unraisablehook = hook
         for timer in timers:
             timer.cancel()
         if first is None:
