@@ -13,8 +13,8 @@ from pathlib import Path
 from benchmarks import contestants, data
 from benchmarks.measure import Wrong, check, measure
 from benchmarks.workloads import SLOW, SLOWEST, WORKLOADS
-from tests.servers.databases import Database, MariaDBServer, PostgresServer
-from tests.servers.http import Web
+from tests.support.servers.databases import Database, MariaDBServer, PostgresServer
+from tests.support.servers.http import Web
 
 SERVERS = {"postgres": PostgresServer, "mariadb": MariaDBServer}
 LATENCY = 0.05

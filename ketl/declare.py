@@ -18,7 +18,7 @@ from ketl.load.files.loaders import CSVLoader, JSONLinesLoader, ParquetLoader
 from ketl.load.loader import Loader
 from ketl.redact import scrub
 from ketl.run.pipeline import Pipeline
-from ketl.settings import Configurable, setting_names, suggest
+from ketl.settings import Configurable, check_settings, setting_names, suggest
 from ketl.sources.api import API
 from ketl.sources.source import Source
 from ketl.transform import kinds
@@ -219,7 +219,7 @@ class _Builder:
         given = {k: self._setting(k, item.value) for k, item in block.items() if k != "class"}
         with self._at(at, block):
             part = cls(**defaults | given)
-            part._check()
+            check_settings(part)
         return part
 
     def _class(self, base: type[C], block: _Block) -> type[C]:

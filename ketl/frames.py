@@ -1,7 +1,7 @@
 """The frames that users' code gets: Arrow-backed, with the traps in pandas' Arrow arrays mended.
 
 pandas keeps an array's class through its operations, so nothing global is patched. Some of these
-methods are private to pandas: tests/test_frames.py fails if one is no longer called.
+methods are private to pandas: tests/transform/test_frames.py fails if one is no longer called.
 """
 
 import operator

@@ -97,6 +97,22 @@ class Configurable:
         return f"{type(self).__name__}({', '.join(parts)})"
 
 
+# Users subclass the base classes, so what only ketl needs is private, and is read through these.
+
+
+def label_of(part: Configurable) -> str:
+    """How messages name a part."""
+    return part._label
+
+
+def check_settings(part: Configurable) -> None:
+    part._check()
+
+
+def secrets_of(part: Configurable) -> set[str]:
+    return part._secrets()
+
+
 def _texts(value: Any) -> set[str]:
     if isinstance(value, str):
         # Masking very short values would garble every message.

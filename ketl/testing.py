@@ -24,6 +24,7 @@ from ketl.globs import natural
 from ketl.load.loader import Loader
 from ketl.run.pipeline import Pipeline
 from ketl.run.results import Report, RunFailed
+from ketl.settings import check_settings
 from ketl.sources.api import API
 from ketl.sources.source import Source
 from ketl.state.data import DataStore
@@ -65,7 +66,7 @@ def transform(
 
     if not isinstance(transformer, Transformer):
         raise DefinitionError(f"Expected a transformer such as Tidy(), and got {transformer!r}.")
-    transformer._check()
+    check_settings(transformer)
     if not isinstance(sample, Mapping):
         sample = {
             path.name if (path := _as_path(sample)) and name == "sample.csv" else name: sample

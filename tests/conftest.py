@@ -3,11 +3,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.needs import ROOT, absent
-from tests.offline import sitecustomize
+from tests.support.needs import ROOT, absent
+from tests.support.offline import sitecustomize
 
 pytest_plugins = [
-    f"tests.servers.{path.stem}" for path in sorted((ROOT / "tests/servers").glob("[a-z]*.py"))
+    f"tests.support.servers.{path.stem}"
+    for path in sorted((ROOT / "tests/support/servers").glob("[a-z]*.py"))
 ]
 
 # Python processes that the tests start get the same guard against other hosts.

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.needs import ROOT, absent
+from tests.support.needs import ROOT, absent
 
 
 def bench(folder, *options):

@@ -11,7 +11,7 @@ import pytest
 
 import ketl
 from ketl.settings import setting_names
-from tests.needs import ROOT
+from tests.support.needs import ROOT
 
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 PAGES = [*MANUAL, *sorted(ROOT.glob("examples/*/README.md")), ROOT / "benchmarks/README.md"]

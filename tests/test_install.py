@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.needs import ROOT, absent
+from tests.support.needs import ROOT, absent
 
 PACKAGE = """
 import json

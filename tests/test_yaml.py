@@ -7,7 +7,7 @@ import pytest
 
 from ketl import DefinitionError, RunFailed
 from ketl.declare import load
-from tests.commands import ids, ketl, ketl_json, query, write
+from tests.support.commands import ids, ketl, ketl_json, query, write
 
 SMALL = """\
 sources:

@@ -24,7 +24,7 @@ from ketl.extract.threads import Once, gather
 from ketl.files import CachedFile, RemoteFile
 from ketl.progress import Progress
 from ketl.redact import scrub_error
-from ketl.settings import as_list
+from ketl.settings import as_list, check_settings, label_of, secrets_of
 from ketl.sources.api import API, Offline
 from ketl.sources.pace import Pace, Terms
 from ketl.sources.source import Source, Visit, as_source
@@ -127,8 +127,8 @@ class _Run:
                 publisher = publishers.get(id(item), default)
                 sources = [item] if isinstance(item, Source) else named[publisher]
                 if isinstance(sources, Exception):
-                    error = _safe(sources, item._label, item._secrets())
-                    listings.append(Listing(None, item._label, item._label, error=error))
+                    error = _safe(sources, label_of(item), secrets_of(item))
+                    listings.append(Listing(None, label_of(item), label_of(item), error=error))
                 else:
                     listings += [self._line(extractor, publisher, source) for source in sources]
             result.append(listings)
@@ -273,15 +273,19 @@ def _discover(publisher: _Publisher) -> list[Source]:
     api = publisher.api
     try:
         with calling(api, "discover"):
-            sources = [as_source(source, f"{api._label}.discover()") for source in api.discover()]
+            sources = [
+                as_source(source, f"{label_of(api)}.discover()") for source in api.discover()
+            ]
     except Offline:
         if remembered := publisher.memory.sources():
             return remembered
         raise
     if not sources:
-        raise SourceError(f"{api._label}.discover() yielded no sources. Check what it looks for.")
+        raise SourceError(
+            f"{label_of(api)}.discover() yielded no sources. Check what it looks for."
+        )
     for source in sources:
-        source._check()
+        check_settings(source)
     return sources
 
 
@@ -332,7 +336,7 @@ def _selector(extractor: Extractor, source: Source) -> Callable[[RemoteFile, str
 
 
 def _secrets(feed: Feed) -> set[str]:
-    return feed.api._secrets() | feed.source._secrets() | feed.extractor._secrets()
+    return secrets_of(feed.api) | secrets_of(feed.source) | secrets_of(feed.extractor)
 
 
 def _safe(error: Exception, subject: str, secrets: set[str]) -> KetlError:

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, ClassVar
 
 from ketl.errors import DefinitionError, SourceError
 from ketl.files import CachedFile, RemoteFile
-from ketl.settings import Configurable, as_list
+from ketl.settings import Configurable, as_list, check_settings, label_of, secrets_of
 from ketl.sources.api import API, check_number
 from ketl.sources.binding import Bindable
 from ketl.sources.source import Source, as_source
@@ -98,7 +98,7 @@ class Extractor(Bindable, Configurable, Node):
         for item in self._inputs():
             parts.append(item)
             if isinstance(item, API):
-                parts += [as_source(source, item._label) for source in as_list(item.sources)]
+                parts += [as_source(source, label_of(item)) for source in as_list(item.sources)]
         return parts
 
     def _overrides(self, hook: str) -> bool:
@@ -114,7 +114,7 @@ class Extractor(Bindable, Configurable, Node):
         return age.total_seconds() if isinstance(age, timedelta) else age or 0
 
     def _secrets(self) -> set[str]:
-        return super()._secrets().union(*(part._secrets() for part in self._parts()))
+        return super()._secrets().union(*(secrets_of(part) for part in self._parts()))
 
     def _check(self) -> None:
         if not self._inputs():
@@ -129,4 +129,4 @@ class Extractor(Bindable, Configurable, Node):
         if not all(isinstance(glob, str) for glob in as_list(self.members)):
             raise DefinitionError(f"{self._label}: `members` must be a glob, or a list of globs.")
         for part in self._parts():
-            part._check()
+            check_settings(part)

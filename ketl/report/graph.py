@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from ketl.run.routes import Route
-from ketl.settings import Configurable, as_list
+from ketl.settings import Configurable, as_list, label_of
 from ketl.sources.source import Source
 
 WIDTH, HEIGHT = 204, 62
@@ -41,9 +41,9 @@ def layout(routes: Sequence[Route]) -> Graph:
     last = 2 + max(len(route.transformers) for route in routes)
 
     def box(part: Configurable, kind: str, column: int, detail: str = "") -> Box:
-        detail = "" if detail == part._label else detail
+        detail = "" if detail == label_of(part) else detail
         # By column as well, so that a transformer used at two depths makes no loop.
-        return boxes.setdefault((part, column), Box(kind, part._label, detail, column))
+        return boxes.setdefault((part, column), Box(kind, label_of(part), detail, column))
 
     for route in routes:
         path = [box(route.extractor, "extractor", 1)]

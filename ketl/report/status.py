@@ -14,6 +14,7 @@ from ketl.rows import Reject
 from ketl.run.outlets import Outlet, open_outlets
 from ketl.run.pipeline import Pipeline
 from ketl.run.results import Failure, Report, TableReport
+from ketl.settings import label_of
 from ketl.state.home import Home
 
 State = Literal["current", "loaded", "stale", "failed", "rows missing", "unknown"]
@@ -170,7 +171,7 @@ def judge(pipeline: Pipeline, records: Records, max_age: float | None) -> Status
     return Status(
         pipeline=pipeline.name,
         extra=dict(pipeline.extra),
-        parts=[{"name": part._label, "extra": dict(part.extra)} for part in parts if part.extra],
+        parts=[{"name": label_of(part), "extra": dict(part.extra)} for part in parts if part.extra],
         last_run=runs[-1].started if runs else None,
         last_success=last_success,
         stale=_too_old(last_success, max_age) or any(table.stale for table in tables),

@@ -30,7 +30,7 @@ from ketl.run.results import Failure, Report
 from ketl.run.routes import Route, needed_for
 from ketl.run.targets import Sorter, Target, Versions
 from ketl.run.workers import ByValue, Workers
-from ketl.settings import suggest
+from ketl.settings import label_of, secrets_of, suggest
 from ketl.state.home import Home
 
 log = logging.getLogger("ketl.run")
@@ -211,7 +211,7 @@ class Run:
                 # Another pipeline's batch of the same name is other data.
                 listing.origin = f"{listing.url} of {self.report.pipeline}"
             if listing.source:
-                self._secrets |= listing.source._secrets()
+                self._secrets |= secrets_of(listing.source)
         return dict(zip(extractors, found, strict=True))
 
     def _picked(self, targets: list[Target], complete: bool) -> list[Target]:
@@ -228,7 +228,7 @@ class Run:
             if not any(
                 r.is_named([name]) or r.loader._slot == name for r in self._routes
             ) and not any(picks(name, target) for target in targets):
-                known = {target.table for target in targets} | {p._label for p in self._parts}
+                known = {target.table for target in targets} | {label_of(p) for p in self._parts}
                 known |= {route.loader._slot for route in self._all_routes}
                 raise DefinitionError(
                     f"No table or part is called {name!r}. {suggest(name, known)}"

@@ -19,9 +19,9 @@ from ketl.run.production import Made, Producer, key_of
 from ketl.run.results import FileReport, Reason, TableReport
 from ketl.run.routes import Chain
 from ketl.run.targets import Target, Versions
-from ketl.run.versions import settings_version
 from ketl.settings import overrides
 from ketl.transform.transformer import Transformer
+from ketl.versions import settings_version
 
 
 def now() -> str:

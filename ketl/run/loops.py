@@ -8,6 +8,7 @@ from ketl.extract.listing import Listing
 from ketl.files import CachedFile, RemoteFile
 from ketl.load.files.loaders import FileLoader
 from ketl.run.routes import Route
+from ketl.settings import label_of
 from ketl.sources.local import local_path
 
 
@@ -24,6 +25,6 @@ def refuse_loop(route: Route, listing: Listing, file: CachedFile) -> None:
     again = replace(file, path=path, member="")
     if path != output and listing.selects(RemoteFile(path), "") and route.takes(again):
         raise DefinitionError(
-            f"{loader._label} would write {path} into its source {listing.url}, and read it back "
+            f"{label_of(loader)} would write {path} into its source {listing.url}, and read it back "
             "on the next run. Write to another folder, or set the source's `glob` or `exclude`."
         )

@@ -24,7 +24,7 @@ from ketl.run.job import Job
 from ketl.run.outlets import Outlet, open_outlets
 from ketl.run.results import Report, RunFailed
 from ketl.run.routes import routes_of
-from ketl.settings import as_list, suggest
+from ketl.settings import as_list, secrets_of, suggest
 from ketl.sources.runtime import Batch, check_batches
 from ketl.sources.source import Source
 from ketl.state import history
@@ -203,7 +203,7 @@ class Pipeline:
             yield list(outlets.values())
 
     def _secrets(self) -> set[str]:
-        return {s for route in self.routes for part in route.parts for s in part._secrets()}
+        return {s for route in self.routes for part in route.parts for s in secrets_of(part)}
 
     def _options(
         self,

@@ -9,7 +9,7 @@ from ketl.errors import DefinitionError
 from ketl.extract.extractor import Extractor
 from ketl.files import CachedFile
 from ketl.load.loader import Loader
-from ketl.settings import Configurable
+from ketl.settings import Configurable, check_settings
 from ketl.transform.transformer import Transformer
 from ketl.wiring import Wirable, paths_of
 
@@ -60,7 +60,7 @@ def routes_of(wirings: Sequence[Wirable]) -> tuple[Route, ...]:
         if sum(transformer._combines for transformer in route.transformers) > 1:
             raise DefinitionError(f"{shown} combines twice. Do all of it in one combine().")
         for part in route.parts:
-            part._check()
+            check_settings(part)
         routes.append(route)
     return tuple(dict.fromkeys(routes))
 

@@ -16,9 +16,9 @@ from ketl.run.loops import refuse_loop
 from ketl.run.outlets import Outlet, is_users
 from ketl.run.plan import COMBINED, Wanted
 from ketl.run.routes import Chain, Route
-from ketl.run.versions import code_version
 from ketl.settings import Configurable, as_list, overrides
 from ketl.sources.source import Source
+from ketl.versions import code_version
 
 Feed = tuple[Route, Listing]
 

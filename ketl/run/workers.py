@@ -15,9 +15,9 @@ from typing import Any, TypeVar
 
 from ketl.errors import DefinitionError, KetlError, ReadError
 from ketl.files import CachedFile
-from ketl.run.versions.scope import Scope
 from ketl.settings import Configurable, overrides
 from ketl.transform.transformer import Transformer
+from ketl.versions.scope import Scope
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ketl.errors import DefinitionError, SourceError
-from ketl.settings import Configurable, as_list
+from ketl.settings import Configurable, as_list, label_of
 from ketl.sources.binding import Bindable
 from ketl.sources.pace import Terms
 
@@ -135,4 +135,6 @@ def check_number(owner: Configurable, key: str, *, zero: bool = False) -> None:
     value = getattr(owner, key)
     if not isinstance(value, int | float) or value < 0 or (value == 0 and not zero):
         wanted = "0 or more" if zero else "above 0"
-        raise DefinitionError(f"{owner._label}: `{key}` must be a number {wanted}, not {value!r}.")
+        raise DefinitionError(
+            f"{label_of(owner)}: `{key}` must be a number {wanted}, not {value!r}."
+        )

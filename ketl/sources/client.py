@@ -17,6 +17,7 @@ from requests.structures import CaseInsensitiveDict
 
 from ketl.errors import DefinitionError, KetlError, SourceError, calling
 from ketl.redact import is_secret, public_url, scrub, scrub_error
+from ketl.settings import secrets_of
 from ketl.sources.api import API, HTTPFailure, Offline
 from ketl.sources.pace import Pace
 from ketl.sources.source import bare, no_user
@@ -107,7 +108,7 @@ class Client:
                 session, request = self._own, self._signed(api, method, url, home, options)
                 private |= set(_query(request.url or "")) - set(_query(url))
             else:
-                session, secrets = self._foreign, api._secrets()
+                session, secrets = self._foreign, secrets_of(api)
                 private |= {pair for pair in _query(url) if pair[1] in secrets}
                 request = self._unsigned(api, method, _without(url, private), options)
             settings = session.merge_environment_settings(request.url, **sending)
@@ -158,7 +159,7 @@ class Client:
                 with calling(api, "authenticate"):
                     signed = api.authenticate(request) or request
             except KetlError as error:
-                scrub_error(error, api._secrets())
+                scrub_error(error, secrets_of(api))
                 raise
             finally:
                 self._inside_hook = False
@@ -188,7 +189,7 @@ def retrying(api: API, attempt: Callable[[], T], safe: bool = True) -> T:
 
     def announce(state: tenacity.RetryCallState) -> None:
         error = state.outcome and state.outcome.exception()
-        log.info("Trying again: %s", scrub(str(error), api._secrets()))
+        log.info("Trying again: %s", scrub(str(error), secrets_of(api)))
 
     # The pace holds every request back for as long as Retry-After says.
     return tenacity.Retrying(

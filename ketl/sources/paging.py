@@ -13,7 +13,7 @@ from requests import Response
 from ketl.errors import HookError, KetlError, SourceError, calling
 from ketl.files import RemoteFile, canonical
 from ketl.redact import is_secret, scrub_error
-from ketl.settings import as_list
+from ketl.settings import as_list, label_of, secrets_of
 from ketl.sources.api import API, HTTPFailure
 from ketl.sources.client import same_host
 from ketl.sources.records import distinct, from_json, mark, to_json
@@ -142,10 +142,10 @@ class _Reading:
             self._follow()
         except KetlError as error:
             if not isinstance(error, HookError):
-                error.args = (f"{source._label}, page {len(self._sizes) + 1}: {error}",)
+                error.args = (f"{label_of(source)}, page {len(self._sizes) + 1}: {error}",)
                 if source._url.partition("?")[0] not in str(error):
                     error.args = (f"{source._url}: {error}",)
-            scrub_error(error, source._secrets() | self._api._secrets())
+            scrub_error(error, secrets_of(source) | secrets_of(self._api))
             raise
         if not self._written:
             self._out.write(b"\n")  # Zero bytes would look like a failed export.
@@ -348,7 +348,7 @@ class _Reading:
             own = [p for p in urlsplit(self._home).query.split("&") if is_secret(_name(p))]
             pairs += [pair for pair in own if _name(pair) not in map(_name, pairs)]
         else:
-            secrets = self._api._secrets() | self._source._secrets()
+            secrets = secrets_of(self._api) | secrets_of(self._source)
             pairs = [p for p in pairs if unquote_plus(p.partition("=")[2]) not in secrets]
         return f"{base}?{'&'.join(pairs)}" if pairs else base
 

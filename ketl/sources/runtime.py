@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from ketl.errors import DefinitionError, KetlError, SourceError
 from ketl.files import RemoteFile, stamp_of
-from ketl.settings import as_list, suggest
+from ketl.settings import as_list, check_settings, label_of, suggest
 from ketl.sources.api import API
 from ketl.sources.local import LocalTransport
 from ketl.sources.source import Source, Visit
@@ -135,10 +135,10 @@ def check_batches(batches: Iterable[Batch], sources: Iterable[Source]) -> None:
             name = getattr(batch.source, "_label", str(batch.source))
             raise DefinitionError(
                 f"{batch!r} names the source {name!r}, which is not in this pipeline. "
-                + suggest(name, {source._label for source in takers})
+                + suggest(name, {label_of(source) for source in takers})
             )
         if not found or any(batch.identifiers.keys() != {*as_list(s.identifiers)} for s in found):
-            needs = (f"{s._label} needs {', '.join(as_list(s.identifiers))}" for s in takers)
+            needs = (f"{label_of(s)} needs {', '.join(as_list(s.identifiers))}" for s in takers)
             raise DefinitionError(f"{batch!r} has the wrong identifiers: {'; '.join(needs)}.")
         twins = [
             s for s in takers if s._url == found[0]._url and s.identifiers == found[0].identifiers
@@ -190,7 +190,7 @@ class _Batches(Transport):
     def _parts(self, batch: Batch) -> list[tuple[str, dict[str, Any], _Write]]:
         if (source := self._source._source_of(batch)) is None:
             return [(_ROWS, {}, partial(_write_frame, batch))]
-        source._check()
+        check_settings(source)
         self._opened.append(transport := source._transport(self._api))
         sieve, sql = source._sieve(), isinstance(source, SQLSource)
         parts: list[tuple[str, dict[str, Any], _Write]] = [

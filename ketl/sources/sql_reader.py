@@ -16,7 +16,7 @@ from ketl.errors import SourceError, require
 from ketl.files import RemoteFile
 from ketl.globs import matches
 from ketl.redact import scrub
-from ketl.settings import as_list
+from ketl.settings import as_list, secrets_of
 from ketl.sources.records import distinct, mark
 from ketl.sources.sql_values import Spool
 from ketl.sources.transport import Fetched, Transport
@@ -194,7 +194,7 @@ class SQLTransport(Transport):
             except (sa.exc.SQLAlchemyError, ImportError, ValueError) as error:
                 self.close()
                 cause = getattr(error, "orig", None) or error
-                found = scrub(" ".join(str(cause).split()), self._source._secrets())
+                found = scrub(" ".join(str(cause).split()), secrets_of(self._source))
                 # SQLAlchemy's error would show the statement and its parameters.
                 raise SourceError(
                     f"{self._source._url}: cannot read {subject} ({type(cause).__name__}: {found})."

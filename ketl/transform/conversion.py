@@ -8,11 +8,11 @@ import pyarrow as pa
 from ketl import arrays
 from ketl.errors import ReadError
 from ketl.files import CachedFile
+from ketl.formats.raw import Chunk
 from ketl.rows import Part, Reject, Rows, write_part
 from ketl.transform import evidence as e
 from ketl.transform.cells import examine
 from ketl.transform.faults import Tolerance
-from ketl.transform.formats.raw import Chunk
 from ketl.transform.inputs import chunks_of, discard, is_here, overlapped
 from ketl.transform.reading import Plan
 from ketl.transform.surveys import Survey, Surveyor

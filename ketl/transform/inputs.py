@@ -13,8 +13,8 @@ from typing import TypeVar
 import pyarrow as pa
 
 from ketl.files import CachedFile
+from ketl.formats.raw import Chunk
 from ketl.rows import Part, Reject, read_parts, write_part
-from ketl.transform.formats.raw import Chunk
 from ketl.transform.transformer import Transformer
 
 T = TypeVar("T")
@@ -35,7 +35,7 @@ class Spool:
 
 def chunks_of(transformer: Transformer, file: CachedFile, spool: Spool | None) -> Iterator[Chunk]:
     if spool is None:
-        from ketl.transform.formats import chunks
+        from ketl.formats import chunks
 
         yield from chunks(file, transformer)
         return

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from ketl.errors import DefinitionError
-from ketl.transform.formats.options import Options
+from ketl.formats.options import Options
+from ketl.settings import label_of
 from ketl.transform.transformer import Transformer
 
 _DEFAULT = Options()
@@ -13,7 +14,7 @@ _DEFAULT = Options()
 def _expect(node: Transformer, setting: str, valid: object, expected: str) -> None:
     if not valid:
         found = getattr(node, setting)
-        raise DefinitionError(f"{node._label}: `{setting}` must be {expected}, not {found!r}.")
+        raise DefinitionError(f"{label_of(node)}: `{setting}` must be {expected}, not {found!r}.")
 
 
 def _is_count(value: Any, least: int = 0) -> bool:

@@ -17,6 +17,7 @@ from ketl.columns import Column, conform
 from ketl.errors import KetlError, ReadError
 from ketl.files import CachedFile
 from ketl.rows import Rows, write_part
+from ketl.settings import check_settings
 from ketl.transform import conversion, custom
 from ketl.transform import reading as readings
 from ketl.transform.faults import attempt
@@ -101,7 +102,7 @@ def read_alone(transformer: Transformer, file: CachedFile) -> Iterator[pd.DataFr
     """The base class's `read`: one file, typed by its own values."""
     from ketl.transform import hooks
 
-    transformer._check()
+    check_settings(transformer)
     if transformer._overrides("read"):
         # `columns` applies to what the subclass yields, which may have more.
         transformer = copy.copy(transformer)

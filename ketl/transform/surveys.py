@@ -12,11 +12,11 @@ import pyarrow as pa
 from ketl.columns import Kind
 from ketl.errors import KetlError
 from ketl.files import CachedFile
+from ketl.formats.raw import Bundle, Chunk
 from ketl.rows import Part, Reject, write_part
 from ketl.transform import evidence as e
 from ketl.transform.cells import examine
 from ketl.transform.faults import Tolerance, attempt
-from ketl.transform.formats.raw import Bundle, Chunk
 from ketl.transform.inputs import Spool, chunks_of, discard, mode_of, overlapped
 from ketl.transform.names import Key, Layout, Rules, keys_of
 from ketl.transform.transformer import Transformer
@@ -97,7 +97,7 @@ class Surveyor:
     ) -> list[Survey | KetlError]:
         results: dict[int, Survey | KetlError] = {}
         if len(files) > 1 and not any(spools):
-            from ketl.transform.formats.bundles import bundles
+            from ketl.formats.bundles import bundles
 
             for places, bundle in bundles(files, self.transformer):
                 if not isinstance(each := attempt("", self._together, bundle), KetlError):

@@ -13,7 +13,7 @@ from collections import Counter
 import pytest
 
 import ketl
-from tests.needs import ROOT
+from tests.support.needs import ROOT
 
 EXAMPLE = ROOT / "examples/census"
 BOTH = pytest.mark.parametrize("database", ["sqlite", "postgres"], indirect=True)
@@ -219,7 +219,7 @@ def test_the_sample_has_the_bureaus_layout(sample, real_data):
 
 
 def test_the_demo_loads_its_own_database_and_the_plot_reads_it(workdir):
-    from tests.servers.databases import Database
+    from tests.support.servers.databases import Database
 
     def python(script, *arguments, **env):
         command = [sys.executable, EXAMPLE / script, *arguments]

@@ -5,7 +5,7 @@ from datetime import date
 import pytest
 
 import ketl
-from tests.needs import ROOT
+from tests.support.needs import ROOT
 
 TABLES = ["england_and_wales", "scotland", "northern_ireland"]
 

@@ -1,0 +1,195 @@
+"""Worker processes on this machine, and a Dask cluster whose workers share no folder with it."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import ketl
+from tests.support.needs import free_port
+from tests.support.projects import failure, put
+
+PIPELINE = """
+import os, signal, sys
+import ketl
+from helpers import double
+
+class Tidy(ketl.CSVTransformer):
+    def transform(self, frame, file):
+        if file.name == "bad.csv":
+            raise ValueError("not this one")
+        mark = os.path.join({folder!r}, "kill")
+        if file.name == "3.csv" and os.path.exists(mark):
+            os.remove(mark)
+            os.kill(os.getpid(), signal.SIGKILL)
+        with open(os.path.join({folder!r}, "pids"), "a") as pids:
+            print(os.getpid(), file=pids)
+        return frame.assign(twice=double(frame["n"]))
+
+class Total(ketl.CSVTransformer):
+    def combine(self, frames):
+        return frames[0].head(1).assign(n=sum(frame["n"].sum() for frame in frames))
+
+class Publisher(ketl.API):
+    sources = [ketl.Source(url={source!r})]
+
+files, table = ketl.Extractor(Publisher()), os.environ["TABLE"]
+pipeline = ketl.Pipeline(
+    files >> Tidy() >> ketl.DatabaseLoader({url!r}, table=table),
+    files >> Total() >> ketl.DatabaseLoader({url!r}, table=table + "_total"),
+)
+
+if __name__ == "__main__":
+    from concurrent.futures import ThreadPoolExecutor
+
+    class Twice(ThreadPoolExecutor):
+        def submit(self, call, *arguments):
+            super().submit(call, *arguments)
+            return super().submit(call, *arguments)
+
+    pipeline.run(executor=Twice(1))
+"""
+
+
+@pytest.fixture(scope="module")
+def dask(tmp_path_factory):
+    """The address of a scheduler with two workers, each started in a folder of its own."""
+    from distributed import Client
+
+    address = f"tcp://127.0.0.1:{free_port()}"
+    # Dask would otherwise find its own address by aiming a socket at a public one.
+    local = ["--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    worker = ["worker", address, "--host", "127.0.0.1", "--nthreads", "1", *local]
+    processes = [
+        subprocess.Popen(
+            [sys.executable, "-m", "dask", *command],
+            cwd=tmp_path_factory.mktemp("dask"),
+            stderr=subprocess.DEVNULL,
+        )
+        for command in (["scheduler", "--host", address, *local], worker, worker)
+    ]
+    try:
+        with Client(address, timeout=120, set_as_default=False) as client:
+            client.wait_for_workers(2, timeout=120)
+        yield address
+    finally:
+        for process in reversed(processes):
+            process.terminate()
+            process.wait()
+
+
+def project(database, source, folder):
+    for number in range(6):
+        # Only the last file shows that `code` is text and `n` has fractions.
+        code, n = ("07", 0.5) if number == 5 else ("7", 1)
+        rows = "".join(f"{number * 100 + i},{code},{n}\n" for i in range(100))
+        put(Path(folder, f"{number}.csv"), "id,code,n\n" + rows)
+    put("helpers.py", "def double(values):\n    return values * 2\n")
+    put("pipeline.py", PIPELINE.format(url=database.url, source=source, folder=os.getcwd()))
+
+
+def python(table, *arguments):
+    put("pids", "")
+    process = subprocess.Popen(
+        [sys.executable, *arguments],
+        env=os.environ | {"TABLE": table},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+    output = process.communicate()[0]
+    elsewhere = str(process.pid) not in Path("pids").read_text().split()
+    return process.returncode, elsewhere, output
+
+
+def run(table, *options):
+    return python(table, "-m", "ketl", "run", "pipeline.py", *options)
+
+
+def assert_like_a_local_run(database, table):
+    assert run("local")[:2] == (0, False)
+    for suffix, count in (("", 600), ("_total", 1)):
+        rows = [sorted(map(json.dumps, database.table(t + suffix))) for t in (table, "local")]
+        assert rows[0] == rows[1]
+        assert len(rows[0]) == count
+    assert not [name for name in database.tables(own=True) if "stage" in name]
+
+
+def test_worker_processes_give_the_same_table_and_keep_tracebacks(sqlite):
+    project(sqlite, "in", "in")
+    put("in/bad.csv", "id,code,n\n")
+    code, elsewhere, output = run("t", "--workers", "2")
+    assert (code, elsewhere) == (1, True)
+    assert 'raise ValueError("not this one")' in output
+    os.remove("in/bad.csv")
+    assert run("t", "--workers", "2", "--prune")[0] == 0
+    assert_like_a_local_run(sqlite, "t")
+
+
+def test_a_killed_worker_process_fails_its_files_and_the_next_run_loads_them(sqlite):
+    project(sqlite, "in", "in")
+    put("kill", "")
+    code, _, output = run("t", "--workers", "2")
+    assert code == 1
+    assert "3.csv: a worker process died" in output
+    assert run("t", "--workers", "2")[0] == 0
+    assert_like_a_local_run(sqlite, "t")
+
+
+def test_dask_workers_fetch_and_stage_even_when_one_is_killed(dask, web, postgres):
+    project(postgres, web.url, web.folder)
+    put("kill", "")
+    code, elsewhere, output = run("t", "--dask", dask)
+    assert (code, elsewhere) == (0, True), output
+    assert not Path("kill").exists()
+    assert not any(b"id,code,n" in p.read_bytes() for p in Path(".ketl").rglob("*") if p.is_file())
+    assert_like_a_local_run(postgres, "t")
+
+
+def test_dask_takes_local_files_and_gives_rows_back_to_a_local_database(dask, sqlite):
+    project(sqlite, "in", "in")
+    code, elsewhere, output = run("t", "--dask", dask)
+    assert (code, elsewhere) == (0, True), output
+    assert_like_a_local_run(sqlite, "t")
+
+
+@pytest.mark.parametrize("kind", ["postgres", "mariadb"])
+def test_tasks_that_run_twice_double_nothing(web, kind, request):
+    database = request.getfixturevalue(kind)
+    project(database, web.url, web.folder)
+    code, _, output = python("t", "pipeline.py")
+    assert code == 0, output
+    assert len(Path("pids").read_text().split()) == 12
+    assert_like_a_local_run(database, "t")
+
+
+def test_dask_gets_a_function_that_is_only_a_setting(dask, web, sqlite):
+    put(Path(web.folder, "a.csv"), "n\n1\n")
+    put(
+        "pipeline.py",
+        f"""import ketl
+def sign(request):
+    return request
+api = ketl.API(auth=sign, sources=[ketl.Source(url={web.url!r})])
+rows = ketl.Extractor(api) >> ketl.Transformer()
+pipeline = ketl.Pipeline(rows >> ketl.DatabaseLoader({sqlite.url!r}, table="t"))
+""",
+    )
+    assert run("t", "--dask", dask)[0] == 0
+    assert sqlite.table("t") == [{"n": 1}]
+
+
+def test_what_cannot_go_to_a_worker_is_explained(sqlite):
+    class Locking(ketl.Transformer):
+        lock = threading.Lock()
+
+    put("in/a.csv", "n\n1\n")
+    route = ketl.Extractor("in") >> Locking() >> ketl.DatabaseLoader(sqlite.url, table="t")
+    with ThreadPoolExecutor() as executor:
+        error = failure(ketl.Pipeline(route), executor=executor)
+    assert "cannot be sent to a worker: cannot pickle '_thread.lock'" in str(error)

@@ -1,0 +1,215 @@
+"""Kills real runs at random moments, and checks that no row is lost or doubled.
+
+`python -m tests.support.crashes --kills 60` kills 60 runs on each of the four databases.
+"""
+
+import argparse
+import multiprocessing
+import os
+import random
+import signal
+import sys
+import tempfile
+import time
+from contextlib import ExitStack, chdir
+from pathlib import Path
+
+import ketl
+from tests.support.interrupting import AtStatement
+from tests.support.servers.databases import Database, MariaDBServer, PostgresServer
+
+FILES = 4
+MODES = ("sync", "merge", "append", "replace")
+
+
+class Stamp(ketl.CSVTransformer):
+    edit: int = 0
+    streaming = True
+
+    def transform(self, frame, file):
+        # Every other edit renames a column, which makes a loader rebuild the table.
+        return frame.assign(edit=self.edit, **{f"spare_{self.edit % 2}": 0})
+
+
+class Loading(AtStatement):
+    def __init__(self, pipe, fatal):
+        super().__init__(fatal, lambda: os.kill(os.getpid(), signal.SIGKILL))
+        self.pipe = pipe
+
+    def expect(self, phase, files):
+        if phase == "load":
+            self.pipe.send("loading")
+        super().expect(phase, files)
+
+
+def work(url, table, mode, edit, folder, pipe, fatal):
+    os.chdir(folder)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    loader = ketl.DatabaseLoader(url, table=table, mode=mode, key="id" if mode == "merge" else None)
+    pipeline = ketl.Pipeline(ketl.Extractor(table) >> Stamp(edit=edit) >> loader, name=table)
+    progress = Loading(pipe, fatal)
+    try:
+        pipeline.run(progress=progress)
+    except (KeyboardInterrupt, ketl.KetlError) as error:
+        pipe.send(repr(error))
+        sys.exit(1)
+    pipe.send(progress.count)
+    os._exit(0)  # A kill during the interpreter's slow exit would test nothing.
+
+
+class Trial:
+    """One table, whose files keep being republished while its runs keep being killed."""
+
+    def __init__(self, database, mode, random, rows):
+        self.database, self.mode, self.random, self.rows = database, mode, random, rows
+        self.table = f"crash_{mode}"
+        self.editions, self.edit = [0] * FILES, 0
+        Path(self.table).mkdir()
+        self.context = multiprocessing.get_context("forkserver")
+        self.context.set_forkserver_preload([__name__, "pandas", "pyarrow.compute", "sqlalchemy"])
+        self.expected = set()
+        self.change(range(FILES))
+        self.finish()
+        self.own_tables = self.database.tables(own=True)
+
+    def change(self, numbers):
+        self.before = set(self.expected)
+        for number in numbers:
+            self.editions[number] += 1
+            edition, first = self.editions[number], number * self.rows
+            lines = (f"{first + i},{number},{edition},row {i}\n" for i in range(self.rows))
+            Path(self.table, f"{number}.csv").write_text("id,part,edition,note\n" + "".join(lines))
+        current = {(number, self.editions[number], self.edit) for number in range(FILES)}
+        self.expected = current | self.before if self.mode == "append" else current
+
+    def change_something(self):
+        if self.mode != "append" and self.random.random() < 0.3:
+            self.edit += 1
+        self.change(self.random.sample(range(FILES), self.random.randint(1, FILES)))
+
+    def start(self, fatal=None):
+        self.pipe, theirs = self.context.Pipe()
+        arguments = (
+            self.database.url,
+            self.table,
+            self.mode,
+            self.edit,
+            os.getcwd(),
+            theirs,
+            fatal,
+        )
+        process = self.context.Process(target=work, args=arguments)
+        process.start()
+        theirs.close()
+        assert (word := self.pipe.recv()) == "loading", word
+        return process
+
+    def state(self):
+        """Which editions of which files a reader sees. Each must be there in full."""
+        found = self.database.rows(
+            f"SELECT part, edition, edit, count(*), count(DISTINCT id) FROM {self.table} "
+            "GROUP BY part, edition, edit"
+        )
+        assert all(row[3:] == (self.rows, self.rows) for row in found), found
+        return {row[:3] for row in found}
+
+    def check_interrupted(self):
+        state = self.state()
+        if self.mode == "append":
+            assert self.before <= state <= self.expected, state
+        elif self.mode == "replace" or any(edit != self.edit for _, _, edit in self.before):
+            assert state in (self.before, self.expected), state
+        else:
+            assert state <= self.before | self.expected, state
+            assert sorted(part for part, _, _ in state) == list(range(FILES)), state
+
+    def finish(self):
+        process = self.start()
+        started = time.monotonic()
+        process.join()
+        seconds, word = time.monotonic() - started, self.pipe.recv()
+        assert process.exitcode == 0, word
+        assert self.state() == self.expected
+        return seconds, word
+
+    def check_tidy(self):
+        assert self.database.tables(own=True) == self.own_tables
+        assert not list(Path(".ketl").rglob("*.arrow"))
+
+    def kill(self, times):
+        """At a random time, or just before a random statement. Only kills that land count."""
+        self.change_something()
+        seconds, statements = self.finish()
+        while times:
+            self.change_something()
+            if times % 2:
+                process = self.start(self.random.randint(statements // 3, statements * 6 // 5))
+            else:
+                process = self.start()
+                process.join(self.random.uniform(0, seconds * 1.1))
+                self.random.choice([process.kill, process.terminate])()
+            process.join()
+            times -= process.exitcode != 0
+            self.check_interrupted()
+            self.finish()
+            self.check_tidy()
+
+    def kill_everywhere(self):
+        self.change([0])
+        for number in range(self.finish()[1], 0, -1):
+            self.change([0])
+            process = self.start(number)
+            process.join()
+            assert process.exitcode == -signal.SIGKILL
+            self.check_interrupted()
+            self.finish()
+
+
+def kill_runs(database, kills, seed=0, rows=5_000, modes=MODES):
+    chance = random.Random(f"{seed} {database.kind}")
+    for number, mode in enumerate(modes):
+        Trial(database, mode, chance, rows).kill(len(range(number, kills, len(modes))))
+
+
+def stop_server(server, times, seed=0, rows=20_000):
+    """Crash PostgreSQL while a run has a transaction open in it."""
+    database = server.create()
+    trial = Trial(database, "sync", random.Random(seed), rows)
+    writing = "SELECT count(*) FROM pg_stat_activity WHERE backend_xid IS NOT NULL"
+    while times:
+        trial.change_something()
+        process = trial.start()
+        with database.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as watch:
+            while process.is_alive() and not watch.exec_driver_sql(writing).scalar():
+                time.sleep(0.002)
+        server.stop(crash=True)
+        process.join()
+        times -= process.exitcode != 0
+        server.start()
+        trial.check_interrupted()
+        trial.finish()
+        trial.check_tidy()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=60, help="on each database")
+    parser.add_argument("--stops", type=int, default=10, help="of PostgreSQL, in mid-load")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        postgres = stack.enter_context(PostgresServer(durable=True))
+        mariadb = stack.enter_context(MariaDBServer(durable=True))
+        files = [Database(kind, f"{kind}:///{folder}/{kind}.db") for kind in ("sqlite", "duckdb")]
+        for database in [*files, postgres.create(), mariadb.create()]:
+            with chdir(tempfile.mkdtemp(dir=folder)):
+                kill_runs(database, options.kills, options.seed, rows=20_000)
+            print(f"{database.kind}: {options.kills} kills, no row lost or doubled", flush=True)
+        with chdir(tempfile.mkdtemp(dir=folder)):
+            stop_server(postgres, options.stops, options.seed)
+        print(f"postgres: stopped {options.stops} times in mid-load, no row lost or doubled")
+
+
+if __name__ == "__main__":
+    main()
