@@ -271,19 +271,16 @@ class _Run:
 
 def _discover(publisher: _Publisher) -> list[Source]:
     api = publisher.api
+    hook = f"{label_of(api)}.discover()"
     try:
         with calling(api, "discover"):
-            sources = [
-                as_source(source, f"{label_of(api)}.discover()") for source in api.discover()
-            ]
+            sources = [as_source(source, hook) for source in api.discover()]
     except Offline:
         if remembered := publisher.memory.sources():
             return remembered
         raise
     if not sources:
-        raise SourceError(
-            f"{label_of(api)}.discover() yielded no sources. Check what it looks for."
-        )
+        raise SourceError(f"{hook} yielded no sources. Check what it looks for.")
     for source in sources:
         check_settings(source)
     return sources

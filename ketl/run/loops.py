@@ -25,6 +25,6 @@ def refuse_loop(route: Route, listing: Listing, file: CachedFile) -> None:
     again = replace(file, path=path, member="")
     if path != output and listing.selects(RemoteFile(path), "") and route.takes(again):
         raise DefinitionError(
-            f"{label_of(loader)} would write {path} into its source {listing.url}, and read it back "
-            "on the next run. Write to another folder, or set the source's `glob` or `exclude`."
+            f"{label_of(loader)} would write {path} into its source {listing.url}, and read it "
+            "back on the next run. Write elsewhere, or set the source's `glob` or `exclude`."
         )

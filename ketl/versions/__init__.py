@@ -25,8 +25,8 @@ def code_version(node: Configurable) -> str:
         return digest(hasher.node(node), sorted(needs))[:16]
     except RecursionError:
         raise DefinitionError(
-            f"{label_of(node)} uses code or data that is nested too deeply to tell when it changes. "
-            "Build that data inside a hook, or set `version`."
+            f"{label_of(node)} uses code or data that is nested too deeply to tell when it "
+            "changes. Build that data inside a hook, or set `version`."
         ) from None
 
 
