@@ -1,1 +1,1 @@
-"""Tables in SQL databases. `base` has the shared SQL, and each database has a module."""
+"""Tables in SQL databases. What differs between databases is in `dialects`."""

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import importlib
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sqlalchemy import URL, Engine, NullPool, create_engine, make_url
 from sqlalchemy.exc import ArgumentError
@@ -14,15 +13,6 @@ from sqlalchemy.exc import ArgumentError
 from ketl.errors import DefinitionError, require
 from ketl.redact import is_secret, scrub
 
-if TYPE_CHECKING:
-    from ketl.load.database.base import Database
-
-_CLASSES = {
-    "sqlite": "sqlite.SQLite",
-    "postgresql": "postgres.Postgres",
-    "mysql": "mysql.MySQL",
-    "duckdb": "duckdb.DuckDB",
-}
 _DEFAULT_DRIVERS = {
     "postgres": "postgresql+psycopg",
     "postgresql": "postgresql+psycopg",
@@ -121,8 +111,3 @@ class Address:
         raise DefinitionError(
             f"{self.place} cannot be opened: {found}. Check the URL, and install its driver."
         )
-
-    def database(self, scratch: Path) -> Database:
-        module, name = _CLASSES.get(self.family, "generic.Generic").split(".")
-        kind: type[Database] = getattr(importlib.import_module(f"{__package__}.{module}"), name)
-        return kind(self, scratch)

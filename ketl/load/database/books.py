@@ -11,7 +11,7 @@ from typing import Any
 
 from ketl.columns import Column, Kind
 from ketl.errors import KetlError, StateError
-from ketl.load.database.base import Database, Field, lists, number
+from ketl.load.database.dialects.base import Database, Field, lists, number
 from ketl.load.database.layout import Layout, Rule
 from ketl.load.destination import Stale
 from ketl.load.ledger import LEDGER_FORMAT, Delivery, Entry

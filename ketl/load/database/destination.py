@@ -9,11 +9,11 @@ from dataclasses import replace
 
 from ketl.columns import FILE_COLUMN
 from ketl.errors import KetlError, LoadError
-from ketl.load.database.base import Database, number
 from ketl.load.database.books import Books, Record
+from ketl.load.database.dialects.base import Database, number
+from ketl.load.database.dialects.server import Server
 from ketl.load.database.faults import Refused
 from ketl.load.database.layout import Rule
-from ketl.load.database.server import Server
 from ketl.load.database.table import Table
 from ketl.load.destination import Destination
 from ketl.load.ledger import Change, Entry, Ledger

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ketl.columns import FILE_COLUMN, Column, Columns, widen
-from ketl.load.database.base import Database, Field, Uses
+from ketl.load.database.dialects.base import Database, Field, Uses
 from ketl.load.database.faults import Refused
 
 # Names that ketl's own queries use beside a table's columns.

@@ -10,6 +10,7 @@ from urllib.parse import unquote
 
 from ketl.errors import DefinitionError, LoadError
 from ketl.files import CachedFile
+from ketl.load.database.dialects import open_database
 from ketl.load.destination import Destination
 from ketl.load.loader import MODES, Loader
 from ketl.redact import is_secret
@@ -155,5 +156,5 @@ class DatabaseLoader(Loader):
 
         key, order_by = as_list(self.key), as_list(self.order_by)
         rule = Rule(self.mode, key, order_by, self.prefer if order_by else "greatest")
-        database = self._address.database(folder / "scratch")
+        database = open_database(self._address, folder / "scratch")
         return DatabaseDestination(database, rule, self.freeze_schema, self._fold)

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ketl.columns import FILE_COLUMN, Column
 from ketl.globs import natural
-from ketl.load.database.base import Database, lists
+from ketl.load.database.dialects.base import Database, lists
 from ketl.load.database.faults import Refused, brief
 from ketl.load.database.layout import PLACE, RANK, Layout, Rule
 from ketl.load.ledger import Entry

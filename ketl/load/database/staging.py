@@ -16,10 +16,11 @@ import pyarrow as pa
 from ketl.columns import FILE_COLUMN, Column, widen
 from ketl.errors import LoadError
 from ketl.load.database.address import Address
-from ketl.load.database.base import Database
-from ketl.load.database.cargo import Cargo, Slot
+from ketl.load.database.batches import Batches, Slot
+from ketl.load.database.dialects import open_database
+from ketl.load.database.dialects.base import Database
+from ketl.load.database.dialects.server import scratch_name
 from ketl.load.database.faults import Refused
-from ketl.load.database.server import scratch_name
 from ketl.rows import Part, Rows, write_part
 
 # A stage numbers its pages in `_ketl_file`, so that it can be read back one at a time.
@@ -43,7 +44,7 @@ class Stager:
         ]
         with (
             tempfile.TemporaryDirectory(prefix="ketl-") as scratch,
-            closing(self.address.database(Path(scratch))) as database,
+            closing(open_database(self.address, Path(scratch))) as database,
         ):
             try:
                 with database.translating("Rows were not staged. "), database.transaction():
@@ -63,7 +64,7 @@ def _fill(database: Database, table: str, rows: Rows, pages: Sequence[Part]) -> 
     slots = {
         k: Slot(n, fields[n].sql, columns[n]) for k, n in zip(rows.columns, columns, strict=True)
     }
-    database.insert(database.named(table), Cargo(database, slots, list(enumerate(pages))))
+    database.insert(database.named(table), Batches(database.fit, slots, list(enumerate(pages))))
     if rows.count > _PAGE_ROWS:
         database.index(table, f"{table}_page", [FILE_COLUMN])
 

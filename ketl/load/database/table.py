@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ketl.columns import FILE_COLUMN
-from ketl.load.database.base import Database, lists
+from ketl.load.database.dialects.base import Database, lists
 
 
 @dataclass

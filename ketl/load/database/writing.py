@@ -10,13 +10,13 @@ from typing import Any
 
 from ketl.columns import FILE_COLUMN, Column, Columns
 from ketl.errors import LoadError
-from ketl.load.database.base import Field, among
+from ketl.load.database.batches import Batches, Slot
 from ketl.load.database.books import Books, Record
-from ketl.load.database.cargo import Cargo, Slot
+from ketl.load.database.dialects.base import Field, among
+from ketl.load.database.dialects.server import Server, scratch_name
 from ketl.load.database.faults import Refused, Rehearsed
 from ketl.load.database.layout import Layout, Planner, Rule, Seen, Shape
 from ketl.load.database.merge import Merge
-from ketl.load.database.server import Server, scratch_name
 from ketl.load.database.staging import unstage
 from ketl.load.database.table import Table, alter, copy_rows, delete_rows, ensure_indexes
 from ketl.load.destination import Stale
@@ -364,7 +364,7 @@ class Writing:
                 if part.length
             ]
             if parts:
-                self._database.fill(table, Cargo(self._database, used, parts), scratch)
+                self._database.fill(table, Batches(self._database.fit, used, parts), scratch)
 
     def _recorded(self, layout: Layout, fields: Mapping[str, Field]) -> Record:
         work, record = self._work, self._record

@@ -15,7 +15,8 @@ import sqlalchemy as sa
 
 import ketl
 from ketl.columns import Column
-from ketl.load.database import books, cargo, mysql, server, sqlite
+from ketl.load.database import batches, books
+from ketl.load.database.dialects import mysql, server, sqlite
 from ketl.load.destination import Stale
 from ketl.load.ledger import Change, Delivery
 from ketl.rows import Rows, write_part
@@ -89,7 +90,7 @@ def test_an_interrupt_rolls_back(site, monkeypatch):
     site.put(a="id,v,code 1,a,x", b="id,v,code 2,b,y")
     site.run()
     before = site.rows()
-    fitted = cargo.Cargo._fitted
+    fitted = batches.Batches._fitted
 
     def interrupted(self, table):
         if "2" in table["id"].to_pylist():
@@ -97,7 +98,7 @@ def test_an_interrupt_rolls_back(site, monkeypatch):
         return fitted(self, table)
 
     with monkeypatch.context() as patch:
-        patch.setattr(cargo.Cargo, "_fitted", interrupted)
+        patch.setattr(batches.Batches, "_fitted", interrupted)
         patch.setattr(sqlite, "BULK_VALUES", 1)
         patch.setattr(server, "PARALLEL_ROWS", 1)
         with pytest.raises(KeyboardInterrupt):

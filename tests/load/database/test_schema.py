@@ -115,7 +115,7 @@ def test_a_code_edit_spares_views_indexes_and_columns(site):
     assert site.db.table("t") == [{"id": "1", "v": None, "code": 7, "mine": 3, "name": "a"}]
     assert site.db.rows("SELECT * FROM seen") == [(None,)]
     if site.kind != "duckdb":
-        site.db.execute("DROP INDEX by_code" + " ON t" * (site.kind == "mariadb"))
+        site.db.execute("DROP INDEX by_code" + " ON t" * site.db.is_mysql)
 
 
 @on("sqlite", "mariadb", "duckdb")

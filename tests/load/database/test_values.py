@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 import ketl
-from ketl.load.database import server, sqlite
+from ketl.load.database.dialects import server, sqlite
 from tests.load.database.conftest import KINDS, on
 
 TEXTS = ["", "NULL", "\\N", "\\.", 'a"b', '"', '",', "a,b\r\nc\n", "tab\t\\", " x ", "😀", "007"]

@@ -13,8 +13,8 @@ import sqlalchemy as sa
 from sqlalchemy.exc import CompileError, NoSuchTableError, SQLAlchemyError
 
 from ketl.columns import DECIMAL_DIGITS, Column
-from ketl.load.database.base import Database, Field, Uses, mentioned, python_rows
-from ketl.load.database.postgres import Postgres
+from ketl.load.database.dialects.base import Database, Field, Uses, mentioned, python_rows
+from ketl.load.database.dialects.postgres import Postgres
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from sqlalchemy import Connection
 
     from ketl.load.database.address import Address
-    from ketl.load.database.cargo import Cargo
+    from ketl.load.database.batches import Batches
 
 
 class Field(NamedTuple):
@@ -348,9 +348,9 @@ class Database(ABC):
     def insert_many(self, sql: str, rows: list[Any]) -> None:
         self.raw.cursor().executemany(sql, rows)
 
-    def fill(self, table: str, cargo: Cargo, scratch: bool) -> None:
+    def fill(self, table: str, batches: Batches, scratch: bool) -> None:
         """Add a load of any size. `scratch` says that the table came from `create_scratch`."""
-        self.insert(self.named(table), cargo)
+        self.insert(self.named(table), batches)
 
     def sortable(self, expression: str, column: Column | None, sql: str) -> str:
         """An expression that sorts by value, whatever the locale."""

@@ -9,10 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Self
 
-from ketl.load.database.base import Database
+from ketl.load.database.dialects.base import Database
 
 if TYPE_CHECKING:
-    from ketl.load.database.cargo import Cargo
+    from ketl.load.database.batches import Batches
 
 # From this many rows on, a new table is filled through two connections.
 PARALLEL_ROWS = 100_000
@@ -104,18 +104,18 @@ class Server(Database):
         with self.sibling() as other:
             other.create_scratch(table, types, 0)
 
-    def fill(self, table: str, cargo: Cargo, scratch: bool) -> None:
-        if not scratch or cargo.count < PARALLEL_ROWS:
-            return super().fill(table, cargo, scratch)
-        mine, *others = cargo.split(2)
+    def fill(self, table: str, batches: Batches, scratch: bool) -> None:
+        if not scratch or batches.count < PARALLEL_ROWS:
+            return super().fill(table, batches, scratch)
+        mine, *others = batches.split(2)
         target = self.named(table)
 
-        def assist(share: Cargo) -> None:
+        def assist(share: Batches) -> None:
             try:
                 with self.sibling() as other, other.transaction():
                     other.insert(target, share)
             except BaseException:
-                cargo.stop.set()
+                batches.stop.set()
                 raise
 
         with ThreadPoolExecutor(1) as pool:
@@ -124,5 +124,5 @@ class Server(Database):
                 self.insert(target, mine)
                 list(results)
             except BaseException:
-                cargo.stop.set()
+                batches.stop.set()
                 raise

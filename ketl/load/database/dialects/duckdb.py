@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from ketl.errors import require
-from ketl.load.database.base import Database, Field, Uses, mentioned
+from ketl.load.database.dialects.base import Database, Field, Uses, mentioned
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any, cast
 
 from ketl.columns import Column, Kind
 from ketl.errors import LoadError
-from ketl.load.database.base import Field, Uses, mentioned, number
+from ketl.load.database.dialects.base import Field, Uses, mentioned, number
+from ketl.load.database.dialects.server import Server
 from ketl.load.database.faults import Refused
-from ketl.load.database.server import Server
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -186,13 +186,12 @@ class MySQL(Server):
         return Uses(needed, fixed, bool(fixed or indexed or own or referenced))
 
     def check_table(self, table: str) -> None:
-        found = self.first(
-            "SELECT engine FROM information_schema.engines WHERE transactions <> 'YES' AND "
-            f"engine IN (SELECT engine {self._about('tables', table)})"
-        )
-        if found:
+        # MySQL 8 answers wrongly when one of these two queries is inside the other.
+        ((engine,),) = self.run(f"SELECT engine {self._about('tables', table)}")
+        unsafe = self.run("SELECT engine FROM information_schema.engines WHERE transactions = 'NO'")
+        if (engine,) in unsafe:
             raise LoadError(
-                f"Table {table} uses {found[0]}, which cannot roll back, so a failure would leave "
+                f"Table {table} uses {engine}, which cannot roll back, so a failure would leave "
                 f"half a file in it. Run: ALTER TABLE {self.named(table)} ENGINE = InnoDB"
             )
 

@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ketl.columns import Column
-from ketl.load.database.base import Database, Field, Uses, mentioned
+from ketl.load.database.dialects.base import Database, Field, Uses, mentioned
 from ketl.load.database.faults import Refused
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from ketl.load.database.cargo import Cargo
+    from ketl.load.database.batches import Batches
 
 # Below this many values, scratch databases cost more than they save.
 BULK_VALUES = 200_000
@@ -190,19 +190,19 @@ class SQLite(Database):
             convert(numbers.filter(pc.invert(whole)), pa.float64())
         return convert(values, pa.float64()) if real and pa.types.is_integer(kind) else values
 
-    def fill(self, table: str, cargo: Cargo, scratch: bool) -> None:
+    def fill(self, table: str, batches: Batches, scratch: bool) -> None:
         """Two threads write scratch databases, whose records this connection then copies."""
         # No more than ten can be attached, and none can be detached before the commit.
         room = 11 - len(self.run("PRAGMA database_list"))
-        values = cargo.count * len(cargo.names)
+        values = batches.count * len(batches.names)
         if values < BULK_VALUES or room < 1:
-            return super().fill(table, cargo, scratch)
+            return super().fill(table, batches, scratch)
         held = {name: field.sql for name, field in self.fields(table).items()}
         # With the same columns and no list of them, SQLite copies records without decoding them.
-        whole = held.keys() == set(cargo.names) and set(held.values()) <= set(self.types.values())
-        types = held if whole else dict.fromkeys(cargo.names, "")
-        columns = "" if whole else f"({self.listed(cargo.names)})"
-        pieces = cargo.split(min(room, 8, values // BULK_VALUES))
+        whole = held.keys() == set(batches.names) and set(held.values()) <= set(self.types.values())
+        types = held if whole else dict.fromkeys(batches.names, "")
+        columns = "" if whole else f"({self.listed(batches.names)})"
+        pieces = batches.split(min(room, 8, values // BULK_VALUES))
         paths = [self.scratch / f"ketl_{uuid.uuid4().hex}.db" for _ in pieces]
         self._attached += tuple(paths)
         with ThreadPoolExecutor(2) as pool:
@@ -212,10 +212,10 @@ class SQLite(Database):
                     rows = f"SELECT * FROM {path.stem}._ketl_piece"
                     self.run(f"{self.insert_into} {self.named(table)} {columns} {rows}")
             except BaseException:
-                cargo.stop.set()
+                batches.stop.set()
                 raise
 
-    def _ingest(self, path: Path, cargo: Cargo, types: Mapping[str, str]) -> Path:
+    def _ingest(self, path: Path, batches: Batches, types: Mapping[str, str]) -> Path:
         """ADBC has a SQLite of its own, which must never share a file with Python's."""
         import adbc_driver_manager as adbc
         import adbc_driver_sqlite
@@ -236,7 +236,7 @@ class SQLite(Database):
             for sql in ("PRAGMA journal_mode = OFF", "PRAGMA synchronous = OFF", "BEGIN"):
                 execute(sql)
             execute(f"CREATE TABLE _ketl_piece ({self.definitions(types)})")
-            for batch in cargo:
+            for batch in batches:
                 execute(f"INSERT INTO _ketl_piece VALUES ({marks})", batch.select(list(types)))
             execute("COMMIT")
         return path

@@ -8,8 +8,8 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from ketl.columns import Column
-from ketl.load.database.base import Field, Uses
-from ketl.load.database.server import Server
+from ketl.load.database.dialects.base import Field, Uses
+from ketl.load.database.dialects.server import Server
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -172,7 +172,7 @@ class Postgres(Server):
     def insert(self, target: str, batches: Iterable[pa.Table]) -> None:
         if not self._psycopg:
             return super().insert(target, batches)
-        from ketl.load.database.copying import as_binary, as_csv, suits_binary
+        from ketl.load.database.dialects.postgres_copy import as_binary, as_csv, suits_binary
 
         with self.raw.cursor() as cursor:
             for schema, alike in groupby(batches, lambda batch: batch.schema):

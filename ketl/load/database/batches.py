@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
@@ -14,7 +14,6 @@ import pyarrow as pa
 
 from ketl import arrays
 from ketl.columns import FILE_COLUMN, Column
-from ketl.load.database.base import Database
 from ketl.load.database.faults import Refused, brief
 from ketl.load.database.values import convert, first_misfit
 from ketl.rows import Part, read_parts
@@ -32,8 +31,9 @@ class Slot(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Cargo:
-    database: Database
+class Batches:
+    # The database's own `fit`.
+    fit: Callable[[pa.Array, str], pa.Array]
     slots: Mapping[str, Slot]
     # Each part with the id of its entry.
     parts: Sequence[tuple[int, Part]]
@@ -48,7 +48,7 @@ class Cargo:
     def names(self) -> list[str]:
         return [*(slot.name for slot in self.slots.values()), FILE_COLUMN]
 
-    def split(self, pieces: int) -> list[Cargo]:
+    def split(self, pieces: int) -> list[Batches]:
         """At most this many runs of about equal size, in order."""
         total, before = self.count, 0
         runs: dict[int, list[tuple[int, Part]]] = {}
@@ -58,7 +58,7 @@ class Cargo:
         return [replace(self, parts=run) for run in runs.values()]
 
     def __iter__(self) -> Iterator[pa.Table]:
-        return self.batches(self._tables())
+        return self._resized(self._tables())
 
     def _tables(self) -> Iterator[pa.Table]:
         # Small files that lie side by side in a chunk are handled as one.
@@ -75,7 +75,7 @@ class Cargo:
         for table, lengths in zip(read_parts(joined), owners, strict=True):
             yield with_ids(table, lengths)
 
-    def batches(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    def _resized(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
         """Join small tables and cut large ones. The last column of each is its entry ids."""
         for _, alike in itertools.groupby(tables, lambda table: table.schema):
             held, size = [], 0
@@ -116,7 +116,7 @@ class Cargo:
     def _fit(self, slot: Slot, values: pa.Array) -> pa.Array:
         if slot.column and slot.column.kind != "null":
             values = convert(values, slot.column.arrow)
-        return self.database.fit(values, slot.sql)
+        return self.fit(values, slot.sql)
 
 
 def with_ids(table: pa.Table, lengths: Iterable[tuple[int, int]]) -> pa.Table:
