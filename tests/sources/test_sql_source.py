@@ -39,7 +39,7 @@ def refusal(url, **settings):
 
 
 def test_types_are_exact(database):
-    moment = "DATETIME(6)" if database.kind == "mariadb" else "TIMESTAMP"
+    moment = "DATETIME(6)" if database.is_mysql else "TIMESTAMP"
     database.execute(
         "CREATE TABLE a (n BIGINT, price DECIMAL(12, 3), code VARCHAR(9), day DATE, "
         f"seen {moment}, clock TIME, share DOUBLE PRECISION, unused INTEGER)"

@@ -17,9 +17,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.needs import absent, free_port
+from tests.support.needs import ROOT, absent, free_port
 
-KINDS = ("sqlite", "postgres", "mariadb", "duckdb")
+KINDS = ("sqlite", "postgres", "mariadb", "mysql", "duckdb")
 PASSWORD = "only-for-tests"
 
 
@@ -30,12 +30,14 @@ class Database:
         from sqlalchemy import NullPool, create_engine
 
         self.kind, self.url = kind, url
+        self.is_mysql = kind in ("mariadb", "mysql")
         drivers = {"postgres": "postgresql+psycopg", "mariadb": "mysql+pymysql"}
+        drivers["mysql"] = drivers["mariadb"]
         scheme, rest = url.split(":", 1)
         self.engine = create_engine(f"{drivers.get(kind, scheme)}:{rest}", poolclass=NullPool)
 
     def quote(self, name):
-        mark = "`" if self.kind == "mariadb" else '"'
+        mark = "`" if self.is_mysql else '"'
         return mark + name.replace(mark, mark * 2) + mark
 
     def _run(self, sql):
@@ -66,7 +68,7 @@ class Database:
 
     def tables(self, own=False):
         """The sorted names of the user's tables, or with `own` of ketl's."""
-        here = "DATABASE()" if self.kind == "mariadb" else "current_schema()"
+        here = "DATABASE()" if self.is_mysql else "current_schema()"
         sql = (
             "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite_%'"
             if self.kind == "sqlite"
@@ -88,7 +90,7 @@ class Server:
         self.folder = self.process = None
         self.port = free_port()
         self._numbers = itertools.count(1)
-        # Neither server runs as root.
+        # These servers refuse to run as root.
         nobody = pwd.getpwnam("nobody") if os.geteuid() == 0 else None
         self._user = {"user": nobody.pw_uid, "group": nobody.pw_gid} if nobody else {}
 
@@ -190,7 +192,7 @@ class MariaDBServer(Server):
     needs = "mariadbd"
 
     def url(self, name):
-        return f"mariadb://ketl:{PASSWORD}@127.0.0.1:{self.port}/{name}"
+        return f"{self.kind}://ketl:{PASSWORD}@127.0.0.1:{self.port}/{name}"
 
     @property
     def _options(self):
@@ -201,24 +203,58 @@ class MariaDBServer(Server):
         return options
 
     def _initialise(self):
+        return self._spawn("mariadb-install-db", *self._options, "--skip-test-db")
+
+    def _listening(self):
         (self.folder / "init.sql").write_text(
             f"CREATE USER IF NOT EXISTS ketl@'127.0.0.1' IDENTIFIED BY '{PASSWORD}';\n"
             "GRANT ALL ON *.* TO ketl@'127.0.0.1' WITH GRANT OPTION;\n"
         )
         (self.folder / "init.sql").chmod(0o644)
-        return self._spawn("mariadb-install-db", *self._options, "--skip-test-db")
-
-    def _serve(self):
-        return self._spawn(
-            "mariadbd",
-            *self._options,
+        return [
             "--bind-address=127.0.0.1",
             "--skip-name-resolve",
             "--character-set-server=utf8mb4",
             f"--port={self.port}",
             f"--socket={self.folder}/socket",
             f"--init-file={self.folder}/init.sql",
-        )
+        ]
+
+    def _serve(self):
+        return self._spawn("mariadbd", *self._options, *self._listening())
+
+
+class MySQLServer(MariaDBServer):
+    """MySQL itself, which `.ci/run` installs. Debian's `mysqld` is MariaDB."""
+
+    kind = "mysql"
+    needs = "mysqld"
+
+    def __init__(self, durable=False):
+        super().__init__(durable)
+        # It runs as root if told to, and `nobody` may be unable to read the checkout.
+        self._user = {}
+
+    @classmethod
+    def program(cls, name):
+        return shutil.which(name, path=ROOT / ".tools/mysql/bin")
+
+    @property
+    def _options(self):
+        options = ["--no-defaults", f"--datadir={self.folder}/data", f"--tmpdir={self.folder}"]
+        options += ["--user=root"] * (os.geteuid() == 0)
+        options += ["--innodb-buffer-pool-size=64M", "--innodb-redo-log-capacity=32M"]
+        options += ["--performance-schema=OFF", "--skip-log-bin", "--innodb-use-native-aio=OFF"]
+        if not self.durable:
+            options += ["--innodb-flush-log-at-trx-commit=2", "--innodb-flush-method=nosync"]
+            options += ["--innodb-doublewrite=OFF", "--innodb-log-writer-threads=OFF"]
+        return options
+
+    def _initialise(self):
+        return self._spawn("mysqld", *self._options, "--initialize-insecure")
+
+    def _serve(self):
+        return self._spawn("mysqld", *self._options, *self._listening(), "--mysqlx=OFF")
 
 
 def _running(kind):
@@ -236,6 +272,11 @@ def postgres_server():
 @pytest.fixture(scope="session")
 def mariadb_server():
     yield from _running(MariaDBServer)
+
+
+@pytest.fixture(scope="session")
+def mysql_server():
+    yield from _running(MySQLServer)
 
 
 @pytest.fixture
@@ -262,7 +303,14 @@ def mariadb(mariadb_server):
     mariadb_server.drop(database)
 
 
+@pytest.fixture
+def mysql(mysql_server):
+    database = mysql_server.create()
+    yield database
+    mysql_server.drop(database)
+
+
 @pytest.fixture(params=KINDS)
 def database(request):
-    """Each of the four databases in turn."""
+    """Each of the databases in turn."""
     return request.getfixturevalue(request.param)
