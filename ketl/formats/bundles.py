@@ -4,19 +4,19 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import accumulate
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ketl.errors import KetlError
 from ketl.files import CachedFile
-from ketl.formats import format_of
 from ketl.formats.delimited import Body, parse
 from ketl.formats.dialect import read_head
 from ketl.formats.header import total_notes
-from ketl.formats.options import Options
+from ketl.formats.options import DelimitedOptions
 from ketl.formats.raw import Bundle, Chunk
+from ketl.formats.registry import Reader
 from ketl.formats.splitter import Dialect
 from ketl.formats.text import count_lines, open_text
 
@@ -30,12 +30,12 @@ class _Block(NamedTuple):
     notes: list[str]
 
 
-def bundles(files: Sequence[CachedFile], transformer: Any) -> Iterator[tuple[list[int], Bundle]]:
+def bundles(files: Sequence[CachedFile], reader: Reader) -> Iterator[tuple[list[int], Bundle]]:
     """Each with its files' places. The files left out must be read alone, faults and all."""
-    options = Options.of(transformer)
+    options = DelimitedOptions.of(reader.settings)
     alike: dict[object, dict[int, _Block]] = defaultdict(dict)
     for place, file in enumerate(files):
-        if 0 < file.size < _FILE_BYTES and format_of(file, transformer) == "delimited":
+        if 0 < file.size < _FILE_BYTES and reader.format_of(file) == "delimited":
             with suppress(KetlError, OSError, ValueError):
                 if block := _block(file, options):
                     alike[block.names, block.dialect][place] = block
@@ -44,7 +44,7 @@ def bundles(files: Sequence[CachedFile], transformer: Any) -> Iterator[tuple[lis
             yield list(blocks), bundle
 
 
-def _block(file: CachedFile, options: Options) -> _Block | None:
+def _block(file: CachedFile, options: DelimitedOptions) -> _Block | None:
     notes: list[str] = []
     text = open_text(file, options, notes)
     body = Body(text, read_head(text, file.name, notes), notes)

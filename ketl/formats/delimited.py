@@ -26,7 +26,7 @@ from ketl.formats.header import (
     title_notes,
     total_notes,
 )
-from ketl.formats.options import Options
+from ketl.formats.options import DelimitedOptions
 from ketl.formats.raw import Chunk
 from ketl.formats.splitter import Dialect, next_record
 from ketl.formats.text import Buffer, open_text
@@ -39,7 +39,7 @@ _BLANK_LINE = re.compile(rb"(?<![^\r\n])(?:[ \t\x1a]+(?![^\r\n])|\r|(?<!\r)\n)")
 _MAX_REJECTS = 10_000
 
 
-def read(file: CachedFile, options: Options) -> Iterator[Chunk]:
+def read(file: CachedFile, options: DelimitedOptions) -> Iterator[Chunk]:
     notes: list[str] = []
     text = open_text(file, options, notes)
     body = Body(text, read_head(text, file.name, notes), notes)
@@ -76,7 +76,7 @@ def parse(data: bytes, dialect: Dialect, fields: int) -> list[pa.ChunkedArray] |
 class Body:
     """The rows beneath the header."""
 
-    def __init__(self, text: Buffer, head: Head, notes: list[str]) -> None:
+    def __init__(self, text: Buffer[DelimitedOptions], head: Head, notes: list[str]) -> None:
         if isinstance(head.header, ReadError):
             raise head.header
         self.text, self.dialect, options = text, head.dialect, text.options

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ketl.errors import ReadError
 from ketl.formats.header import BODY, SEARCHED, Row, find_header, heads_values
+from ketl.formats.options import DelimitedOptions
 from ketl.formats.splitter import Dialect, Record, next_record
 from ketl.formats.text import Buffer, no_table
 
@@ -26,7 +27,7 @@ class Head(NamedTuple):
     header: int | ReadError
 
 
-def read_head(text: Buffer, name: str, notes: list[str]) -> Head:
+def read_head(text: Buffer[DelimitedOptions], name: str, notes: list[str]) -> Head:
     """Settle the dialect. Only a `sep=` line is consumed."""
     options = text.options
     text.fill(_SAMPLE_BYTES)
@@ -51,7 +52,7 @@ def read_head(text: Buffer, name: str, notes: list[str]) -> Head:
     return tables[0] if tables else _one_column(text, heads, default)
 
 
-def _head(text: Buffer, delimiter: str) -> Head:
+def _head(text: Buffer[DelimitedOptions], delimiter: str) -> Head:
     options = text.options
     padded = delimiter != " " and options.skip_initial_space
     dialect = Dialect(
@@ -72,7 +73,7 @@ def _is_padded(head: Head) -> bool:
     return bool(cells) and all(cell.startswith(" ") for cell in cells)
 
 
-def _sample(text: Buffer, dialect: Dialect) -> Head:
+def _sample(text: Buffer[DelimitedOptions], dialect: Dialect) -> Head:
     ahead = Buffer(_replay(text), text.label, text.options, text.line)
     rows: list[Row] = []
     faults: list[Record] = []
@@ -102,7 +103,7 @@ def _sample(text: Buffer, dialect: Dialect) -> Head:
         return Head(dialect, rows, faults, error)
 
 
-def _replay(text: Buffer) -> Iterator[bytes]:
+def _replay(text: Buffer[DelimitedOptions]) -> Iterator[bytes]:
     """The unread text, which stays unread."""
     offset = 0
     while (held := text.fill(2 * offset + 1)) > offset:
@@ -147,7 +148,7 @@ def _best(heads: list[Head], label: str) -> Head:
     return best
 
 
-def _one_column(text: Buffer, heads: list[Head], default: str) -> Head:
+def _one_column(text: Buffer[DelimitedOptions], heads: list[Head], default: str) -> Head:
     """No delimiter splits the first row. Make sure that it heads a single column."""
     for head in heads:
         split = [row for row in head.rows if len(row.cells) > 1]

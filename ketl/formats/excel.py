@@ -19,7 +19,7 @@ from ketl.formats.header import (
     title_notes,
     total_notes,
 )
-from ketl.formats.options import Options
+from ketl.formats.options import ExcelOptions
 from ketl.formats.raw import Chunk
 from ketl.formats.text import no_table
 from ketl.formats.workbook import inspect
@@ -29,7 +29,7 @@ from ketl.settings import suggest
 Line = tuple[int, list[Any]]
 
 
-def read(file: CachedFile, options: Options) -> Iterator[Chunk]:
+def read(file: CachedFile, options: ExcelOptions) -> Iterator[Chunk]:
     sheet = _open_sheet(file, options)
     label = f"{file.label} (sheet {sheet.name!r})"
     options.check_columns(sheet.width, label)
@@ -66,7 +66,7 @@ def read(file: CachedFile, options: Options) -> Iterator[Chunk]:
     yield replace(chunk, notes=(*notes, *total_notes(chunk.table)))
 
 
-def _open_sheet(file: CachedFile, options: Options) -> Any:
+def _open_sheet(file: CachedFile, options: ExcelOptions) -> Any:
     calamine = require("python_calamine", "excel")
     uncalculated = inspect(file, options)
     try:
@@ -110,7 +110,7 @@ def _choose(book: Any, label: str, wanted: str | int | None) -> Any:
     return chosen
 
 
-def _lines(sheet: Any, options: Options, notes: list[str]) -> Iterator[Line]:
+def _lines(sheet: Any, options: ExcelOptions, notes: list[str]) -> Iterator[Line]:
     """The rows that are not blank or skipped."""
     if not sheet.height:
         return

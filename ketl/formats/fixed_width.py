@@ -11,7 +11,7 @@ from ketl.errors import ReadError
 from ketl.files import CachedFile
 from ketl.formats.cells import MAX_CELLS, columns_of
 from ketl.formats.header import SEARCHED, Row, column_names, find_header, title_notes
-from ketl.formats.options import Options
+from ketl.formats.options import FixedWidthOptions
 from ketl.formats.raw import Chunk
 from ketl.formats.text import excerpt, no_table, open_text
 from ketl.rows import Reject
@@ -20,10 +20,10 @@ _RULE = re.compile(r"[-=+ ]*[-=]{2}[-=+ ]*")
 _INK = bytes(0 if byte == 32 else 1 for byte in range(256))
 
 
-def read(file: CachedFile, options: Options) -> Iterator[Chunk]:
+def read(file: CachedFile, options: FixedWidthOptions) -> Iterator[Chunk]:
     widths = options.widths
     if isinstance(widths, Mapping):
-        options, widths = options._replace(names=options.names or list(widths)), [*widths.values()]
+        options, widths = replace(options, names=options.names or list(widths)), [*widths.values()]
     notes: list[str] = []
     lines = _lines(file, options, notes)
     first = list(islice(lines, 3 if widths is None else SEARCHED))
@@ -77,7 +77,9 @@ def _chunk(
     return Chunk(table, places.__getitem__, rejects=tuple(rejects))
 
 
-def _lines(file: CachedFile, options: Options, notes: list[str]) -> Iterator[tuple[int, str]]:
+def _lines(
+    file: CachedFile, options: FixedWidthOptions, notes: list[str]
+) -> Iterator[tuple[int, str]]:
     skipped = 0
     for line, data in open_text(file, options, notes).lines():
         text = data.decode().rstrip(" \t\x1a")
@@ -89,7 +91,7 @@ def _lines(file: CachedFile, options: Options, notes: list[str]) -> Iterator[tup
         notes.append(f"skipped {skipped:,} blank or comment line(s)")
 
 
-def _find_cuts(file: CachedFile, options: Options) -> list[slice]:
+def _find_cuts(file: CachedFile, options: FixedWidthOptions) -> list[slice]:
     """Columns are parted by the positions that are blank in every line of the file."""
     lines = _lines(file, options, [])
     _, header = next(lines)

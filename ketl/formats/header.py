@@ -11,7 +11,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from ketl.errors import ReadError
-from ketl.formats.options import Options
+from ketl.formats.options import TableOptions
 from ketl.formats.text import excerpt
 
 # How far down a header is looked for, and how many rows beneath it are evidence.
@@ -41,7 +41,7 @@ class Row(NamedTuple):
         return excerpt(" ".join(cell.strip() for cell in self.filled))
 
 
-def find_header(rows: Sequence[Row], label: str, options: Options) -> int:
+def find_header(rows: Sequence[Row], label: str, options: TableOptions) -> int:
     """The index of the header, which is the number of title rows."""
     if options.skip_rows is not None or not options.has_header:
         index = 0
@@ -88,7 +88,7 @@ def _is_sentence(row: Row) -> bool:
     return first.rstrip().endswith(":") or all(cell.startswith(" ") for cell in others)
 
 
-def _after_titles(rows: Sequence[Row], label: str, options: Options) -> int:
+def _after_titles(rows: Sequence[Row], label: str, options: TableOptions) -> int:
     if all(len(row.filled) <= 1 for row in rows):
         return _in_one_column(rows, label)
     usual = sorted(len(row.cells) for row in rows[-BODY:])[len(rows[-BODY:]) // 2]
@@ -210,7 +210,7 @@ def total_notes(table: pa.Table) -> list[str]:
     return [f"the last row, {label!r}, was loaded as data; `skip_footer` leaves it out"]
 
 
-def column_names(heads: Sequence[Row], first: Row, label: str, options: Options) -> list[str]:
+def column_names(heads: Sequence[Row], first: Row, label: str, options: TableOptions) -> list[str]:
     """The names that the header rows or the settings give. `first` is the table's first row."""
     width = max((len(row.cells) for row in heads), default=len(first.cells))
     options.check_columns(width, f"{label}, line {first.line}")

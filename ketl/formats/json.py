@@ -7,11 +7,12 @@ from typing import Any
 from ketl.errors import ReadError
 from ketl.files import CachedFile
 from ketl.formats.json_cursor import Cursor
-from ketl.formats.json_records import Path, Records, is_keyed
-from ketl.formats.options import Options
+from ketl.formats.json_records import Records, is_keyed
+from ketl.formats.options import JSONOptions
 from ketl.formats.raw import Chunk
 from ketl.formats.text import no_table
 from ketl.formats.trees import Entry, Flat, Table, TooDeep
+from ketl.json_path import Path
 
 # An empty list says nothing of what it would hold, but under these keys it is a table.
 _WRAPPERS = frozenset(
@@ -20,7 +21,7 @@ _WRAPPERS = frozenset(
 _OUTLINED = 200
 
 
-def read(file: CachedFile, options: Options) -> Iterator[Chunk]:
+def read(file: CachedFile, options: JSONOptions) -> Iterator[Chunk]:
     table = Table(file.label, options, typed=True)
     records = Records(file.label, options)
     cursor = Cursor(file, options, table.notes)

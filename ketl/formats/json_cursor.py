@@ -10,7 +10,7 @@ from typing import Any
 
 from ketl.errors import ReadError
 from ketl.files import CachedFile
-from ketl.formats.options import Options
+from ketl.formats.options import JSONOptions
 from ketl.formats.text import PIECE, excerpt, pieces
 
 # Gives values in the form that `trees` describes.
@@ -24,7 +24,7 @@ _MARGIN = 16
 
 
 class Cursor:
-    def __init__(self, file: CachedFile, options: Options, notes: list[str]) -> None:
+    def __init__(self, file: CachedFile, options: JSONOptions, notes: list[str]) -> None:
         self.label, self.options = file.label, options
         self._pieces = pieces(file, options, notes)
         self._text, self._at, self._ended = "", 0, False

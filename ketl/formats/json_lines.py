@@ -8,7 +8,7 @@ from ketl.files import CachedFile
 from ketl.formats import json
 from ketl.formats.json_cursor import DECODER
 from ketl.formats.json_records import Records
-from ketl.formats.options import Options
+from ketl.formats.options import JSONOptions
 from ketl.formats.raw import Chunk
 from ketl.formats.text import Buffer, pieces
 from ketl.formats.trees import Entry, Table, TooDeep, flatten
@@ -17,7 +17,7 @@ from ketl.formats.trees import Entry, Table, TooDeep, flatten
 _DOCUMENT = re.compile(rb"\s*(?:[\[{][ \t]*[\r\n]|\[\s*[{\]])")
 
 
-def read(file: CachedFile, options: Options) -> Iterator[Chunk]:
+def read(file: CachedFile, options: JSONOptions) -> Iterator[Chunk]:
     table = Table(file.label, options, typed=True)
     text = Buffer(pieces(file, options, table.notes), file.label, options)
     text.fill(4096)
@@ -26,7 +26,7 @@ def read(file: CachedFile, options: Options) -> Iterator[Chunk]:
     return table.chunks(_entries(text, Records(file.label, options), table))
 
 
-def _entries(text: Buffer, records: Records, table: Table) -> Iterator[Entry]:
+def _entries(text: Buffer[JSONOptions], records: Records, table: Table) -> Iterator[Entry]:
     options, decode = text.options, DECODER.raw_decode
     any_rows = False
     # A file of blank lines has no rows, and so no path to check.

@@ -3,16 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from ketl import json_path
 from ketl.errors import ReadError
-from ketl.formats.options import Options
+from ketl.formats.options import JSONOptions
 from ketl.formats.trees import CARRIED, Flat, Key, flatten, name_of, steps_of
 from ketl.settings import suggest
-
-Path = tuple[str, ...]
-
-
-def path_of(records: str | Sequence[str]) -> Path:
-    return tuple(filter(None, records.split(".")) if isinstance(records, str) else records)
 
 
 def is_keyed(pairs: Sequence[tuple[str, Any]]) -> bool:
@@ -30,9 +25,9 @@ def is_keyed(pairs: Sequence[tuple[str, Any]]) -> bool:
 class Records:
     """Turns values into rows. A text in place of a row says why it is a bad one."""
 
-    def __init__(self, label: str, options: Options) -> None:
+    def __init__(self, label: str, options: JSONOptions) -> None:
         self.label, self.options = label, options
-        self.path = path_of(options.records or ())
+        self.path = json_path.steps(options.records or ())
         self.wanted = options.parent_fields
         self.names: list[Key] | None = None
         self.arrived = self.objects = False

@@ -1,47 +1,29 @@
-"""The settings that readers use, with defaults for a transformer that lacks some."""
+"""Each format's options, with their defaults. A transformer's setting of the same name fills one.
 
-from __future__ import annotations
+They stand apart from the readers, because defining a pipeline must not import Arrow.
+"""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass, fields
+from typing import Literal, Self
 
 from ketl.errors import ReadError
 
 
-class Options(NamedTuple):
+@dataclass(frozen=True)
+class Options:
+    """What every format takes."""
+
     encoding: str | None = None
     chunk_bytes: int = 4 << 20
     max_row_bytes: int = 64 << 20
     max_columns: int = 20_000
     max_depth: int = 100
-    max_unpacked_bytes: int = 2 << 30
-    max_cells: int = 50_000_000
-
-    header: bool | Literal["auto"] | None = "auto"
-    header_rows: int = 1
-    names: Sequence[str] | None = None
-    skip_rows: int | None = None
-    skip_footer: int = 0
-    comment: str | None = None
-
-    delimiter: str | None = None
-    quote: str | None = '"'
-    escape: str | None = None
-    skip_initial_space: bool | None = None
-
-    records: str | Sequence[str] | None = None
-    parent_fields: Sequence[str] | None = None
-    key_column: str = "key"
-    sheet: str | int | None = None
-    widths: Sequence[int | None] | Mapping[str, int | None] | None = None
 
     @classmethod
-    def of(cls, transformer: Any) -> Options:
-        return cls._make(getattr(transformer, *pair) for pair in cls._field_defaults.items())
-
-    @property
-    def has_header(self) -> bool:
-        return not self.names if self.header == "auto" else bool(self.header)
+    def of(cls, settings: object) -> Self:
+        given = (field.name for field in fields(cls) if hasattr(settings, field.name))
+        return cls(**{name: getattr(settings, name) for name in given})
 
     def past(self, limit: str, where: str, what: str) -> ReadError:
         """The refusal of input that is past a limit."""
@@ -53,3 +35,52 @@ class Options(NamedTuple):
     def check_columns(self, count: int, where: str) -> None:
         if count > self.max_columns:
             raise self.past("max_columns", where, "there are more columns")
+
+
+@dataclass(frozen=True)
+class TableOptions(Options):
+    """For a format with a header, and perhaps titles above it and a footer below."""
+
+    header: bool | Literal["auto"] | None = "auto"
+    header_rows: int = 1
+    names: Sequence[str] | None = None
+    skip_rows: int | None = None
+    skip_footer: int = 0
+    comment: str | None = None
+
+    @property
+    def has_header(self) -> bool:
+        return not self.names if self.header == "auto" else bool(self.header)
+
+
+@dataclass(frozen=True)
+class DelimitedOptions(TableOptions):
+    delimiter: str | None = None
+    quote: str | None = '"'
+    escape: str | None = None
+    skip_initial_space: bool | None = None
+
+
+@dataclass(frozen=True)
+class FixedWidthOptions(TableOptions):
+    widths: Sequence[int | None] | Mapping[str, int | None] | None = None
+
+
+@dataclass(frozen=True)
+class ExcelOptions(TableOptions):
+    sheet: str | int | None = None
+    max_unpacked_bytes: int = 2 << 30
+    max_cells: int = 50_000_000
+
+
+@dataclass(frozen=True)
+class XMLOptions(Options):
+    records: str | Sequence[str] | None = None
+
+
+@dataclass(frozen=True)
+class JSONOptions(Options):
+    records: str | Sequence[str] | None = None
+    parent_fields: Sequence[str] | None = None
+    key_column: str = "key"
+    names: Sequence[str] | None = None

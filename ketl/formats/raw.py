@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from ketl.files import CachedFile
-from ketl.formats.options import Options
 from ketl.rows import Reject
 
 if TYPE_CHECKING:
@@ -55,7 +53,3 @@ class Bundle(NamedTuple):
         tables = [chunk.table for chunk in chunks]
         joined = replace(chunks[0], table=pa.concat_tables(tables))
         return cls(joined, [len(table) for table in tables], [chunk.notes for chunk in chunks])
-
-
-# A format module's `read(file, options)`. It raises ReadError.
-Reader = Callable[[CachedFile, Options], Iterator[Chunk]]

@@ -8,6 +8,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from ketl.formats.options import DelimitedOptions
 from ketl.formats.text import Buffer
 
 _TOO_LONG = "a quote is not closed within `max_row_bytes`; close it, or raise that limit"
@@ -65,7 +66,7 @@ def _patterns(dialect: Dialect) -> _Patterns:
     return _Patterns(*(re.compile(pattern.encode(), re.DOTALL) for pattern in patterns))
 
 
-def next_record(text: Buffer, dialect: Dialect) -> Record | None:
+def next_record(text: Buffer[DelimitedOptions], dialect: Dialect) -> Record | None:
     """Consume one record. After a faulty quote, reading resumes on the next line."""
     size = text.line_end()
     if not size:
@@ -88,7 +89,9 @@ def next_record(text: Buffer, dialect: Dialect) -> Record | None:
     return Record(line, text.take(size).decode().rstrip("\r\n"), cells, fault, comment)
 
 
-def _split_quoted(text: Buffer, dialect: Dialect, size: int) -> tuple[int, list[str], str]:
+def _split_quoted(
+    text: Buffer[DelimitedOptions], dialect: Dialect, size: int
+) -> tuple[int, list[str], str]:
     """The record's size, and its cells or its fault. Offsets count from the record's start."""
     patterns, options = _patterns(dialect), text.options
     delimiter, quote = dialect.delimiter.encode(), str(dialect.quote).encode()
@@ -123,7 +126,7 @@ def _split_quoted(text: Buffer, dialect: Dialect, size: int) -> tuple[int, list[
     return size, [], f"the row has more fields than `max_columns` allows ({options.max_columns:,})"
 
 
-def _closing_quote(text: Buffer, inside: re.Pattern[bytes], offset: int) -> int:
+def _closing_quote(text: Buffer[DelimitedOptions], inside: re.Pattern[bytes], offset: int) -> int:
     """Where a quoted value ends, reading on until that is certain or the row is too long."""
     limit = text.options.max_row_bytes
     while True:

@@ -3,10 +3,14 @@
 import codecs
 import re
 from collections.abc import Iterator
+from typing import Generic, TypeVar
 
 from ketl.errors import DefinitionError, ReadError
 from ketl.files import CachedFile
-from ketl.formats.options import Options
+from ketl.formats.options import Options, TableOptions
+
+AnyOptions = TypeVar("AnyOptions", bound=Options)
+AnyTable = TypeVar("AnyTable", bound=TableOptions)
 
 # Fixed, so that what is detected does not depend on `chunk_bytes`.
 PIECE = 1 << 18
@@ -117,7 +121,9 @@ def _undecodable(file: CachedFile, offset: int, fault: str) -> ReadError:
     )
 
 
-def without_footer(source: Iterator[bytes], options: Options, notes: list[str]) -> Iterator[bytes]:
+def without_footer(
+    source: Iterator[bytes], options: TableOptions, notes: list[str]
+) -> Iterator[bytes]:
     """All but the last `skip_footer` lines that are not blank."""
     if not options.skip_footer:
         yield from source
@@ -143,10 +149,10 @@ def excerpt(text: str) -> str:
     return repr(text if len(text) <= 80 else text[:77] + "...")
 
 
-class Buffer:
+class Buffer(Generic[AnyOptions]):
     """A window on the text that knows its line number. `data[at:]` is still to be read."""
 
-    def __init__(self, source: Iterator[bytes], label: str, options: Options, line: int = 1):
+    def __init__(self, source: Iterator[bytes], label: str, options: AnyOptions, line: int = 1):
         self.source, self.label, self.options, self.line = source, label, options, line
         self.data, self.at, self.ended = b"", 0, False
 
@@ -197,7 +203,7 @@ class Buffer:
 _LINE_END = re.compile(rb"\n|\r\n?")
 
 
-def open_text(file: CachedFile, options: Options, notes: list[str]) -> Buffer:
+def open_text(file: CachedFile, options: AnyTable, notes: list[str]) -> Buffer[AnyTable]:
     """The text between `skip_rows` and `skip_footer`."""
     text = Buffer(without_footer(pieces(file, options, notes), options, notes), file.label, options)
     for _ in range(options.skip_rows or 0):

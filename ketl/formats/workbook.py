@@ -15,7 +15,7 @@ from defusedxml import ElementTree
 
 from ketl.errors import ReadError
 from ketl.files import CachedFile
-from ketl.formats.options import Options
+from ketl.formats.options import ExcelOptions
 
 _TAG = rb"<(?:\w+:)?"
 # A cell that closes at once holds only a style, and takes no room.
@@ -36,7 +36,7 @@ _SMALL_GRID = 2_000_000
 _SPARSEST = 100
 
 
-def inspect(file: CachedFile, options: Options) -> dict[str, str]:
+def inspect(file: CachedFile, options: ExcelOptions) -> dict[str, str]:
     """Refuse a workbook that is past a limit. Gives, by sheet, a formula that has no result."""
     try:
         with file.open() as stream:
@@ -58,7 +58,7 @@ def inspect(file: CachedFile, options: Options) -> dict[str, str]:
 
 
 class _Inspection:
-    def __init__(self, book: zipfile.ZipFile, label: str, options: Options) -> None:
+    def __init__(self, book: zipfile.ZipFile, label: str, options: ExcelOptions) -> None:
         self.book, self.label, self.options = book, label, options
         self.unpacked = 0
 
@@ -159,7 +159,7 @@ class _Inspection:
 
     def _check_grid(self, height: int, width: int, filled: int) -> None:
         # Raising `max_cells` also allows a sheet to be sparser.
-        scale = self.options.max_cells / Options().max_cells
+        scale = self.options.max_cells / ExcelOptions.max_cells
         sparse = max(_SMALL_GRID, _SPARSEST * filled) * max(scale, 1)
         if height * width > self.options.max_cells:
             what = f"a sheet spans {height:,} rows by {width:,} columns, which is more cells"

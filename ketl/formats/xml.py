@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError, TreeBuilder
 
@@ -12,7 +13,7 @@ from defusedxml.ElementTree import DefusedXMLParser
 
 from ketl.errors import ReadError
 from ketl.files import CachedFile
-from ketl.formats.options import Options
+from ketl.formats.options import XMLOptions
 from ketl.formats.raw import Chunk
 from ketl.formats.text import PIECE, pieces
 from ketl.formats.trees import CARRIED, Entry, Flat, Table, TooDeep, flatten, to_json
@@ -22,14 +23,14 @@ _SCHEMA_INSTANCE = "{http://www.w3.org/2001/XMLSchema-instance}"
 _DECLARED = re.compile(rb"""<\?xml[^>]*\sencoding\s*=\s*["']((?!utf-)[\w.-]+)""", re.IGNORECASE)
 
 
-def read(file: CachedFile, options: Options) -> Iterator[Chunk]:
+def read(file: CachedFile, options: XMLOptions) -> Iterator[Chunk]:
     with file.open() as stream:
         declared = _DECLARED.match(stream.read(200))
     if declared and not options.encoding:
         # Expat knows no multi-byte encoding but Unicode's. It refuses an unknown name itself.
         with suppress(LookupError):
             "".encode(encoding := declared[1].decode())
-            options = options._replace(encoding=encoding)
+            options = replace(options, encoding=encoding)
     table = Table(file.label, options, typed=False)
     try:
         yield from table.chunks(_entries(file, options, table.notes))
@@ -37,7 +38,7 @@ def read(file: CachedFile, options: Options) -> Iterator[Chunk]:
         raise options.past("max_depth", file.label, "elements are nested more deeply") from None
 
 
-def _entries(file: CachedFile, options: Options, notes: list[str]) -> Iterator[Entry]:
+def _entries(file: CachedFile, options: XMLOptions, notes: list[str]) -> Iterator[Entry]:
     if options.records is None:
         outline = _Outline(file, options)
         path = outline.records()
@@ -77,7 +78,7 @@ def _attributes(attributes: dict[str, str]) -> list[tuple[str, Any]]:
 class _Target:
     """Receives a parser's events, within the limits."""
 
-    def __init__(self, file: CachedFile, options: Options) -> None:
+    def __init__(self, file: CachedFile, options: XMLOptions) -> None:
         self.file, self.options = file, options
         self.parser: Any = DefusedXMLParser(target=self, encoding=options.encoding and "utf-8")
         self.expat = self.parser.parser
@@ -137,7 +138,7 @@ class _Node:
 class _Outline(_Target):
     """The paths in a document."""
 
-    def __init__(self, file: CachedFile, options: Options) -> None:
+    def __init__(self, file: CachedFile, options: XMLOptions) -> None:
         super().__init__(file, options)
         self.nodes: dict[Path, _Node] = {}
         self.open: list[tuple[Path, set[str]]] = [((), set())]
@@ -203,7 +204,7 @@ class _Outline(_Target):
 class _Reader(_Target):
     """Builds the elements whose path ends as `wanted` does, one at a time."""
 
-    def __init__(self, file: CachedFile, options: Options, wanted: str) -> None:
+    def __init__(self, file: CachedFile, options: XMLOptions, wanted: str) -> None:
         super().__init__(file, options)
         # A point is a separator, unless it is part of a name.
         self.wanted = (wanted, wanted.replace(".", "/"))

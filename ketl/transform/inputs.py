@@ -15,7 +15,7 @@ import pyarrow as pa
 from ketl.files import CachedFile
 from ketl.formats.raw import Chunk
 from ketl.rows import Part, Reject, read_parts, write_part
-from ketl.transform.transformer import Transformer
+from ketl.transform.transformer import Transformer, reader_of
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -35,9 +35,7 @@ class Spool:
 
 def chunks_of(transformer: Transformer, file: CachedFile, spool: Spool | None) -> Iterator[Chunk]:
     if spool is None:
-        from ketl.formats import chunks
-
-        yield from chunks(file, transformer)
+        yield from reader_of(transformer).chunks(file)
         return
     before = 0
     for number, table in enumerate(read_parts(spool.parts) if spool.parts else [pa.table({})]):

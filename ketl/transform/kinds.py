@@ -1,14 +1,14 @@
 """Transformers that fix a file's format and add its settings."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import fields
 from typing import Any, Literal
 
 from ketl.errors import DefinitionError
-from ketl.formats.options import Options
+from ketl.formats.options import DelimitedOptions, ExcelOptions, JSONOptions, TableOptions
+from ketl.formats.registry import format_named
 from ketl.settings import label_of
 from ketl.transform.transformer import Transformer
-
-_DEFAULT = Options()
 
 
 def _expect(node: Transformer, setting: str, valid: object, expected: str) -> None:
@@ -27,16 +27,17 @@ def _is_texts(value: Any) -> bool:
 
 class _Kind(Transformer):
     def _reading_settings(self) -> list[str]:
-        own = [name for name in Options._fields if not hasattr(Transformer, name)]
-        shaping = [n for n in own if hasattr(self, n) and n not in self._neutral_settings]
+        options = fields(format_named(str(self._format)).options)
+        own = [option.name for option in options if not hasattr(Transformer, option.name)]
+        shaping = [name for name in own if name not in self._neutral_settings]
         return super()._reading_settings() + shaping
 
 
 class _Tabular(_Kind):
     """A format with a header, and perhaps titles above it and a footer below."""
 
-    header: bool | Literal["auto"] | None = "auto"
-    header_rows: int = 1
+    header: bool | Literal["auto"] | None = TableOptions.header
+    header_rows: int = TableOptions.header_rows
     names: Sequence[str] | None = None
     skip_rows: int | None = None
     skip_footer: int = 0
@@ -59,7 +60,7 @@ class CSVTransformer(_Tabular):
     _format = "delimited"
 
     delimiter: str | None = None
-    quote: str | None = '"'
+    quote: str | None = DelimitedOptions.quote
     escape: str | None = None
     skip_initial_space: bool | None = None
 
@@ -104,8 +105,8 @@ class ExcelTransformer(_Tabular):
     _neutral_settings = Transformer._neutral_settings | {"max_unpacked_bytes", "max_cells"}
 
     sheet: str | int | None = None
-    max_unpacked_bytes: int = _DEFAULT.max_unpacked_bytes
-    max_cells: int = _DEFAULT.max_cells
+    max_unpacked_bytes: int = ExcelOptions.max_unpacked_bytes
+    max_cells: int = ExcelOptions.max_cells
 
     def _check(self) -> None:
         super()._check()
@@ -132,7 +133,7 @@ class JSONTransformer(_Nested):
     _format = "json"
 
     parent_fields: Sequence[str] | None = None
-    key_column: str = "key"
+    key_column: str = JSONOptions.key_column
     names: Sequence[str] | None = None
 
     def _check(self) -> None:

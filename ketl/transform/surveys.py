@@ -19,7 +19,7 @@ from ketl.transform.cells import examine
 from ketl.transform.faults import Tolerance, attempt
 from ketl.transform.inputs import Spool, chunks_of, discard, mode_of, overlapped
 from ketl.transform.names import Key, Layout, Rules, keys_of
-from ketl.transform.transformer import Transformer
+from ketl.transform.transformer import Transformer, reader_of
 
 # Files with fewer cells than the first are examined together, up to the second.
 _SMALL_CELLS, _GROUP_CELLS = 100_000, 1_000_000
@@ -99,7 +99,7 @@ class Surveyor:
         if len(files) > 1 and not any(spools):
             from ketl.formats.bundles import bundles
 
-            for places, bundle in bundles(files, self.transformer):
+            for places, bundle in bundles(files, reader_of(self.transformer)):
                 if not isinstance(each := attempt("", self._together, bundle), KetlError):
                     results.update(zip(places, each, strict=True))
         groups: dict[object, dict[int, Chunk]] = {}

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 from ketl.errors import DefinitionError
 from ketl.files import CachedFile
+from ketl.formats.options import Options
+from ketl.formats.registry import Reader
 from ketl.globs import matches
 from ketl.settings import Configurable, as_list
 from ketl.transform.dtypes import kind_named
@@ -50,10 +52,10 @@ class Transformer(Configurable, Node):
     version: str | int | None = None
     depends_on: Any = ()
 
-    chunk_bytes: int = 4 * 2**20
-    max_row_bytes: int = 64 * 2**20
-    max_columns: int = 20_000
-    max_depth: int = 100
+    chunk_bytes: int = Options.chunk_bytes
+    max_row_bytes: int = Options.max_row_bytes
+    max_columns: int = Options.max_columns
+    max_depth: int = Options.max_depth
 
     _phase = "transformer"
     _format: ClassVar[str | None] = None
@@ -136,6 +138,10 @@ class Transformer(Configurable, Node):
     def _refuse(self, setting: str, expected: str) -> NoReturn:
         found = getattr(self, setting)
         raise DefinitionError(f"{self._label}: {setting} must be {expected}, not {found!r}.")
+
+
+def reader_of(transformer: Transformer) -> Reader:
+    return Reader(transformer._format, transformer)
 
 
 def _values(setting: Any) -> list[Any]:
