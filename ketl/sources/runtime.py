@@ -15,7 +15,7 @@ from ketl.settings import as_list, check_settings, label_of, suggest
 from ketl.sources.api import API
 from ketl.sources.local import LocalTransport
 from ketl.sources.source import Source, Visit
-from ketl.sources.sql import SQLSource, without_engine
+from ketl.sources.sql.source import SQLSource, without_engine
 from ketl.sources.transport import Fetched, Transport
 
 # A batch's file of this name is read as Parquet by a transformer of any format.

@@ -171,7 +171,7 @@ class Source(Bindable, Configurable):
             return HTTPTransport(url, api, folder=folder or (sifted and not _has_suffix(url)))
         if (path := local_path(url)) is not None:
             return LocalTransport(path)
-        from ketl.sources.stores import StoreTransport
+        from ketl.sources.store import StoreTransport
 
         return StoreTransport(url, dict(self.storage_options or {}))
 

@@ -140,7 +140,7 @@ class FsspecDataStore(DataStore):
     @property
     def _opened(self) -> tuple[Any, str]:
         """One filesystem for each thread, since FTP and SFTP connections cannot be shared."""
-        from ketl.filesystems import open_filesystem
+        from ketl.stores import open_filesystem
 
         mine = vars(self).setdefault("_threads", threading.local())
         if not hasattr(mine, "opened"):

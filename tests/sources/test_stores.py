@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 import ketl
-from ketl.filesystems import open_filesystem
+from ketl.stores import open_filesystem
 from tests.support.servers.stores import AZURE_KEY, PASSWORD, USER
 
 BUCKETS = ["s3", "gcs", "azure"]

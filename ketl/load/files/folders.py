@@ -152,7 +152,7 @@ class StoreFolder(Folder):
 
     @cached_property
     def _opened(self) -> tuple[Any, str]:
-        from ketl.filesystems import open_filesystem
+        from ketl.stores import open_filesystem
 
         filesystem, root = open_filesystem(self.url, self.options)
         return filesystem, root.rstrip("/") + "/"

@@ -44,19 +44,19 @@ def open_filesystem(url: str, storage_options: Mapping[str, Any] | None = None) 
             options.setdefault("account_name", authority.partition("@")[2].partition(".")[0])
         kind = require(f"{__name__}.{extra}", extra).FileSystem
     elif scheme in ("ftp", "ftps"):
-        from ketl.filesystems import ftp
+        from ketl.stores import ftp
 
         kind = ftp.FileSystem
         options = _login(scheme, authority) | options
         options["tls"] = options.get("tls") or scheme == "ftps"
     elif scheme in ("sftp", "ssh"):
         require("paramiko", "sftp")
-        from ketl.filesystems import sftp
+        from ketl.stores import sftp
 
         kind = sftp.FileSystem
         options = _login(scheme, authority) | options
     elif scheme == "dbfs":
-        from ketl.filesystems import dbfs
+        from ketl.stores import dbfs
 
         kind = dbfs.FileSystem
     else:

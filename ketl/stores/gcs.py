@@ -8,7 +8,7 @@ from fsspec.asyn import sync
 # The default class is experimental, and asks a second service over gRPC about each bucket.
 from gcsfs.core import GCSFileSystem
 
-from ketl.filesystems.entry import Entry
+from ketl.stores.entry import Entry
 
 
 class FileSystem(GCSFileSystem):  # type: ignore[misc]

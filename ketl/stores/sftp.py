@@ -8,7 +8,7 @@ from typing import Any
 import paramiko
 from fsspec.implementations.sftp import SFTPFileSystem
 
-from ketl.filesystems.entry import Entry, join
+from ketl.stores.entry import Entry, join
 
 _KNOWN_HOSTS = ("/etc/ssh/ssh_known_hosts", "~/.ssh/known_hosts")
 

@@ -16,11 +16,11 @@ from urllib.parse import unquote
 
 from ketl.errors import KetlError, SourceError
 from ketl.files import RemoteFile
-from ketl.filesystems import open_filesystem, path_of, server_of
-from ketl.filesystems.entry import Entry, join
 from ketl.redact import is_secret, public_url, scrub
 from ketl.sources.selection import first_folder, is_litter, may_hold
 from ketl.sources.transport import Fetched, Transport
+from ketl.stores import open_filesystem, path_of, server_of
+from ketl.stores.entry import Entry, join
 
 T = TypeVar("T")
 

@@ -6,7 +6,7 @@ from adlfs import AzureBlobFileSystem
 from azure.core.exceptions import ResourceNotFoundError
 from fsspec.asyn import sync
 
-from ketl.filesystems.entry import Entry, join
+from ketl.stores.entry import Entry, join
 
 
 class FileSystem(AzureBlobFileSystem):  # type: ignore[misc]

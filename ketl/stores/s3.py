@@ -5,7 +5,7 @@ from typing import Any
 from fsspec.asyn import sync
 from s3fs import S3FileSystem
 
-from ketl.filesystems.entry import Entry
+from ketl.stores.entry import Entry
 
 
 class FileSystem(S3FileSystem):  # type: ignore[misc]

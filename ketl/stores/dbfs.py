@@ -8,7 +8,7 @@ from requests import PreparedRequest, Response
 from requests.adapters import HTTPAdapter
 
 from ketl.errors import DefinitionError
-from ketl.filesystems.entry import Entry
+from ketl.stores.entry import Entry
 
 # The most that one call may read.
 _BLOCK = 2**20

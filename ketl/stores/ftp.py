@@ -9,7 +9,7 @@ from typing import Any
 
 from fsspec.implementations.ftp import FTPFileSystem
 
-from ketl.filesystems.entry import Entry, join
+from ketl.stores.entry import Entry, join
 
 _UNKNOWN_COMMAND = ("500", "502")
 

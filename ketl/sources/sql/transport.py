@@ -18,11 +18,11 @@ from ketl.globs import matches
 from ketl.redact import scrub
 from ketl.settings import as_list, secrets_of
 from ketl.sources.records import distinct, mark
-from ketl.sources.sql_values import Spool
+from ketl.sources.sql.values import Spool
 from ketl.sources.transport import Fetched, Transport
 
 if TYPE_CHECKING:
-    from ketl.sources.sql import SQLSource
+    from ketl.sources.sql.source import SQLSource
 
 _MOST_PARTS = 10_000
 _CHUNK = 10_000

@@ -66,7 +66,7 @@ class SQLSource(Source):
         return super()._excluded + [stem + end for stem in stems for end in (".parquet", "/**")]
 
     def _transport(self, api: API) -> Transport:
-        from ketl.sources.sql_reader import SQLTransport
+        from ketl.sources.sql.transport import SQLTransport
 
         return SQLTransport(self)
 
