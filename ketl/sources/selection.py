@@ -1,8 +1,9 @@
 """Which names are data, and where a glob can lead."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
+from typing import Any
 
 from ketl.globs import matches
 
@@ -13,6 +14,50 @@ _LITTER = re.compile(
     r"|(?:\._|~\$|\.~lock\.|\.#|\.Trash|\.?_ketl)[^/]*)(?:/|$)"
 )
 _WILDCARD = re.compile(r"[*?\[\\]")
+
+
+class Selection:
+    """What a source's settings say about a path."""
+
+    def __init__(
+        self,
+        *,
+        paths: Sequence[str],
+        globs: Sequence[str],
+        exclude: Sequence[str],
+        extensions: Sequence[str],
+        pattern: str | re.Pattern[str] | None,
+        marker: str | None,
+        meta: Mapping[str, Any],
+    ) -> None:
+        self.paths, self.globs = paths, globs
+        self._named, self._exclude, self._marker, self._meta = set(paths), exclude, marker, meta
+        self._endings = tuple("." + ending.lower().lstrip("*.") for ending in extensions)
+        self._pattern = re.compile(pattern) if pattern else None
+        # A pattern that ends like `\.csv` does not mean `a.csv.bak`.
+        if self._pattern and re.search(r"\\\.(\w+\??|\([?:\w|]+\))$", self._pattern.pattern):
+            self._pattern = re.compile(self._pattern.pattern + r"\Z", self._pattern.flags)
+
+    def is_data(self, path: str) -> bool:
+        return not is_litter(path) and not (self._marker and is_marker(path, self._marker))
+
+    def lists(self, path: str) -> bool:
+        """Whether `paths` or `glob` would list a path, if it were there."""
+        if path in self._named:
+            return True
+        return self.is_data(path) and any(matcher(glob)(path) for glob in self.globs)
+
+    def meta_of(self, path: str) -> Mapping[str, Any] | None:
+        """The meta of a listed path, or None if the other settings leave it out."""
+        if self._endings and not path.lower().endswith(self._endings):
+            return None
+        if self._exclude and any(matcher(glob)(path) for glob in self._exclude):
+            return None
+        if not self._pattern:
+            return self._meta
+        if found := self._pattern.fullmatch(path) or self._pattern.search(path):
+            return {**self._meta, **found.groupdict()}
+        return self._meta if path in self._named else None
 
 
 def is_litter(path: str) -> bool:

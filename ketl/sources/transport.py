@@ -2,10 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from ketl.files import RemoteFile
+from ketl.sources.selection import escape
 
 
 class Fetched(NamedTuple):
@@ -28,6 +30,21 @@ class Transport(ABC):
     def describe(self, remote: RemoteFile) -> RemoteFile:
         """Add a validator to a file that was named instead of listed, where that is cheap."""
         return remote
+
+    def dated(self, remote: RemoteFile) -> RemoteFile:
+        """Add the time of modification to a file that was listed without one."""
+        return self.describe(remote)
+
+    def exists(self, path: str) -> bool:
+        """Whether a file is there that the source's own glob may not have shown."""
+        folder = path[: path.rfind("/") + 1]
+        if folder not in self._folders:
+            self._folders[folder] = {remote.path for remote in self.walk(escape(folder) + "*")}
+        return path in self._folders[folder]
+
+    @cached_property
+    def _folders(self) -> dict[str, set[str]]:
+        return {}
 
     @abstractmethod
     def fetch(self, remote: RemoteFile, target: Path, known: str | None) -> Fetched:
