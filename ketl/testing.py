@@ -29,7 +29,7 @@ from ketl.sources.api import API
 from ketl.sources.source import Source
 from ketl.state.data import DataStore
 from ketl.state.meta import MetaStore
-from ketl.transform.transformer import Transformer
+from ketl.transform.transformer import Transformer, combines
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -77,10 +77,10 @@ def transform(
             _file(key, sample[key], meta or {}, transformer.encoding, scratch)
             for key in sorted(sample, key=natural)
         ]
-        surveys = _all_good(steps.survey(transformer, files, scratch))
-        reading = steps.decide(transformer, surveys, None)
+        surveys = _all_good(steps.profile(transformer, files, scratch))
+        reading = steps.decide(surveys, [], None)
         made = _all_good(steps.convert(transformer, files, surveys, reading, scratch))
-        if transformer._combines:
+        if combines(transformer):
             made = [steps.combine(transformer, files, made, scratch)]
         columns = unify(rows.columns for rows in made)
         parts = [pa.table({}), *(table for rows in made for table in rows.tables())]

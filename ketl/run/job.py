@@ -20,7 +20,7 @@ from ketl.run.results import FileReport, Reason, TableReport
 from ketl.run.routes import Chain
 from ketl.run.targets import Target, Versions
 from ketl.settings import overrides
-from ketl.transform.transformer import Transformer
+from ketl.transform.transformer import Transformer, schema_settings
 from ketl.versions import settings_version
 
 
@@ -160,14 +160,14 @@ class Job:
         for key, pool in pools.items():
             surveys = [s for t in pool for s in producer.surveys(t, list(files[t].values()))]
             if good := [survey for survey in surveys if not isinstance(survey, KetlError)]:
-                recorded[key] = steps.decide(pool[0], good, recorded.get(key))
+                recorded[key] = steps.decide(good, [], recorded.get(key), keep_types=True)
             readings |= dict.fromkeys(pool, recorded.get(key))
         return readings
 
     def _reading_key(self, transformer: Transformer) -> str:
         """Recorded types hold until something changes that could give other ones."""
         own_reader = overrides(transformer, "read")
-        settings = settings_version(transformer, transformer._reading_settings())
+        settings = settings_version(transformer, schema_settings(transformer))
         return digest(settings, own_reader and self._versions.of(transformer))[:16]
 
     def _attach_removals(self, deliveries: dict[int, Delivery]) -> list[Entry]:

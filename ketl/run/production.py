@@ -149,7 +149,7 @@ class Producer:
         from ketl.transform import steps
 
         shared = self._workers.can_share(transformer, "read")
-        return self._workers.submit(shared, steps.survey, transformer, files, self._scratch)
+        return self._workers.submit(shared, steps.profile, transformer, files, self._scratch)
 
     def _keys(self, chain: Chain, files: Sequence[CachedFile], reading: Any) -> list[Hashable]:
         """Two tables share a file's rows if they read it with the same types."""
@@ -160,7 +160,7 @@ class Producer:
         for key in map(key_of, files):
             survey = self._made[key][chain[0]]
             shared = key in self._shared and not isinstance(survey, KetlError)
-            keys.append((chain, steps.narrow(reading, survey) if shared else whole))
+            keys.append((chain, steps.read_as(reading, survey.summary, True) if shared else whole))
         return keys
 
     def _once(

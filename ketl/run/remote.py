@@ -118,7 +118,7 @@ def _survey(transformer: Transformer, parcels: Sequence[_Parcel]) -> list[Any]:
     from ketl.transform import steps
 
     with tempfile.TemporaryDirectory(prefix="ketl-") as folder:
-        return steps.survey(transformer, [p.unwrap(folder) for p in parcels], Path(folder))
+        return steps.profile(transformer, [p.unwrap(folder) for p in parcels], Path(folder))
 
 
 def _rows(

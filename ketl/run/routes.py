@@ -10,7 +10,7 @@ from ketl.extract.extractor import Extractor
 from ketl.files import CachedFile
 from ketl.load.loader import Loader
 from ketl.settings import Configurable, check_settings
-from ketl.transform.transformer import Transformer
+from ketl.transform.transformer import Transformer, combines, matches
 from ketl.wiring import Wirable, paths_of
 
 Chain = tuple[Transformer, ...]
@@ -29,12 +29,12 @@ class Route:
     def split(self) -> tuple[Chain, Chain]:
         """The transformers that see single files, and those from one that combines them onward."""
         for i, transformer in enumerate(self.transformers):
-            if transformer._combines:
+            if combines(transformer):
                 return self.transformers[: i + 1], self.transformers[i:]
         return self.transformers, ()
 
     def takes(self, file: CachedFile) -> bool:
-        return all(transformer._matches(file) for transformer in self.split()[0])
+        return all(matches(transformer, file) for transformer in self.split()[0])
 
     @property
     def uses_asset(self) -> bool:
@@ -57,7 +57,7 @@ def routes_of(wirings: Sequence[Wirable]) -> tuple[Route, ...]:
         if not isinstance(first, Extractor) or not isinstance(last, Loader):
             raise DefinitionError(f"{shown} must start at an extractor and end at a loader.")
         route = Route(first, cast(Chain, tuple(middle)), last)
-        if sum(transformer._combines for transformer in route.transformers) > 1:
+        if sum(combines(transformer) for transformer in route.transformers) > 1:
             raise DefinitionError(f"{shown} combines twice. Do all of it in one combine().")
         for part in route.parts:
             check_settings(part)

@@ -1,9 +1,5 @@
 """Arrow arrays of any type, as the kinds of `ketl.columns`, without loss."""
 
-import json
-import math
-from datetime import date, time, timedelta
-from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -14,8 +10,9 @@ from pyarrow import types
 from ketl import arrays
 from ketl.arrays import Vector
 from ketl.columns import DECIMAL_DIGITS, FLOAT_DIGITS, Column, Kind
-from ketl.transform import evidence as e
-from ketl.transform.spellings import ENDLESS
+from ketl.transform import statistics as st
+from ketl.transform.cell_parser import ENDLESS
+from ketl.values import as_text
 
 _KINDS: dict[Kind, Any] = {
     "text": lambda t: types.is_string(t) or types.is_large_string(t) or types.is_string_view(t),
@@ -32,17 +29,17 @@ _KINDS: dict[Kind, Any] = {
 }
 _FLAGS = {
     "null": 0,
-    "text": e.TEXT,
-    "boolean": e.BOOLEAN,
-    "binary": e.BINARY,
-    "time": e.TIME | e.SURE,
-    "date": e.DATE | e.NAIVE,
-    "timestamp": e.DATE | e.NAIVE | e.CLOCK,
-    "instant": e.DATE | e.ZONED | e.CLOCK,
-    "integer": e.NUMBER,
-    "float": e.NUMBER | e.SURE,
+    "text": st.TEXT,
+    "boolean": st.BOOLEAN,
+    "binary": st.BINARY,
+    "time": st.TIME | st.SURE,
+    "date": st.DATE | st.NAIVE,
+    "timestamp": st.DATE | st.NAIVE | st.CLOCK,
+    "instant": st.DATE | st.ZONED | st.CLOCK,
+    "integer": st.NUMBER,
+    "float": st.NUMBER | st.SURE,
     # A decimal stays one, even where a float would do.
-    "decimal": e.NUMBER | e.SURE | e.INEXACT | e.BIG,
+    "decimal": st.NUMBER | st.SURE | st.INEXACT | st.BIG,
 }
 _POWERS = 10 ** np.arange(1, 20, dtype=np.uint64)
 
@@ -91,52 +88,17 @@ def spelled(array: pa.Array) -> pa.Array:
     return text
 
 
-def as_text(value: Any) -> str:
-    """One value of a column that has no better type. Lists and mappings become JSON."""
-    if isinstance(value, str):
-        return value
-    plain = _plain(value)
-    if isinstance(plain, str):
-        return plain
-    return json.dumps(plain, ensure_ascii=False, separators=(",", ":"))
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, np.datetime64 | np.timedelta64):
-        return str(value)
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, dict):
-        return {as_text(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, set | frozenset):
-        value = sorted(value, key=as_text)
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None if math.isnan(value) else str(value)
-    if value is None or isinstance(value, bool | int | float | str):
-        return value
-    if isinstance(value, timedelta):
-        nanos = value // timedelta(microseconds=1) * 1000 + getattr(value, "nanoseconds", 0)
-        return f"{'-' * (nanos < 0)}PT{Decimal(abs(nanos)).scaleb(-9).normalize():f}S"
-    if isinstance(value, date | time):
-        return value.isoformat()
-    if isinstance(value, bytes):
-        return value.hex()
-    return f"{value:f}" if isinstance(value, Decimal) else str(value)
-
-
 def measure(array: pa.Array) -> Vector:
-    """The evidence of each value of a canonical array, as `Cells.facts`."""
+    """The statistics of each value of a canonical array, as `Cells.facts`."""
     kind = kind_of(array.type)
-    facts = np.zeros((len(e.Evidence._fields), len(array)), np.int32)
+    facts = np.zeros((len(st.Statistics._fields), len(array)), np.int32)
     if array.null_count == len(array):
         return facts
     facts[0] = _FLAGS[kind]
     if kind == "integer":
         values = arrays.numbers(array, np.int64)
         facts[1] = np.searchsorted(_POWERS, np.abs(values).view(np.uint64), "right") + 1
-        facts[0] |= (values < 0) * e.SURE | (facts[1] > FLOAT_DIGITS) * e.INEXACT
+        facts[0] |= (values < 0) * st.SURE | (facts[1] > FLOAT_DIGITS) * st.INEXACT
     elif kind == "float":
         facts[1], facts[2] = _float_sizes(arrays.numbers(array, np.float64))
     elif kind == "decimal":

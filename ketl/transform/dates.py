@@ -4,8 +4,8 @@ import re
 from datetime import UTC, date, datetime, time, timedelta
 from functools import lru_cache
 
-from ketl.transform.evidence import CLOCK, CONTRARY, DATE, NAIVE, NOT, OPEN_DATE, ORDERS, ZONED
 from ketl.transform.names import Rules
+from ketl.transform.statistics import CLOCK, CONTRARY, DATE, NAIVE, NOT, OPEN_DATE, ORDERS, ZONED
 
 MONTHS = "january february march april may june july august september october november december"
 _MONTHS = {name[:cut]: n for n, name in enumerate(MONTHS.split(), 1) for cut in (3, 9)}

@@ -16,12 +16,12 @@ from ketl.files import CachedFile
 from ketl.frames import to_frame
 from ketl.globs import natural
 from ketl.rows import Part, Rows
-from ketl.settings import suggest
+from ketl.settings import overrides, suggest
 from ketl.transform.canonical import column_of
 from ketl.transform.inputs import discard, write_parts
 from ketl.transform.names import check_reserved, distinct, keys_of
 from ketl.transform.outputs import each_frame, to_table
-from ketl.transform.transformer import Transformer
+from ketl.transform.transformer import Transformer, combines
 
 # What pandas says when code expects a type of a column that is still undecided.
 _UNTYPED = re.compile(
@@ -104,7 +104,7 @@ class Frames(Sequence[pd.DataFrame]):
 def transform(transformer: Transformer, file: CachedFile, rows: Rows, scratch: Path) -> Rows:
     """Run `transform` and the checks, on the whole file unless the transformer streams."""
     origin = f"{file.label}: {type(transformer).__name__}.transform()"
-    changes = transformer._overrides("transform")
+    changes = overrides(transformer, "transform")
 
     def results() -> Iterator[pa.Table]:
         for table in tables_of(rows, transformer.streaming):
@@ -122,7 +122,7 @@ def transform(transformer: Transformer, file: CachedFile, rows: Rows, scratch: P
                     raise HookError(f"{str(error).rstrip('.')}. {hint}") from error.__cause__
                 table = _output(frame, origin, rows.columns)
             _validate(transformer, table, file)
-            if not transformer._combines:
+            if not combines(transformer):
                 _check_schema(transformer, table, file.label)
             yield table
 
@@ -198,7 +198,7 @@ def _store(tables: Iterable[pa.Table], scratch: Path) -> Rows:
 
 
 def _validate(transformer: Transformer, table: pa.Table, file: CachedFile) -> None:
-    if not transformer._overrides("validate"):
+    if not overrides(transformer, "validate"):
         return
     with calling(transformer, "validate", file.label):
         verdict = transformer.validate(frame_of(table), file)

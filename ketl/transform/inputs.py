@@ -4,9 +4,8 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -19,9 +18,7 @@ from ketl.transform.transformer import Transformer, reader_of
 
 T = TypeVar("T")
 R = TypeVar("R")
-_THREADS = 2
 _PART_BYTES = 8 * 2**20
-_POOLS: set[ThreadPoolExecutor] = set()
 
 
 @dataclass(frozen=True)
@@ -75,35 +72,25 @@ def discard(parts: Iterable[Part]) -> None:
         Path(part.path).unlink(missing_ok=True)
 
 
-def overlapped(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    """`map`, with threads at work while the next few items are produced.
-
-    While several files are being read, more threads would only compete for the interpreter.
-    """
+def overlapped(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
+    """`map`, with this many threads at work while the next few items are produced."""
     items = iter(items)
     head = list(islice(items, 2))
-    if len(head) < 2:
-        yield from map(work, head)
+    if len(head) < 2 or not threads:
+        yield from map(work, resumed(head, items))
         return
-    with ThreadPoolExecutor(_THREADS, "ketl-types") as pool, _under_way(pool):
+    with ThreadPoolExecutor(threads, "ketl-types") as pool:
         waiting: deque[Future[R]] = deque()
-        for item in chain([head.pop(0), head.pop(0)], items):
-            if len(_POOLS) > 1:
-                while waiting:
-                    yield waiting.popleft().result()
-                yield work(item)
-            else:
-                waiting.append(pool.submit(work, item))
-                if len(waiting) > _THREADS:
-                    yield waiting.popleft().result()
+        for item in resumed(head, items):
+            waiting.append(pool.submit(work, item))
+            if len(waiting) > threads:
+                yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
 
 
-@contextmanager
-def _under_way(pool: ThreadPoolExecutor) -> Iterator[None]:
-    _POOLS.add(pool)
-    try:
-        yield
-    finally:
-        _POOLS.discard(pool)
+def resumed(head: list[T], rest: Iterator[T]) -> Iterator[T]:
+    """Like `chain`, but it lets go of the items that were peeked at."""
+    while head:
+        yield head.pop(0)
+    yield from rest

@@ -11,8 +11,7 @@ from typing import Any, NamedTuple
 from ketl.columns import Kind
 from ketl.errors import ReadError
 from ketl.settings import as_list, suggest
-from ketl.transform.dtypes import kind_named
-from ketl.transform.transformer import Transformer
+from ketl.transform.transformer import Transformer, kind_named
 
 # A column's name as typed, and how many earlier columns have the same one.
 Key = tuple[str, int]

@@ -11,7 +11,8 @@ import pyarrow as pa
 
 from ketl.columns import DECIMAL_DIGITS, FLOAT_DIGITS, Column
 from ketl.errors import ReadError, calling
-from ketl.transform.canonical import as_text, canonical, kind_of
+from ketl.transform.canonical import canonical, kind_of
+from ketl.values import as_text
 
 _DONE = object()
 

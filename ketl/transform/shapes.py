@@ -14,8 +14,8 @@ import pyarrow.compute as pc
 from ketl import arrays
 from ketl.arrays import Vector
 from ketl.columns import FLOAT_DIGITS
+from ketl.transform.cell_parser import SOFT_NULLS
 from ketl.transform.names import Rules
-from ketl.transform.spellings import SOFT_NULLS
 
 # A shape has the digits after the mark in its lowest four bits, and those before it in the next.
 _DIGITS, _ZERO, _MINUS = 1 << 4, 1 << 8, 1 << 9

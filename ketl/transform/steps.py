@@ -1,74 +1,84 @@
 """The steps of the transform phase, as the engine calls them.
 
-It surveys the files bound for a table, decides once, and converts. Arguments and results can be
-pickled, and a file's fault is returned in its place.
+It profiles the files bound for a table, decides their schema, and converts. Arguments and results
+can be pickled, and a file's fault is returned in its place. `threads` is how many extra threads may
+type one file's chunks while it is read: none is best when several files are read at once.
 """
 
 from __future__ import annotations
 
 import copy
 import tempfile
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ketl.columns import Column, conform
 from ketl.errors import KetlError, ReadError
 from ketl.files import CachedFile
 from ketl.rows import Rows, write_part
-from ketl.settings import check_settings
+from ketl.settings import check_settings, overrides
 from ketl.transform import conversion, custom
-from ketl.transform import reading as readings
+from ketl.transform import statistics as st
 from ketl.transform.faults import attempt
 from ketl.transform.inputs import Spool, discard, is_here
-from ketl.transform.surveys import Survey, Surveyor
-from ketl.transform.transformer import Transformer
+from ketl.transform.profiles import OnRows, Profile, Profiler
+from ketl.transform.schema import Schema, blaming, decide, parsers_for, read_as, stray_notes
+from ketl.transform.transformer import Transformer, combines, has_hooks
 
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["Survey", "apply", "combine", "convert", "decide", "narrow", "read_alone", "survey"]
+__all__ = ["Profile", "apply", "combine", "convert", "decide", "profile", "read_alone", "read_as"]
 
 
-def survey(
-    transformer: Transformer, files: Sequence[CachedFile], scratch: Path
-) -> list[Survey | KetlError]:
-    own = transformer._overrides("read")
+def profile(
+    transformer: Transformer,
+    files: Sequence[CachedFile],
+    scratch: Path,
+    on_rows: OnRows | None = None,
+    *,
+    threads: int = 2,
+) -> list[Profile | KetlError]:
+    """Read each file once, for its column statistics.
+
+    `on_rows` gets each chunk of a large file as soon as it is typed. If the schema agrees with
+    those types, `convert` returns the same parts.
+    """
+    own = overrides(transformer, "read")
     spools = [
         attempt(file.label, custom.spool_read, transformer, file, scratch) if own else None
         for file in files
     ]
-    return Surveyor(transformer, scratch).survey(files, spools)
-
-
-def decide(transformer: Transformer, surveys: Sequence[Survey], recorded: Any | None) -> Any:
-    """The table's reading, as plain JSON."""
-    return readings.decide(surveys, recorded)
-
-
-def narrow(reading: Any, survey: Survey) -> Hashable:
-    """The part of a reading that affects this file's rows."""
-    return tuple(readings.plan(reading, survey).items())
+    return Profiler(transformer, scratch, threads=threads, on_rows=on_rows).profile(files, spools)
 
 
 def convert(
     transformer: Transformer,
     files: Sequence[CachedFile],
-    surveys: Sequence[Survey],
-    reading: Any,
+    profiles: Sequence[Profile],
+    schema: Schema,
     scratch: Path,
+    *,
+    threads: int = 2,
+    holds_nul: bool = True,
 ) -> list[Rows | KetlError]:
-    """Typed, transformed and checked rows. They may share parts with the surveys."""
-    surveyor = Surveyor(transformer, scratch)
+    """Typed, transformed and checked rows. They may share parts with the profiles.
 
-    def one(file: CachedFile, found: Survey) -> Rows:
-        rows = _typed(surveyor, file, found, reading)
-        if notes := readings.stray_notes(reading, found):
+    Unless the destination `holds_nul`, text with a NUL character makes a bad row.
+    """
+    profiler = Profiler(transformer, scratch, threads=threads)
+    # With no tolerance the destination refuses the file itself, if a hook has not mended it.
+    bars_nul = not holds_nul and bool(transformer.max_bad_rows)
+
+    def one(file: CachedFile, found: Profile) -> Rows:
+        rows = _typed(profiler, file, found, schema, bars_nul)
+        if notes := stray_notes(schema, found):
             rows = replace(rows, notes=(*rows.notes, *notes))
         return _finished(transformer, file, rows, scratch, found)
 
-    return [attempt(f.label, one, f, found) for f, found in zip(files, surveys, strict=True)]
+    return [attempt(f.label, one, f, found) for f, found in zip(files, profiles, strict=True)]
 
 
 def apply(
@@ -103,34 +113,39 @@ def read_alone(transformer: Transformer, file: CachedFile) -> Iterator[pd.DataFr
     from ketl.transform import hooks
 
     check_settings(transformer)
-    if transformer._overrides("read"):
+    if overrides(transformer, "read"):
         # `columns` applies to what the subclass yields, which may have more.
         transformer = copy.copy(transformer)
         transformer.columns = None
     with tempfile.TemporaryDirectory(prefix="ketl-", ignore_cleanup_errors=True) as folder:
-        surveyor = Surveyor(transformer, Path(folder))
-        (found,) = surveyor.survey([file], [None])
+        profiler = Profiler(transformer, Path(folder))
+        (found,) = profiler.profile([file], [None])
         if isinstance(found, KetlError):
             raise found
-        rows = _typed(surveyor, file, found, readings.decide([found], None))
+        rows = _typed(profiler, file, found, decide([found], [], None))
         if asides := custom.asides.get():
-            names = surveyor.layout(found.keys).names
+            names = profiler.layout(found.keys).names
             asides.typed.update({name: key[0] for key, name in names.items() if not key[1]})
             asides.rejects += rows.rejects
-            asides.notes += [n for n in rows.notes if n not in surveyor.layout(found.keys).notes()]
+            asides.notes += [n for n in rows.notes if n not in profiler.layout(found.keys).notes()]
         yield from map(hooks.frame_of, hooks.tables_of(rows, transformer.streaming))
 
 
-def _typed(surveyor: Surveyor, file: CachedFile, found: Survey, reading: Any) -> Rows:
-    plan = readings.plan(reading, found)
-    if rows := conversion.reuse(found, plan):
+def _typed(
+    profiler: Profiler, file: CachedFile, found: Profile, schema: Schema, bars_nul: bool = False
+) -> Rows:
+    parsers = parsers_for(schema, found)
+    if bars_nul:
+        texts = {n: each for n, each in parsers.items() if each.column.kind == "text"}
+        parsers |= {name: each._replace(barred=st.NUL) for name, each in texts.items()}
+    if rows := conversion.reuse(found, parsers):
         return rows
-    plan = readings.blaming(reading, found, plan)
+    parsers = blaming(schema, found, parsers)
     if not found.spool or is_here(found.spool.parts):
-        return conversion.reread(surveyor, file, found, plan)
-    spool = custom.spool_read(surveyor.transformer, file, surveyor.scratch)
+        return conversion.reread(profiler, file, found, parsers)
+    spool = custom.spool_read(profiler.transformer, file, profiler.scratch)
     try:
-        return conversion.reread(surveyor, file, replace(found, spool=spool), plan)
+        return conversion.reread(profiler, file, replace(found, spool=spool), parsers)
     finally:
         discard(spool.parts)
 
@@ -141,34 +156,31 @@ def _reshaped(transformer: Transformer, file: CachedFile, rows: Rows, scratch: P
 
     tables = (conform(table, rows.columns) for table in hooks.tables_of(rows, streaming=True))
     spool = Spool(tuple(write_part(table, scratch) for table in tables), notes=rows.notes)
-    surveyor = Surveyor(transformer, scratch, settled=True)
+    profiler = Profiler(transformer, scratch, settled=True)
     try:
-        (found,) = surveyor.survey([file], [spool])
+        (found,) = profiler.profile([file], [spool])
         if isinstance(found, KetlError):
             raise found
-        typed = _typed(surveyor, file, found, readings.decide([found], None))
+        typed = _typed(profiler, file, found, decide([found], [], None))
     finally:
         discard(spool.parts)
     discard(set(found.parts) - set(typed.parts))
-    before = {name: rows.columns[key[0]] for key, name in surveyor.layout(found.keys).names.items()}
+    before = {name: rows.columns[key[0]] for key, name in profiler.layout(found.keys).names.items()}
     columns = {n: before[n] if c == Column("null") else c for n, c in typed.columns.items()}
     return replace(typed, columns=columns, rejects=rows.rejects + typed.rejects)
 
 
 def _finished(
-    transformer: Transformer, file: CachedFile, rows: Rows, scratch: Path, given: Survey | Rows
+    transformer: Transformer, file: CachedFile, rows: Rows, scratch: Path, given: Profile | Rows
 ) -> Rows:
     """Hooks and checks. Parts that were made only to feed them are removed."""
-    needs_frames = transformer.schema is not None or any(
-        map(transformer._overrides, ("transform", "validate"))
-    )
     result = rows
-    if needs_frames and rows.columns:
+    if has_hooks(transformer) and rows.columns:
         from ketl.transform import hooks
 
         result = hooks.transform(transformer, file, rows, scratch)
         discard(set(rows.parts) - set(result.parts) - set(given.parts))
-    if not transformer._combines:
+    if not combines(transformer):
         _check_count(transformer, result, file.label)
     return result
 

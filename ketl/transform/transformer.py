@@ -2,23 +2,38 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
+from ketl import globs
+from ketl.columns import Kind
 from ketl.errors import DefinitionError
 from ketl.files import CachedFile
 from ketl.formats.options import Options
 from ketl.formats.registry import Reader
-from ketl.globs import matches
-from ketl.settings import Configurable, as_list
-from ketl.transform.dtypes import kind_named
+from ketl.settings import Configurable, as_list, overrides, suggest
 from ketl.wiring import Node
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from ketl.transform.hooks import Frames
+
+# The names that `dtypes` takes: pandas' own, and ketl's kinds.
+_DTYPES: dict[Kind, str] = {
+    "text": r"(large_)?string|str|text|object|category|utf8",
+    "integer": r"u?int(8|16|32|64)?|integer",
+    "float": r"float(16|32|64)?|double",
+    "decimal": r"decimal(128)?(\(\d+, ?\d+\))?",
+    "boolean": r"bool(ean)?",
+    "date": r"date(32|64)?(\[\w+\])?",
+    "time": r"time(32|64)?(\[\w+\])?",
+    "timestamp": r"(datetime(64)?|timestamp)(\[\w+\])?",
+    "instant": r"instant|(datetime64|timestamp)\[\w+, ?(tz=)?utc\]",
+    "binary": r"binary|bytes",
+}
 
 
 class Transformer(Configurable, Node):
@@ -89,22 +104,7 @@ class Transformer(Configurable, Node):
         """
         return frames
 
-    def _overrides(self, hook: str) -> bool:
-        method = getattr(self, hook)
-        return getattr(method, "__func__", method) is not getattr(Transformer, hook)
-
-    @property
-    def _combines(self) -> bool:
-        return self._overrides("combine")
-
-    def _matches(self, file: CachedFile) -> bool:
-        if self.match is None:
-            return True
-        paths = {file.path, file.member or file.path, file.label}
-        return any(matches(path, glob) for glob in as_list(self.match) for path in paths)
-
     def _reading_settings(self) -> list[str]:
-        """Transformers that agree on these decide a table's types together."""
         return ["dtypes", "na_values", "date_format", "decimal", "thousands"]
 
     def _check(self) -> None:
@@ -142,6 +142,39 @@ class Transformer(Configurable, Node):
 
 def reader_of(transformer: Transformer) -> Reader:
     return Reader(transformer._format, transformer)
+
+
+def combines(transformer: Transformer) -> bool:
+    return overrides(transformer, "combine")
+
+
+def has_hooks(transformer: Transformer) -> bool:
+    """Whether the user's code or checks see the typed rows, and so depend on their types."""
+    hooks = ("transform", "validate", "combine")
+    return transformer.schema is not None or any(overrides(transformer, hook) for hook in hooks)
+
+
+def matches(transformer: Transformer, file: CachedFile) -> bool:
+    if transformer.match is None:
+        return True
+    paths = {file.path, file.member or file.path, file.label}
+    return any(globs.matches(path, glob) for glob in as_list(transformer.match) for path in paths)
+
+
+def schema_settings(transformer: Transformer) -> list[str]:
+    """Transformers that agree on these decide a table's types together."""
+    return transformer._reading_settings()
+
+
+def kind_named(dtype: Any) -> Kind:
+    """The kind for a name such as "Int64", a Python type, or a pandas or Arrow type."""
+    name = dtype.__name__ if isinstance(dtype, type) else str(dtype)
+    bare = re.sub(r"\[(pyarrow|python)\]$", "", name.lower())
+    for kind, pattern in _DTYPES.items():
+        if re.fullmatch(pattern, bare):
+            return kind
+    known = ["string", "int64", "float64", "decimal", "boolean", "date", "time", "datetime64[us]"]
+    raise DefinitionError(f"dtypes has no type {name!r}. {suggest(name, [*known, 'instant'])}")
 
 
 def _values(setting: Any) -> list[Any]:

@@ -63,6 +63,9 @@ SPELLINGS = [
     (["555 123 456", "600 700 800"], TEXT),
     (["555 123 456", "2 345"], [555123456, 2345]),
     (["192.168.100.101", "10.200.100.255"], TEXT),
+    (["NA", "null"], [None, None]),
+    (["1990", "\\N"], [1990, None]),
+    (["192.168.100.101", "-5"], TEXT),
     (["true", "FALSE", "NA"], [True, False, None]),
     (["2031-07-04", "2031/7/5", "NA"], [date(2031, 7, 4), date(2031, 7, 5), None]),
     (["04.07.2031", "23.07.2031"], [date(2031, 7, 4), date(2031, 7, 23)]),
@@ -85,7 +88,7 @@ SPELLINGS = [
             ["00417", "58230"], ["-01", "2"], ["01.5"], ["0x10", "1"], ["1_000"], ["1e5", "12E3"],
             ["+447911123456", "7"], ["-0", "1"], ["1" * 39], ["١٢٣"], ["1e999", "1.5"],
             ["1.5", "1,5"], ["1,23,4"], ["1.", "2."], ["4,2", "."], ["12%"], ["Y", "N"],
-            ["NA", "null"], ["NA", " padded ", "  ", "1"], ["true", "1"], ["inf"], ["09:30"],
+            ["NA", " padded ", "  ", "1"], ["true", "1"], ["inf"], ["09:30"],
             ["2031-02-30", "2031-02-01"], ["23/07/2031", "07/23/2031"], ["04/07/31"], ["2024.1.2"],
             ["2031-07-04T09:30:00Z", "2031-07-04T09:30:00"], ["2031-07-04T09:30:00.123456789"],
         )
@@ -230,6 +233,8 @@ def test_a_date_that_contradicts_date_format_fails():
         ("1", "15K"),
         ("1", "007"),
         ("1", "12E3"),
+        ("1", "192.168.100.200"),
+        ("1", "+447911123457"),
         ("1.5", "91827364554637.2819"),
         ("true", "1"),
         ("2031-07-04", "2031-07-04 09:30"),
@@ -314,8 +319,8 @@ def test_typing_does_not_import_pandas():
         path = pathlib.Path("in/a.csv")
         files = [ketl.CachedFile(source="", path="a.csv", url="", sha256="", size=1, content=path)]
         t = ketl.Transformer(na_values=["D"])
-        surveys = steps.survey(t, files, pathlib.Path())
-        (rows,) = steps.convert(t, files, surveys, steps.decide(t, surveys, None), pathlib.Path())
+        found = steps.profile(t, files, pathlib.Path())
+        (rows,) = steps.convert(t, files, found, steps.decide(found, [], None), pathlib.Path())
         assert rows.count == 2 and "pandas" not in sys.modules
     """
     subprocess.run([sys.executable, "-c", script], check=True)

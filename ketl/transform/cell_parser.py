@@ -1,4 +1,4 @@
-"""What one cell's text may mean. `shortcuts` does the same faster for the usual spellings."""
+"""What one cell's text may mean. `vectorised` does the same faster for the usual spellings."""
 
 import re
 from decimal import Decimal
@@ -6,11 +6,11 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from ketl.columns import FLOAT_DIGITS
-from ketl.transform import evidence as e
+from ketl.transform import statistics as st
 from ketl.transform.dates import read_date, read_formatted, read_time
 from ketl.transform.names import Rules
 
-SOFT_NULLS = frozenset({"", "NA", "N/A", "n/a", "null", "NULL", "NaN", "nan", "#N/A"})
+SOFT_NULLS = frozenset({"", "NA", "N/A", "n/a", "null", "NULL", "NaN", "nan", "#N/A", "\\N"})
 # More digits than any decimal holds.
 ENDLESS = 999
 LONGEST = 400
@@ -24,8 +24,8 @@ _TELEPHONE = r"\d{3} \d{3} \d{3}"
 _SPACES = " \u00a0\u202f"
 
 
-class Spelling(NamedTuple):
-    evidence: e.Evidence
+class Parsed(NamedTuple):
+    statistics: st.Statistics
     # Text that Arrow casts, for each of the two formats: as a number, and as anything else.
     numbers: tuple[str | None, ...] = (None, None)
     others: tuple[str | None, ...] = (None, None)
@@ -38,59 +38,59 @@ class _Number(NamedTuple):
     scale: int
 
 
-_TEXT = Spelling(e.Evidence(e.TEXT))
+_TEXT = Parsed(st.Statistics(st.TEXT))
 
 
-def read_cell(text: str, rules: Rules, mode: str) -> Spelling:
+def parse_cell(text: str, rules: Rules, mode: str) -> Parsed:
     """`text` is trimmed. In the mode "text" it can only be a date; in "plain", JSON spelled it."""
-    return _TEXT if len(text) > LONGEST else _read_cell(text, rules, mode)
+    return _TEXT if len(text) > LONGEST else _parse_cell(text, rules, mode)
 
 
 @lru_cache(maxsize=2**15)
-def _read_cell(text: str, rules: Rules, mode: str) -> Spelling:
+def _parse_cell(text: str, rules: Rules, mode: str) -> Parsed:
     if text in SOFT_NULLS:
-        return Spelling(e.Evidence(e.SOFT))
+        return Parsed(st.Statistics(st.SOFT))
     number = None
     if mode != "text":
         words = _DECLARED_BOOLEANS if rules.declared == "boolean" else _BOOLEANS
         if truth := words.get(text.lower()):
-            return Spelling(e.Evidence(e.BOOLEAN), others=(truth, truth))
+            return Parsed(st.Statistics(st.BOOLEAN), others=(truth, truth))
         number = _read_number(text, rules, mode)
     if rules.date_format and (dated := read_formatted(text, rules)):
         if not number:
-            return Spelling(e.Evidence(e.DATE | dated[0]), others=dated[1])
-        flags = number.evidence.flags & ~e.NUMBER | e.STAMP | dated[0]
-        return Spelling(number.evidence._replace(flags=flags), number.numbers, dated[1])
+            return Parsed(st.Statistics(st.DATE | dated[0]), others=dated[1])
+        flags = number.statistics.flags & ~st.NUMBER | st.STAMP | dated[0]
+        return Parsed(number.statistics._replace(flags=flags), number.numbers, dated[1])
     if number:
         return number
     if dated := read_date(text, rules):
-        return Spelling(e.Evidence(dated[0]), others=dated[1])
+        return Parsed(st.Statistics(dated[0]), others=dated[1])
     if mode != "text" and (clock := read_time(text)):
         # As a person types it, it may as well be a duration or a score.
-        flags = e.TIME | (e.SURE if mode == "plain" else e.DOUBT)
-        return Spelling(e.Evidence(flags), others=(clock, clock))
+        flags = st.TIME | (st.SURE if mode == "plain" else st.DOUBT)
+        return Parsed(st.Statistics(flags), others=(clock, clock))
     return _TEXT
 
 
-def _read_number(text: str, rules: Rules, mode: str) -> Spelling | None:
+def _read_number(text: str, rules: Rules, mode: str) -> Parsed | None:
     mark, thousands = rules.mark, rules.thousands
-    point, comma = (_number(text, mark or each, thousands, rules.declared) for each in e.MARKS)
+    point, comma = (_number(text, mark or each, thousands, rules.declared) for each in st.MARKS)
     some = point or comma
     if not some:
         return None
-    flags = e.NUMBER | e.ODD | some.flags
+    flags = st.NUMBER | st.ODD | some.flags
     if not (point and comma):
-        flags |= e.NOT["," if point else "."]
+        flags |= st.NOT["," if point else "."]
         if comma and "." in text:
-            flags |= e.DOUBT if re.match(ADDRESS, text) else e.SURE
+            flags |= st.LOOKALIKE if re.match(ADDRESS, text) else st.CERTAIN
     elif point.text != comma.text:
-        flags |= (e.OPEN_POINT if "." in text else e.OPEN_COMMA) | e.SURE
+        flags |= (st.OPEN_POINT if "." in text else st.OPEN_COMMA) | st.SURE
     elif " " in text and thousands is None:
-        flags |= e.DOUBT if re.fullmatch(_TELEPHONE, text) else e.SURE
+        flags |= st.LOOKALIKE if re.fullmatch(_TELEPHONE, text) else st.CERTAIN
     if mode == "plain":
-        flags = flags & ~e.DOUBT | e.SURE
-    evidence = e.Evidence(flags, *(point or some)[2:], *(comma or some)[2:])
-    return Spelling(evidence, (point.text if point else None, comma.text if comma else None))
+        flags = flags & ~st.DOUBT | st.SURE
+    statistics = st.Statistics(flags, *(point or some)[2:], *(comma or some)[2:])
+    return Parsed(statistics, (point.text if point else None, comma.text if comma else None))
 
 
 @lru_cache
@@ -115,7 +115,7 @@ def _number(text: str, mark: str, thousands: str | None, declared: str | None) -
         return None
     sign = "" if found["sign"] in ("", "+") else "-"
     if found["endless"]:
-        return _Number(f"{sign}inf", e.DOUBT, ENDLESS, 1)
+        return _Number(f"{sign}inf", st.DOUBT, ENDLESS, 1)
     whole, fraction, power = found["whole"], found["fraction"], found["power"]
     if not whole.isdigit():
         whole = "".join(filter(str.isdigit, whole))
@@ -126,19 +126,19 @@ def _number(text: str, mark: str, thousands: str | None, declared: str | None) -
         return None
 
     if fraction or (power and not power.isdigit()) or (sign and value and not power):
-        flags = e.SURE
+        flags = st.SURE
     else:
-        flags = e.DOUBT if found["sign"] or power or fraction == "" else 0
+        flags = st.DOUBT if found["sign"] or power or fraction == "" else 0
     whole, _, decimals = f"{value:f}".lstrip("-").partition(".")
     if declared == "integer" and not decimals.strip("0"):
         decimals = ""
     elif not decimals and (power or fraction is not None) and declared != "decimal":
         decimals = "0"
     if not decimals:
-        flags |= e.INEXACT if len(whole) > FLOAT_DIGITS else 0
-        flags |= 0 if -(2**63) <= value < 2**63 else e.BIG
+        flags |= st.INEXACT if len(whole) > FLOAT_DIGITS else 0
+        flags |= 0 if -(2**63) <= value < 2**63 else st.BIG
     elif Decimal(repr(float(value))) != value:
-        flags |= e.INEXACT
+        flags |= st.INEXACT
     sign = sign if value or decimals else ""
     spelled = f"{sign}{whole}.{decimals}".rstrip(".")
     return _Number(spelled, flags, len(whole), len(decimals))

@@ -1,6 +1,7 @@
 """What a column's values say about its type.
 
-Evidence merges by union and maximum, so no type depends on chunks or on the order of files.
+Statistics merge by union and maximum, so no type depends on chunks or on the order of files.
+Ledgers store the flags, so a bit never changes its meaning.
 """
 
 from collections.abc import Iterable
@@ -28,6 +29,12 @@ NOT = {".": 1 << 16, ",": 1 << 17, "dmy": 1 << 18, "mdy": 1 << 19}
 OPEN_POINT, OPEN_COMMA, OPEN_DATE = 1 << 20, 1 << 21, 1 << 22
 # A date whose day and month contradict `date_format`.
 CONTRARY = 1 << 23
+# LOOKALIKE may be an address or a telephone number, unless the column has a value that is GROUPED.
+LOOKALIKE, GROUPED = 1 << 24, 1 << 25
+# Text with a NUL character, which some databases cannot hold.
+NUL = 1 << 26
+
+OPEN_NUMBER, CERTAIN = OPEN_POINT | OPEN_COMMA, SURE | GROUPED
 
 MARKS, ORDERS = (".", ","), ("dmy", "mdy")
 NUMERIC, TEMPORAL = ("integer", "float", "decimal"), ("date", "timestamp", "instant")
@@ -35,7 +42,7 @@ _OWN = {"boolean": BOOLEAN, "time": TIME, "binary": BINARY, "text": FAMILIES & ~
 _OWN |= dict.fromkeys(NUMERIC, NUMBER | STAMP) | dict.fromkeys(TEMPORAL, DATE | STAMP)
 
 
-class Evidence(NamedTuple):
+class Statistics(NamedTuple):
     flags: int = 0
     # The most digits before and after the decimal mark if that is a point, and if it is a comma.
     digits: int = 0
@@ -44,12 +51,14 @@ class Evidence(NamedTuple):
     comma_scale: int = 0
 
 
-class Way(NamedTuple):
+class ColumnParser(NamedTuple):
     """How to read one column of one file."""
 
     column: Column
     # One of `formats(column.kind)`, or None where the file allows two readings.
     format: str | None = ""
+    # The flags of values that it refuses though they have its type, such as doubtful numbers.
+    barred: int = 0
 
 
 class Tally(NamedTuple):
@@ -63,67 +72,83 @@ class Tally(NamedTuple):
         return Tally(self.typed + later.typed, self.text + later.text, self.first or later.first)
 
 
-def untallied(evidence: Evidence, rows: int) -> Tally:
+def untallied(statistics: Statistics, rows: int) -> Tally:
     """Rows that hold no text are not worth counting one by one."""
-    return Tally(rows if evidence.flags & (NUMBER | DATE) else 0)
+    return Tally(rows if statistics.flags & (NUMBER | DATE) else 0)
 
 
-def merge(many: Iterable[Evidence]) -> Evidence:
-    flags, *sizes = zip(Evidence(), *many, strict=True)
+def merge(many: Iterable[Statistics]) -> Statistics:
+    flags, *sizes = zip(Statistics(), *many, strict=True)
     union = 0
     for each in flags:
         union |= each
-    return Evidence(union, *map(max, sizes))
+    return Statistics(union, *map(max, sizes))
 
 
 def formats(kind: Kind) -> tuple[str, ...]:
     return MARKS if kind in NUMERIC else ORDERS if kind in TEMPORAL else ("",)
 
 
-def allowed(evidence: Evidence, among: tuple[str, ...]) -> list[str]:
-    return [format for format in among if not evidence.flags & NOT.get(format, 0)]
+def allowed(statistics: Statistics, among: tuple[str, ...]) -> list[str]:
+    return [format for format in among if not statistics.flags & NOT.get(format, 0)]
 
 
 def openness(kind: Kind) -> int:
     """The flags of values for which this kind's formats disagree."""
-    return OPEN_POINT | OPEN_COMMA if kind in NUMERIC else OPEN_DATE if kind in TEMPORAL else 0
+    return OPEN_NUMBER if kind in NUMERIC else OPEN_DATE if kind in TEMPORAL else 0
 
 
-def resolved(evidence: Evidence, mark: str | None) -> Evidence:
-    """One file's evidence without its formats, fit to merge with that of other files."""
-    flags = evidence.flags & ~sum(NOT.values())
-    sizes = (0, 0) if mark is None else evidence[3:] if mark == "," else evidence[1:3]
-    return Evidence(flags, *sizes, *sizes)
+def resolved(statistics: Statistics, mark: str | None) -> Statistics:
+    """One file's statistics without its formats, fit to merge with that of other files."""
+    flags = statistics.flags & ~sum(NOT.values())
+    if not (allowed(statistics, MARKS) and allowed(statistics, ORDERS)):
+        flags |= TEXT  # No one format reads all of its values.
+    sizes = (0, 0) if mark is None else statistics[3:] if mark == "," else statistics[1:3]
+    return Statistics(flags, *sizes, *sizes)
 
 
-def is_torn(evidence: Evidence) -> bool:
-    """No one format reads all of a file's values."""
-    return not (allowed(evidence, MARKS) and allowed(evidence, ORDERS))
+def _doubts(flags: int) -> int:
+    """The kinds of doubt that nothing in a column with these flags clears."""
+    return (0 if flags & SURE else DOUBT) | (0 if flags & GROUPED else LOOKALIKE)
+
+
+def parser_for(
+    own: Statistics, format: str | None, held: Column, sure: int, declared: Kind | None
+) -> ColumnParser:
+    """For one file, in a column whose other files gave it the type `held` and the flags `sure`."""
+    sure |= own.flags & CERTAIN | SURE * (held.kind == "float" or held.scale > 0)
+    found = resolved(own, format)
+    column = type_for(found._replace(flags=found.flags | sure), held, declared)
+    if column.kind not in NUMERIC:
+        return ColumnParser(column, format)
+    digits = min(found.digits, 19 if column.kind == "integer" else column.digits)
+    barred = 0 if declared else own.flags & _doubts(sure)
+    return ColumnParser(Column(column.kind, digits, column.scale), format, barred)
 
 
 @lru_cache(maxsize=4096)
-def type_for(evidence: Evidence, held: Column | None, declared: Kind | None) -> Column:
-    """The type for resolved evidence. A held or declared one stays even if values do not fit."""
-    if held and declared in (None, held.kind):
-        grown = _grown(evidence, held)
+def type_for(statistics: Statistics, held: Column, declared: Kind | None) -> Column:
+    """The type for resolved statistics. A held or declared one stays even if values do not fit."""
+    if held.kind != "null" and declared in (None, held.kind):
+        grown = _grown(statistics, held)
         return grown if declared in (None, grown.kind) else held
     if declared == "integer":
-        return Column(declared, min(evidence.digits, 19))
+        return Column(declared, min(statistics.digits, 19))
     if declared == "decimal":
-        digits = min(evidence.digits, DECIMAL_DIGITS)
-        return Column(declared, digits, min(evidence.scale, DECIMAL_DIGITS - digits))
-    return Column(declared) if declared else _inferred(evidence) or Column("text")
+        digits = min(statistics.digits, DECIMAL_DIGITS)
+        return Column(declared, digits, min(statistics.scale, DECIMAL_DIGITS - digits))
+    return Column(declared) if declared else _inferred(statistics) or Column("text")
 
 
-def _inferred(evidence: Evidence) -> Column | None:
-    flags = evidence.flags
+def _inferred(statistics: Statistics) -> Column | None:
+    flags = statistics.flags
     family = flags & FAMILIES
     if not family:
-        return None if flags & SOFT else Column("null")
-    if flags & DOUBT and not flags & SURE:
+        return Column("null")
+    if flags & _doubts(flags):
         return None
     if family in (NUMBER, NUMBER | STAMP):
-        return _number(evidence)
+        return _number(statistics)
     if not family & ~(DATE | STAMP):
         if flags & ZONED:
             return None if flags & NAIVE else Column("instant")
@@ -132,8 +157,8 @@ def _inferred(evidence: Evidence) -> Column | None:
     return Column(kinds[family]) if family in kinds else None
 
 
-def _number(evidence: Evidence) -> Column | None:
-    flags, digits, scale = evidence[:3]
+def _number(statistics: Statistics) -> Column | None:
+    flags, digits, scale = statistics[:3]
     if not scale and not flags & BIG:
         return Column("integer", digits)
     if not flags & INEXACT:
@@ -141,20 +166,20 @@ def _number(evidence: Evidence) -> Column | None:
     return Column("decimal", digits, scale) if digits + scale <= DECIMAL_DIGITS else None
 
 
-def _grown(evidence: Evidence, held: Column) -> Column:
+def _grown(statistics: Statistics, held: Column) -> Column:
     if held.kind not in ("integer", "decimal"):
         return held
-    if evidence.scale and evidence.flags & DOUBT and not evidence.flags & SURE:
+    if statistics.scale and statistics.flags & DOUBT and not statistics.flags & SURE:
         return held
     flags = INEXACT | BIG if held.kind == "decimal" else INEXACT * (held.digits > FLOAT_DIGITS)
-    return _number(merge([evidence, Evidence(flags, held.digits, held.scale)])) or held
+    return _number(merge([statistics, Statistics(flags, held.digits, held.scale)])) or held
 
 
-def misfit(facts: Any, way: Way, declared: Kind | None) -> Any:
-    """Whether some value would be lost. Given the evidence of each value, which would be."""
-    kind, scale = way.column.kind, way.column.scale
-    barred = FAMILIES & ~_OWN[kind] | NOT.get(way.format or "", 0)
-    if way.format is None:
+def misfit(facts: Any, parser: ColumnParser, declared: Kind | None) -> Any:
+    """Whether some value would be lost. Given the statistics of each value, which would be."""
+    kind, scale = parser.column.kind, parser.column.scale
+    barred = FAMILIES & ~_OWN[kind] | NOT.get(parser.format or "", 0) | parser.barred
+    if parser.format is None:
         return facts[0] & openness(kind) != 0
     if kind in TEMPORAL:
         # An instant that the user asks for takes times without an offset as UTC.
@@ -166,6 +191,6 @@ def misfit(facts: Any, way: Way, declared: Kind | None) -> Any:
         barred |= INEXACT
     bad = facts[0] & barred != 0
     if kind in ("integer", "decimal"):
-        digits, fraction = facts[3:] if way.format == "," else facts[1:3]
+        digits, fraction = facts[3:] if parser.format == "," else facts[1:3]
         bad = bad | (fraction > scale) | (digits > DECIMAL_DIGITS - scale)
     return bad

@@ -1,47 +1,47 @@
-"""The first pass over files: gather evidence, and keep the rows as they will most likely be."""
+"""The first pass over files: gather statistics, and keep the rows in their likeliest types."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from ketl.columns import Kind
+from ketl.columns import Column, Kind
 from ketl.errors import KetlError
 from ketl.files import CachedFile
 from ketl.formats.raw import Bundle, Chunk
-from ketl.rows import Part, Reject, write_part
-from ketl.transform import evidence as e
+from ketl.rows import Part, Reject, Rows, write_part
+from ketl.transform import statistics as st
 from ketl.transform.cells import examine
 from ketl.transform.faults import Tolerance, attempt
-from ketl.transform.inputs import Spool, chunks_of, discard, mode_of, overlapped
+from ketl.transform.inputs import Spool, chunks_of, discard, mode_of, overlapped, resumed
 from ketl.transform.names import Key, Layout, Rules, keys_of
+from ketl.transform.schema import FileStatistics
 from ketl.transform.transformer import Transformer, reader_of
 
 # Files with fewer cells than the first are examined together, up to the second.
 _SMALL_CELLS, _GROUP_CELLS = 100_000, 1_000_000
 
 
+# Takes a file's position, and one of its chunks in the types that the chunk itself suggests.
+OnRows = Callable[[int, Rows], None]
+
+
 class Guess(NamedTuple):
     """Rows that were typed before the table's types were known."""
 
     part: Part
-    ways: Mapping[str, e.Way]
+    parsers: Mapping[str, st.ColumnParser]
 
 
 @dataclass(frozen=True)
-class Survey:
-    """What one file says about its columns."""
+class Profile(FileStatistics):
+    """A file's statistics, and what the first pass kept of its rows."""
 
     keys: tuple[Key, ...]
-    columns: Mapping[str, e.Evidence]
-    tallies: Mapping[str, e.Tally]
-    declared: Mapping[str, Kind]
-    delimiter: str | None
-    tolerant: bool
     count: int
     rejects: tuple[Reject, ...]
     notes: tuple[str, ...]
@@ -51,7 +51,7 @@ class Survey:
 
     @property
     def parts(self) -> tuple[Part, ...]:
-        """The scratch files that it holds. Converted rows, and other surveys, may share them."""
+        """The scratch files that it holds. Converted rows, and other profiles, may share them."""
         guessed = tuple(guess.part for guess in self.guesses if guess)
         return guessed + (self.spool.parts if self.spool else ())
 
@@ -59,19 +59,28 @@ class Survey:
 class _Found(NamedTuple):
     """What some rows of one file say. Only columns with text need have a tally."""
 
-    columns: dict[str, e.Evidence]
-    tallies: dict[str, e.Tally]
+    columns: dict[str, st.Statistics]
+    tallies: dict[str, st.Tally]
 
 
 class _Renamed(Exception):
     """A later chunk brought a column that changes an earlier one's name."""
 
 
-class Surveyor:
-    """Surveys files for one transformer. `settled` input comes from another transformer."""
+class Profiler:
+    """Profiles files for one transformer. `settled` input comes from another transformer."""
 
-    def __init__(self, transformer: Transformer, scratch: Path, settled: bool = False) -> None:
-        self.transformer, self.scratch = transformer, scratch
+    def __init__(
+        self,
+        transformer: Transformer,
+        scratch: Path,
+        *,
+        settled: bool = False,
+        threads: int = 0,
+        on_rows: OnRows | None = None,
+    ) -> None:
+        self.transformer, self.scratch, self.threads = transformer, scratch, threads
+        self._on_rows = on_rows
         self._normalized = transformer.normalize_names and not settled
         self._settled = settled
         self._layouts: dict[tuple[Key, ...], Layout] = {}
@@ -92,10 +101,10 @@ class Surveyor:
                 mode = mode_of(chunk, places[key], settled and not layout.rules[key].date_format)
                 yield name, chunk.table.column(places[key]), layout.rules[key], mode
 
-    def survey(
+    def profile(
         self, files: Sequence[CachedFile], spools: Sequence[Spool | KetlError | None]
-    ) -> list[Survey | KetlError]:
-        results: dict[int, Survey | KetlError] = {}
+    ) -> list[Profile | KetlError]:
+        results: dict[int, Profile | KetlError] = {}
         if len(files) > 1 and not any(spools):
             from ketl.formats.bundles import bundles
 
@@ -104,13 +113,13 @@ class Surveyor:
                     results.update(zip(places, each, strict=True))
         groups: dict[object, dict[int, Chunk]] = {}
 
-        def start(place: int, spool: Spool | None) -> Survey | Chunk:
+        def start(place: int, spool: Spool | None) -> Profile | Chunk:
             chunks = chunks_of(self.transformer, files[place], spool)
             head = list(islice(chunks, 2))
             cells = head[0].table.num_rows * head[0].table.num_columns
             if len(head) == 1 and 0 < cells < _SMALL_CELLS and not head[0].rejects:
                 return head[0]
-            return self._alone(files[place], spool, chain(_drain(head), chunks))
+            return self._alone(place, files[place], spool, resumed(head, chunks))
 
         def flush() -> None:
             while groups:
@@ -119,7 +128,9 @@ class Surveyor:
                 for n, (place, chunk) in enumerate(group.items()):
                     if isinstance(found, KetlError):
                         file = files[place]
-                        results[place] = attempt(file.label, self._alone, file, None, [chunk])
+                        results[place] = attempt(
+                            file.label, self._alone, place, file, None, [chunk]
+                        )
                     else:
                         results[place] = found[n]
 
@@ -143,33 +154,40 @@ class Surveyor:
         flush()
         return [
             replace(found, spool=spool)
-            if isinstance(found := results[place], Survey) and isinstance(spool, Spool)
+            if isinstance(found := results[place], Profile) and isinstance(spool, Spool)
             else found
             for place, spool in enumerate(spools)
         ]
 
-    def _together(self, bundle: Bundle) -> list[Survey]:
+    def _together(self, bundle: Bundle) -> list[Profile]:
         """Small files with one header cost little more than one file with all their rows."""
         joined, counts, notes = bundle
         layout = self.layout(keys_of(joined.table.column_names))
         layout.check("")
         starts = [0, *np.cumsum(counts[:-1], dtype=int).tolist()]
         found, guess = self._examine(joined, layout, starts)
-        surveys = []
+        profiles = []
         for each, start, count, noted in zip(found, starts, counts, notes, strict=True):
-            own = guess and Guess(Part(guess.part.path, start, count), guess.ways)
-            surveys.append(self._survey(layout, each, joined.delimiter, count, (), noted, [own]))
-        return surveys
+            for name, statistics in each.columns.items():
+                if name not in each.tallies:
+                    each.tallies[name] = st.untallied(statistics, count)
+            own = guess and Guess(Part(guess.part.path, start, count), guess.parsers)
+            profiles.append(self._profile(layout, each, joined.delimiter, count, (), noted, [own]))
+        return profiles
 
-    def _alone(self, file: CachedFile, spool: Spool | None, chunks: Iterable[Chunk]) -> Survey:
+    def _alone(
+        self, place: int, file: CachedFile, spool: Spool | None, chunks: Iterable[Chunk]
+    ) -> Profile:
         try:
-            return self._stream(file, chunks, ())
+            return self._stream(place, file, chunks, ())
         except _Renamed:
             headers = (c.table.column_names for c in chunks_of(self.transformer, file, spool))
             keys = dict.fromkeys(key for header in headers for key in keys_of(header))
-            return self._stream(file, chunks_of(self.transformer, file, spool), keys)
+            return self._stream(place, file, chunks_of(self.transformer, file, spool), keys)
 
-    def _stream(self, file: CachedFile, chunks: Iterable[Chunk], keys: Iterable[Key]) -> Survey:
+    def _stream(
+        self, place: int, file: CachedFile, chunks: Iterable[Chunk], keys: Iterable[Key]
+    ) -> Profile:
         layout = self.layout(keys)
         tolerance = Tolerance(self.transformer, file.label)
         notes: list[str] = []
@@ -187,54 +205,58 @@ class Surveyor:
                     raise _Renamed
                 yield chunk, layout
 
-        columns: dict[str, e.Evidence] = {}
-        tallies: dict[str, e.Tally] = {}
+        columns: dict[str, st.Statistics] = {}
+        tallies: dict[str, st.Tally] = {}
         guesses: list[Guess | None] = []
         try:
             examined = overlapped(
-                lambda x: (x[0].table.num_rows, self._examine(*x, [0])), laid_out()
+                lambda x: (x[0].table.num_rows, self._examine(*x, [0])), laid_out(), self.threads
             )
             for rows, ((found,), guess) in examined:
                 guesses.append(guess)
-                for name, evidence in found.columns.items():
-                    columns[name] = e.merge([columns.get(name, evidence), evidence])
-                    tally = found.tallies.get(name) or e.untallied(evidence, rows)
-                    tallies[name] = tallies.get(name, e.Tally()).plus(tally)
+                if guess and rows and self._on_rows:
+                    types = {name: parser.column for name, parser in guess.parsers.items()}
+                    self._on_rows(place, Rows(types, rows, (guess.part,)))
+                for name, statistics in found.columns.items():
+                    columns[name] = st.merge([columns.get(name, statistics), statistics])
+                    tally = found.tallies.get(name) or st.untallied(statistics, rows)
+                    tallies[name] = tallies.get(name, st.Tally()).plus(tally)
             if layout.keys:
                 layout.check(file.label)
             rejects = tolerance.settle(count)
         except BaseException:
-            discard(guess.part for guess in guesses if guess)
+            if not self._on_rows:  # Or else they may still be in use.
+                discard(guess.part for guess in guesses if guess)
             raise
         columns = {name: columns[name] for name in layout.names.values()}
         whole = _Found(columns, tallies)
-        return self._survey(layout, whole, delimiter, count, rejects, notes, guesses)
+        return self._profile(layout, whole, delimiter, count, rejects, notes, guesses)
 
     def _examine(
         self, chunk: Chunk, layout: Layout, rows: Sequence[int]
     ) -> tuple[list[_Found], Guess | None]:
-        """The evidence of the files that start at `rows`, and all of them typed by it."""
+        """The statistics of the files that start at `rows`, and all of them typed by it."""
         starts = np.array(rows)
         found = [_Found({}, {}) for _ in rows]
-        ways, typed = {}, {}
+        parsers, typed = {}, {}
         for name, values, rules, mode in self.columns(chunk, layout):
             cells = examine(values, rules, mode, None if self.transformer.max_bad_rows else starts)
-            each = cells.evidence(starts)
-            for own, evidence in zip(found, each, strict=True):
-                own.columns[name] = evidence
-            evidence = e.merge(set(each))
-            if evidence.flags & e.TEXT and not rules.declared:
+            each = cells.statistics(starts)
+            for own, statistics in zip(found, each, strict=True):
+                own.columns[name] = statistics
+            statistics = st.merge(set(each))
+            if statistics.flags & st.TEXT and not rules.declared:
                 for own, tally in zip(found, cells.tallies(starts), strict=True):
                     own.tallies[name] = tally
-            ways[name] = way = _likely(evidence, rules.declared, chunk.delimiter)
-            if not e.misfit(evidence, way, rules.declared):
-                typed[name] = cells.convert(way)
-        if len(typed) < len(ways):
+            parsers[name] = parser = _likely(statistics, rules.declared, chunk.delimiter)
+            if not st.misfit(statistics, parser, rules.declared):
+                typed[name] = cells.convert(parser)
+        if len(typed) < len(parsers):
             return found, None
         table = pa.Table.from_arrays(list(typed.values()), names=list(typed))
-        return found, Guess(write_part(table, self.scratch), ways)
+        return found, Guess(write_part(table, self.scratch), parsers)
 
-    def _survey(
+    def _profile(
         self,
         layout: Layout,
         found: _Found,
@@ -243,10 +265,10 @@ class Surveyor:
         rejects: tuple[Reject, ...],
         notes: Sequence[str],
         guesses: Sequence[Guess | None],
-    ) -> Survey:
+    ) -> Profile:
         if layout not in self._notes:
             self._notes[layout] = layout.notes() if layout.keys else ()
-        return Survey(
+        return Profile(
             keys=layout.keys,
             columns=_without_lists(found.columns, layout) if delimiter == "," else found.columns,
             tallies=found.tallies,
@@ -260,27 +282,28 @@ class Surveyor:
         )
 
 
-def _without_lists(columns: Mapping[str, e.Evidence], layout: Layout) -> Mapping[str, e.Evidence]:
+def _without_lists(
+    columns: Mapping[str, st.Statistics], layout: Layout
+) -> Mapping[str, st.Statistics]:
     """In a comma-delimited file that has decimal points, "1,10" is a list and not a number."""
-    commas = [n for n, v in columns.items() if v.flags & e.NOT["."] and n not in layout.declared]
-    pointed = e.NUMBER | e.NOT[","]
+    commas = [n for n, v in columns.items() if v.flags & st.NOT["."] and n not in layout.declared]
+    pointed = st.NUMBER | st.NOT[","]
     if not commas or not any(
-        each.flags & (e.FAMILIES | e.NOT["."] | e.NOT[","]) == pointed for each in columns.values()
+        each.flags & (st.FAMILIES | st.NOT["."] | st.NOT[","]) == pointed
+        for each in columns.values()
     ):
         return columns
-    return {**columns, **dict.fromkeys(commas, e.Evidence(e.TEXT))}
+    return {**columns, **dict.fromkeys(commas, st.Statistics(st.TEXT))}
 
 
-def _drain(chunks: list[Chunk]) -> Iterator[Chunk]:
-    while chunks:
-        yield chunks.pop(0)
-
-
-def _likely(evidence: e.Evidence, declared: Kind | None, delimiter: str | None) -> e.Way:
-    """Only a guess: rows typed by it are used only if the table's reading turns out to agree."""
-    marks = e.allowed(evidence, e.MARKS) or e.MARKS
+def _likely(
+    statistics: st.Statistics, declared: Kind | None, delimiter: str | None
+) -> st.ColumnParser:
+    """Only a guess: rows typed by it are used only if the table's schema turns out to agree."""
+    marks = st.allowed(statistics, st.MARKS) or st.MARKS
     mark = marks[-1] if delimiter == ";" else marks[0]
-    torn = e.Evidence(e.TEXT if e.is_torn(evidence) else 0)
-    column = e.type_for(e.merge([e.resolved(evidence, mark), torn]), None, declared)
-    among = e.formats(column.kind)
-    return e.Way(column, mark if mark in among else (e.allowed(evidence, among) or among)[0])
+    column = st.type_for(st.resolved(statistics, mark), Column("null"), declared)
+    among = st.formats(column.kind)
+    return st.ColumnParser(
+        column, mark if mark in among else (st.allowed(statistics, among) or among)[0]
+    )

@@ -1,4 +1,4 @@
-"""The usual spellings, read a column at a time. Each gives what `spellings.read_cell` would.
+"""The usual spellings, read a column at a time. Each gives what `spellings.parse_cell` would.
 
 They take trimmed values, and `rest`, which says which of those are still to be read.
 """
@@ -15,17 +15,17 @@ import pyarrow.compute as pc
 from ketl import arrays
 from ketl.arrays import Vector
 from ketl.columns import FLOAT_DIGITS
-from ketl.transform import evidence as e
+from ketl.transform import statistics as st
+from ketl.transform.cell_parser import ADDRESS, Parsed, parse_cell
 from ketl.transform.dates import read_time
 from ketl.transform.names import Rules
-from ketl.transform.spellings import ADDRESS, Spelling, read_cell
 
 _DAY = r"^[12]\d{3}-\d\d-\d\d"
 _MOMENT = _DAY + r"[T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?"
 _ISO = {
-    _DAY + "$": e.NAIVE,
-    _MOMENT + "$": e.NAIVE | e.CLOCK,
-    _MOMENT + r"(Z|[+-][01]\d(:?[0-5]\d)?)$": e.ZONED | e.CLOCK,
+    _DAY + "$": st.NAIVE,
+    _MOMENT + "$": st.NAIVE | st.CLOCK,
+    _MOMENT + r"(Z|[+-][01]\d(:?[0-5]\d)?)$": st.ZONED | st.CLOCK,
 }
 _CLOCKS = {
     "": r"(:\d\d)?( [AP]M)?",
@@ -51,7 +51,7 @@ def numbers(values: pa.Array, rest: Vector, rules: Rules, facts: Vector) -> Vect
     """Digits with perhaps a minus and one separator. Adds their facts, and says which they are."""
     data, bounds = arrays.content(values)
     starts = bounds[:-1]
-    marks = [m for m in rules.mark or e.MARKS if (data == ord(m)).any()]
+    marks = [m for m in rules.mark or st.MARKS if (data == ord(m)).any()]
     marks = [] if rules.declared == "integer" else marks
     signed = bool((data == ord("-")).any())
     if marks or signed:
@@ -62,14 +62,14 @@ def numbers(values: pa.Array, rest: Vector, rules: Rules, facts: Vector) -> Vect
     if not plain.any():
         return plain
 
-    flags = np.full(len(values), e.NUMBER, np.int32)
+    flags = np.full(len(values), st.NUMBER, np.int32)
     digits = length = np.diff(bounds)
     first = data.take(starts, mode="clip")
     negative = first == ord("-")
     if signed:
         first = data.take(starts + negative, mode="clip")
         digits = digits - negative
-        flags |= negative * np.int32(e.SURE)
+        flags |= negative * np.int32(st.SURE)
     zero = first == ord("0")
     scale = np.zeros(len(values), np.int32)
     # For each mark, the values whose separator it would take to group thousands.
@@ -80,12 +80,12 @@ def numbers(values: pa.Array, rest: Vector, rules: Rules, facts: Vector) -> Vect
         own = (length - place - 1) * has
         scale += own
         digits = digits - own - has
-        flags |= has * np.int32(e.SURE | e.ODD)
+        flags |= has * np.int32(st.SURE | st.ODD)
         if not rules.mark:
             other = "," if mark == "." else "."
             either = (own == 3) & (digits <= 3) & ~zero & (rules.thousands is None)
-            flags |= either * np.int32(e.OPEN_POINT if mark == "." else e.OPEN_COMMA)
-            flags |= (has & ~either) * np.int32(e.NOT[other])
+            flags |= either * np.int32(st.OPEN_POINT if mark == "." else st.OPEN_COMMA)
+            flags |= (has & ~either) * np.int32(st.NOT[other])
             grouped[other] = either
 
     if signed:
@@ -94,14 +94,14 @@ def numbers(values: pa.Array, rest: Vector, rules: Rules, facts: Vector) -> Vect
         plain &= ~_may_be_stamps(rules.date_format, length, scale)
     if (long := plain & (digits + scale > FLOAT_DIGITS)).any():
         whole, long = long & (scale == 0), long & (scale > 0)
-        flags |= whole * np.int32(e.INEXACT) | (whole & (digits > 19)) * np.int32(e.BIG)
+        flags |= whole * np.int32(st.INEXACT) | (whole & (digits > 19)) * np.int32(st.BIG)
         plain &= ~(whole & (digits == 19) & (first == ord("9")))
-        flags[long] |= ~_round_trips(values.filter(arrays.mask(long))) * np.int32(e.INEXACT)
+        flags[long] |= ~_round_trips(values.filter(arrays.mask(long))) * np.int32(st.INEXACT)
     padded = plain & zero & (digits > 1)
     if padded.any():
         plain &= ~padded
         padded &= not rules.declared
-        facts[0] |= padded * np.int32(e.TEXT)
+        facts[0] |= padded * np.int32(st.TEXT)
 
     facts[0] |= flags * plain
     for row, mark in ((1, "."), (3, ",")):
@@ -143,12 +143,12 @@ def ungrouped(values: pa.Array, rest: Vector, rules: Rules, facts: Vector) -> pa
             continue
         group, fraction = rf"[{gap}]\d{{3}}", rf"[{mark}]\d+"
         pattern = rf"^-?[1-9]\d?\d?({group})+({fraction}|{group})$"
-        found, flags = _matching(values, pattern, rest), 0 if rules.mark else e.NOT[gap]
+        found, flags = _matching(values, pattern, rest), 0 if rules.mark else st.NOT[gap]
         if flags and gap == "." and found.any():
-            found, flags = found & ~_matching(values, ADDRESS, found), flags | e.SURE
+            found, flags = found & ~_matching(values, ADDRESS, found), flags | st.CERTAIN
         if found.any():
             values = pc.if_else(arrays.mask(found), pc.replace_substring(values, gap, ""), values)
-            facts[0] |= found * np.int32(e.ODD | flags)
+            facts[0] |= found * np.int32(st.ODD | flags)
     return values
 
 
@@ -156,17 +156,17 @@ def iso_dates(values: pa.Array, rest: Vector, rules: Rules) -> Dates | None:
     """Those that are spelled like the first."""
     first = values[int(rest.argmax())].as_py()
     pattern = next((each for each in _ISO if re.match(each, first)), None)
-    if not pattern or (_ISO[pattern] & e.CLOCK and rules.declared == "date"):
+    if not pattern or (_ISO[pattern] & st.CLOCK and rules.declared == "date"):
         return None
     if not (rules.date_format or "%Y-%m-%d").startswith(("%Y-%m-%d", "%d", "%m")):
         return None
     flags, found = _ISO[pattern], _matching(values, pattern, rest)
-    arrow = pa.timestamp("us", "UTC" if flags & e.ZONED else None)
+    arrow = pa.timestamp("us", "UTC" if flags & st.ZONED else None)
     try:
         moments = values.filter(arrays.mask(found)).cast(arrow)
     except pa.ArrowInvalid:
         return None
-    return Dates(np.flatnonzero(found), e.DATE | flags, [arrays.numbers(moments, np.int64)] * 2)
+    return Dates(np.flatnonzero(found), st.DATE | flags, [arrays.numbers(moments, np.int64)] * 2)
 
 
 def dates_with_clocks(values: pa.Array, rest: Vector, rules: Rules) -> Dates | None:
@@ -184,17 +184,17 @@ def dates_with_clocks(values: pa.Array, rest: Vector, rules: Rules) -> Dates | N
         for half in (0, 1)
     )
     day_rules = rules._replace(date_format=day_format or None)
-    spellings = [read_cell(text, day_rules, "text") for text in days.dictionary.to_pylist()]
+    spellings = [parse_cell(text, day_rules, "text") for text in days.dictionary.to_pylist()]
     times = arrays.strings([read_time(text) for text in clocks.dictionary.to_pylist()])
     day_of, time_of = arrays.numbers(days.indices), arrays.numbers(clocks.indices)
-    flags = np.array([each.evidence.flags for each in spellings], np.int32)[day_of]
-    good = (flags & e.DATE != 0) & arrays.present(times)[time_of]
+    flags = np.array([each.statistics.flags for each in spellings], np.int32)[day_of]
+    good = (flags & st.DATE != 0) & arrays.present(times)[time_of]
     clock = arrays.numbers(times.cast(pa.timestamp("us")), np.int64)[time_of[good]]
     moments = [micros(spellings, second)[day_of[good]] + clock for second in (False, True)]
-    return Dates(np.flatnonzero(found)[good], flags[good] | e.CLOCK, moments)
+    return Dates(np.flatnonzero(found)[good], flags[good] | st.CLOCK, moments)
 
 
-def micros(spellings: Sequence[Spelling], second: bool) -> Vector:
+def micros(spellings: Sequence[Parsed], second: bool) -> Vector:
     """Microseconds since 1970, for those that are dates or times."""
-    texts = [None if s.evidence.flags & e.BOOLEAN else s.others[second] for s in spellings]
+    texts = [None if s.statistics.flags & st.BOOLEAN else s.others[second] for s in spellings]
     return arrays.numbers(arrays.strings(texts).cast(pa.timestamp("us")), np.int64)
