@@ -24,8 +24,8 @@ from ketl.progress import Progress
 from ketl.run.pipeline import Pipeline
 from ketl.run.results import Report, RunFailed
 from ketl.sources.api import API
-from ketl.sources.auth import BearerAuth, CookieAuth, KeyAuth, OAuthClientCredentials
-from ketl.sources.rest import RESTSource
+from ketl.sources.http.auth import BearerAuth, CookieAuth, KeyAuth, OAuthClientCredentials
+from ketl.sources.rest.source import RESTSource
 from ketl.sources.runtime import Batch, RuntimeSource
 from ketl.sources.source import Source
 from ketl.sources.sql import SQLSource

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from urllib.parse import quote, quote_plus, unquote_plus
+from urllib.parse import parse_qsl, quote, quote_plus, unquote, unquote_plus, urlsplit
 
 _SECRET_NAME = re.compile(
     r"(^|[-_.])(key|sig|pwd|pass|auth|authorization|jwt|sas|code_verifier|odbc_connect)$"
@@ -17,6 +17,8 @@ _SIGNING = re.compile(
 )
 # A user may be an email address. A password may hold a slash or a space, unless it reads as a port.
 _PASSWORD = re.compile(r"(?<=://)([^/:?\[\s]*):(?:[^/\s]*|(?!\d+\W|[/\s{$])[^@\n]{1,256})@")
+# Over HTTP, a user's name is often a token, with or without a password.
+_WEB_USER = re.compile(r"(https?://)[^/?#\\\s]*@", re.IGNORECASE)
 _PARAMETER = re.compile(r"(?<=[?&;])([^=&;\s]+)=[^&;\s'\")]*")
 
 
@@ -25,11 +27,15 @@ def is_secret(name: str) -> bool:
     return bool(_SECRET_NAME.search(name))
 
 
-def public_url(url: str) -> str:
-    """The URL as written, less passwords and signatures. It is part of a file's identity."""
+def public_url(url: str, *, keep_user: bool = False) -> str:
+    """The URL as written, less passwords, signatures and the user of an HTTP URL.
+
+    It is part of a file's identity. `keep_user` is for a URL that will only be hashed.
+    """
     if "://" not in url:
         return url
     base, _, query = _PASSWORD.sub(lambda m: m[1] and f"{m[1]}@", url).partition("?")
+    base = base if keep_user else _WEB_USER.sub(r"\1", base)
     pairs = [(unquote_plus(part.partition("=")[0]), part) for part in query.split("&") if part]
     signed = any(name.lower() in ("sig", "signature") for name, _ in pairs)
     kept = [
@@ -38,12 +44,25 @@ def public_url(url: str) -> str:
     return f"{base}?{'&'.join(kept)}" if kept else base
 
 
+def url_secrets(url: str) -> set[str]:
+    """The values that `public_url` leaves out, where long enough to mask in any text."""
+    if (public := public_url(url)) == url:
+        return set()
+    parts, kept = urlsplit(url), parse_qsl(urlsplit(public).query)
+    hidden = [pair[1] for pair in parse_qsl(parts.query) if pair not in kept]
+    user, password = unquote(parts.username or ""), unquote(parts.password or "")
+    # Beside a real password, a short name is a word that a message may need.
+    if _WEB_USER.match(url) and (len(password) < 6 or len(user) >= 16):
+        hidden.append(user)
+    return {text for text in (*hidden, password) if len(text) >= 6}
+
+
 def scrub(text: str, secrets: Iterable[str] = ()) -> str:
     """Mask the given values, and whatever looks like a secret in a URL."""
     for secret in sorted(secrets, key=len, reverse=True):
         for form in (secret, quote(secret, safe=""), quote_plus(secret)):
             text = text.replace(form, "***")
-    text = _PASSWORD.sub(r"\1:***@", text)
+    text = _WEB_USER.sub(r"\1***@", _PASSWORD.sub(r"\1:***@", text))
     return _PARAMETER.sub(lambda m: f"{m[1]}=***" if is_secret(m[1]) else m[0], text)
 
 

@@ -21,7 +21,7 @@ from ketl.errors import SourceError
 from ketl.extract.extractor import Extractor
 from ketl.globs import matches
 from ketl.settings import as_list
-from ketl.sources.pace import Terms
+from ketl.sources.http.limits import RequestContext
 from ketl.sources.selection import is_literal, is_litter, may_hold
 
 log = logging.getLogger("ketl.extract")
@@ -55,7 +55,7 @@ class Unpacker:
     """Writes one archive's selected members to a folder, under names of its own."""
 
     def __init__(
-        self, extractor: Extractor, label: str, size: int, folder: Path, terms: Terms
+        self, extractor: Extractor, label: str, size: int, folder: Path, terms: RequestContext
     ) -> None:
         self.extractor, self.label, self.folder, self.terms = extractor, label, folder, terms
         self.globs = as_list(extractor.members)

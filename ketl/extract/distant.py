@@ -18,19 +18,20 @@ from ketl.extract.feed import Brought, Feed
 from ketl.extract.index import Copy, Index, key_of
 from ketl.extract.threads import Once
 from ketl.files import CachedFile, RemoteFile
-from ketl.sources.pace import Pace, Terms
+from ketl.sources.api import Session
+from ketl.sources.http.limits import RateLimiter, RequestContext
 from ketl.sources.sql import SQLSource
 from ketl.state.home import Home
 
 
-class Lane(Pace):
+class Lane(RateLimiter):
     """One of several turns on the wall clock, so that machines keep to one rate without talking."""
 
     def __init__(self, number: int, lanes: int) -> None:
         super().__init__()
         self.number, self.lanes = number, lanes
 
-    def wait(self, rate: float | None, terms: Terms) -> None:
+    def wait(self, rate: float | None, terms: RequestContext) -> None:
         super().wait(None, terms)
         if rate:
             terms.pause((self.number / rate - time.time()) % (self.lanes / rate))
@@ -50,14 +51,14 @@ class Order(NamedTuple):
 def bring(order: Order, home: Home) -> Brought:
     extractor, source, api = cloudpickle.loads(order.parts)
     who = fingerprints.who(api)
-    api = api._within(Terms(offline=order.offline, pace=Lane(*order.lane)))
+    session = Session(api, RequestContext(offline=order.offline, limiter=Lane(*order.lane)))
     index = Index(home)
     try:
-        with closing(source._transport(api)) as transport:
-            feed = Feed(extractor, source, api, who, index, lambda: transport, order.force)
+        with closing(source._transport(session)) as transport:
+            feed = Feed(extractor, source, session, who, index, lambda: transport, order.force)
             return feed.bring(order.remote)
     finally:
-        api._hang_up()
+        session.close()
         index.finish()
 
 
@@ -127,22 +128,22 @@ class Dispatcher:
         return Brought(files, downloaded and bool(mine))
 
     def _send(self, feed: Feed, remote: RemoteFile) -> Brought:
-        terms, rate = feed.api._terms, feed.api.rate_limit
+        terms, rate = feed.session.context, feed.session.api.rate_limit
         parts = self._once(
-            id(feed), lambda: cloudpickle.dumps((feed.extractor, feed.source, feed.api))
+            id(feed), lambda: cloudpickle.dumps((feed.extractor, feed.source, feed.session.api))
         )
         order = Order(parts, remote, feed.force, terms.offline)
         if not rate:
             return self._await(order, terms)
         lanes = max(1, int(min(rate, 64)))
-        free = self._once(terms.pace, lambda: _numbers(lanes))
+        free = self._once(terms.limiter, lambda: _numbers(lanes))
         lane = free.get()
         try:
             return self._await(order._replace(lane=(lane, lanes)), terms)
         finally:
             free.put(lane)
 
-    def _await(self, order: Order, terms: Terms) -> Brought:
+    def _await(self, order: Order, terms: RequestContext) -> Brought:
         terms.pause()
         future = self._executor.submit(work, order)
         try:

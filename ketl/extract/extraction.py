@@ -25,8 +25,9 @@ from ketl.files import CachedFile, RemoteFile
 from ketl.progress import Progress
 from ketl.redact import scrub_error
 from ketl.settings import as_list, check_settings, label_of, secrets_of
-from ketl.sources.api import API, Offline
-from ketl.sources.pace import Pace, Terms
+from ketl.sources.api import API, Session
+from ketl.sources.http.errors import Offline
+from ketl.sources.http.limits import RateLimiter, RequestContext
 from ketl.sources.source import Source, Visit, as_source
 from ketl.sources.transport import Transport
 from ketl.state.home import Home
@@ -58,7 +59,7 @@ def extract(
     The extractors in `assets` get their sources' names as `meta["asset"]`.
     """
     with ExitStack() as cleanup:
-        terms = Terms(stop or threading.Event(), offline)
+        terms = RequestContext(stop or threading.Event(), offline)
         run = _Run(extractors, Index(home), terms, force, batches, cleanup)
         cleanup.callback(run.index.finish)
         listings = run.name_sources()
@@ -76,7 +77,7 @@ def extract(
 class _Publisher:
     """An API, as this run knows it."""
 
-    api: API
+    session: Session
     who: fingerprints.Who
     memory: Memory
 
@@ -97,7 +98,7 @@ class _Run:
         self,
         extractors: Sequence[Extractor],
         index: Index,
-        terms: Terms,
+        terms: RequestContext,
         force: bool,
         batches: Sequence[Batch],
         cleanup: ExitStack,
@@ -115,7 +116,7 @@ class _Run:
         publishers = {key: self._publisher(api) for key, api in apis.items()}
 
         def quick(publisher: _Publisher) -> bool:
-            return type(publisher.api).discover is API.discover
+            return type(publisher.session.api).discover is API.discover
 
         named = dict(
             gather(_discover, [*publishers.values()], quick, self.threads, self.terms.stop)
@@ -139,11 +140,10 @@ class _Run:
         if api.rate_limit:
             # Each object of one class talks to the same publisher.
             same: Any = id(api) if type(api) is API else (type(api), api.rate_limit)
-            terms = replace(terms, pace=self.once(same, Pace))
-        self.cleanup.callback(api._hang_up)
-        return _Publisher(
-            api._within(terms), fingerprints.who(api), Memory(self.index.home.meta, api)
-        )
+            terms = replace(terms, limiter=self.once(same, RateLimiter))
+        session = Session(api, terms)
+        self.cleanup.callback(session.close)
+        return _Publisher(session, fingerprints.who(api), Memory(self.index.home.meta, api))
 
     def _line(self, extractor: Extractor, publisher: _Publisher, declared: Source) -> Listing:
         key, source = (id(declared), publisher), declared
@@ -152,14 +152,14 @@ class _Run:
             source = self.once(id(declared), lambda: batched._bind(self.batches))
 
         def connect() -> Transport:
-            transport = source._transport(publisher.api)
+            transport = source._transport(publisher.session)
             self.cleanup.callback(transport.close)
             return transport
 
         feed = Feed(
             extractor,
             source,
-            publisher.api,
+            publisher.session,
             publisher.who,
             self.index,
             lambda: self.once(("transport", key), connect),
@@ -203,7 +203,7 @@ class _Run:
             return Found(list(feed.source.files()))
         return self.once(
             ("listing", id(feed.source), line.publisher),
-            lambda: find(feed.source, Visit(feed.api, feed.transport), self.index.home.folder),
+            lambda: find(feed.source, Visit(feed.session, feed.transport), self.index.home.folder),
         )
 
     def bring(
@@ -270,10 +270,10 @@ class _Run:
 
 
 def _discover(publisher: _Publisher) -> list[Source]:
-    api = publisher.api
+    api = publisher.session.api
     hook = f"{label_of(api)}.discover()"
     try:
-        with calling(api, "discover"):
+        with publisher.session.active(), calling(api, "discover"):
             sources = [as_source(source, hook) for source in api.discover()]
     except Offline:
         if remembered := publisher.memory.sources():
@@ -333,7 +333,7 @@ def _selector(extractor: Extractor, source: Source) -> Callable[[RemoteFile, str
 
 
 def _secrets(feed: Feed) -> set[str]:
-    return secrets_of(feed.api) | secrets_of(feed.source) | secrets_of(feed.extractor)
+    return secrets_of(feed.session.api) | secrets_of(feed.source) | secrets_of(feed.extractor)
 
 
 def _safe(error: Exception, subject: str, secrets: set[str]) -> KetlError:

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, ClassVar
 from ketl.errors import DefinitionError, SourceError
 from ketl.files import CachedFile, RemoteFile
 from ketl.settings import Configurable, as_list, check_settings, label_of, secrets_of
-from ketl.sources.api import API, check_number
+from ketl.sources.api import API, Session, check_number
 from ketl.sources.binding import Bindable
 from ketl.sources.source import Source, as_source
 from ketl.wiring import Node
@@ -63,7 +63,7 @@ class Extractor(Bindable, Configurable, Node):
         if self._context:
             self._context.transfer(remote, target, None)
         else:
-            Source(url=remote.url)._transport(API()).fetch(remote, target, None)
+            Source(url=remote.url)._transport(Session(API())).fetch(remote, target, None)
 
     def unpack(self, file: CachedFile) -> Iterable[Unpacked]:
         """Yield an archive's members, or else the file itself. A member may be (name, bytes)."""

@@ -21,13 +21,15 @@ from ketl.extract.threads import Once
 from ketl.files import CachedFile, RemoteFile, digest
 from ketl.globs import natural
 from ketl.settings import as_list
-from ketl.sources.api import API, Offline
+from ketl.sources.api import Session
+from ketl.sources.http.errors import Offline
 from ketl.sources.local import Hashed, LocalTransport, hash_in_place
-from ketl.sources.source import Source, bare, is_http
+from ketl.sources.source import Source
 from ketl.sources.transport import Fetched, Transport
+from ketl.sources.urls import bare, is_http
 
 if TYPE_CHECKING:
-    from ketl.sources.http import HTTPTransport
+    from ketl.sources.http.transport import HTTPTransport
 
 
 class Brought(NamedTuple):
@@ -41,8 +43,7 @@ class Feed:
 
     extractor: Extractor
     source: Source
-    # As the run's view of it.
-    api: API
+    session: Session
     who: fingerprints.Who
     index: Index
     connect: Callable[[], Transport]
@@ -116,7 +117,11 @@ class Feed:
         record = self.once((self.section, self.who, remote.path), lambda: self._usable(remote))
         mine: list[bool] = []
         if not (record and self._is_current(record, remote)):
-            if self.api._terms.offline and not self.source._accumulates and self._is_far(remote):
+            if (
+                self.session.context.offline
+                and not self.source._accumulates
+                and self._is_far(remote)
+            ):
                 raise Offline(f"{remote.path} is not in the cache. Run once without `offline`.")
 
             def refresh(old: Record | None = record) -> Record:
@@ -140,7 +145,7 @@ class Feed:
         record = self.records.get(remote.path)
         if not record or "copy" not in record or record["who"][0] != self.who.params:
             return None
-        if self.force and not self.api._terms.offline:
+        if self.force and not self.session.context.offline:
             return None
         copy = self.index.sound(Copy(*record["copy"]))
         return copy and {**record, "copy": list(copy)}
@@ -154,7 +159,7 @@ class Feed:
             return False
         if not self._is_far(remote):
             return False
-        if self.api._terms.offline:
+        if self.session.context.offline:
             return True
         changed = remote.validator and record["validator"] not in (None, remote.validator)
         return not changed and 0 <= time.time() - record["at"] < self.extractor._max_age
@@ -175,7 +180,7 @@ class Feed:
                 fetched = self._hooked_fetch(remote, target)
             else:
                 fetched = self.transfer(remote, target, known)
-            self.api._terms.pause()
+            self.session.context.pause()
             if fetched.written or not record:
                 sha256 = hash_of(target)
                 _verify(remote, target, sha256)
@@ -200,9 +205,13 @@ class Feed:
     def _web(self, remote: RemoteFile) -> "HTTPTransport | None":
         if not is_http(self.url) and not (self.root and is_http(remote.url)):
             return None
-        from ketl.sources.http import HTTPTransport
+        from ketl.sources.http.transport import HTTPTransport
 
-        transport = HTTPTransport(self.url, self.api, folder=True) if self.root else self.transport
+        transport = (
+            HTTPTransport(self.url, self.session.client, folder=True)
+            if self.root
+            else self.transport
+        )
         return transport if isinstance(transport, HTTPTransport) else None
 
     def transfer(self, remote: RemoteFile, target: Path, known: str | None) -> Fetched:
@@ -211,7 +220,7 @@ class Feed:
             # The next listing is compared with it, so one from the user's own files() wins.
             own = remote.validator if self.source._lists_itself else None
             return Fetched(fetched.written, own or fetched.validator)
-        from ketl.sources.download import Partials
+        from ketl.sources.http.download import Partials
 
         partials = Partials(self.index.home.folder / PARTIAL, digest(self.section, self.who))
         known = None if remote.validator else known
@@ -225,7 +234,7 @@ class Feed:
             url = str(self.transport.locate(remote))
         else:
             url = remote.url or self._shown(remote)
-        with calling(self.extractor, "fetch", remote.path):
+        with self.session.active(), calling(self.extractor, "fetch", remote.path):
             self.extractor._within(self).fetch(replace(remote, url=url), target)
         if not target.is_file():
             raise SourceError(
@@ -277,7 +286,9 @@ class Feed:
     @contextmanager
     def _unpacker(self, file: CachedFile) -> Iterator[Unpacker]:
         with tempfile.TemporaryDirectory(dir=self.index.home.scratch) as folder:
-            yield Unpacker(self.extractor, file.label, file.size, Path(folder), self.api._terms)
+            yield Unpacker(
+                self.extractor, file.label, file.size, Path(folder), self.session.context
+            )
 
     def _member(self, file: CachedFile, name: str, copy: Copy) -> CachedFile:
         name = f"{file.member}/{name}" if file.member else name

@@ -54,7 +54,7 @@ def find(source: Source, visit: Visit, home: Path) -> Found:
 
 def _listed(source: Source, visit: Visit, home: Path) -> dict[str, RemoteFile]:
     listed: dict[str, RemoteFile] = {}
-    with calling(source, "files", source._url):
+    with visit.session.active(), calling(source, "files", source._url):
         for item in source._within(visit).files():
             remote = RemoteFile(item) if isinstance(item, str) else item
             if not isinstance(remote, RemoteFile) or not isinstance(remote.path, str):

@@ -9,8 +9,10 @@ from ketl.extract.finding import Found
 from ketl.extract.fingerprints import definition
 from ketl.extract.index import DAY, LISTINGS
 from ketl.files import RemoteFile, canonical, digest
-from ketl.sources.api import API, Offline
-from ketl.sources.source import Source, bare
+from ketl.sources.api import API
+from ketl.sources.http.errors import Offline
+from ketl.sources.source import Source
+from ketl.sources.urls import bare
 from ketl.state.meta import MetaStore
 
 

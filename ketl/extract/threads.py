@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from ketl.errors import SourceError
-from ketl.sources.pace import STOPPED
+from ketl.sources.http.limits import STOPPED
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -6,7 +6,7 @@ from ketl.errors import KetlError, SourceError
 from ketl.load.ledger import Ledger
 from ketl.run.plan import Load, Plan
 from ketl.run.production import Producer
-from ketl.sources.source import is_http
+from ketl.sources.urls import is_http
 
 _LONGEST = 4096
 

@@ -3,34 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from ketl.errors import DefinitionError, SourceError
-from ketl.settings import Configurable, as_list, label_of
-from ketl.sources.binding import Bindable
-from ketl.sources.pace import Terms
+from ketl.errors import DefinitionError
+from ketl.settings import Configurable, as_list, label_of, secrets_of
+from ketl.sources.binding import Binding
+from ketl.sources.http.limits import RequestContext
 
 if TYPE_CHECKING:
     import requests
 
-    from ketl.sources.client import Client
-    from ketl.sources.source import Source
+    from ketl.sources.http.client import Client
 
 
-class HTTPFailure(SourceError):
-    """A request failed. `status` is the server's answer, if it gave one."""
-
-    status: int | None = None
-    # Whether trying again may help, and how many seconds the server asked for first.
-    passing: bool = False
-    wait: float = 0
-
-
-class Offline(SourceError):
-    """A run that may use only the cache needed something else."""
-
-
-class API(Bindable, Configurable):
+class API(Configurable):
     """A publisher: its sources, and the credentials and manners that they share.
 
     Hooks:
@@ -40,7 +28,8 @@ class API(Bindable, Configurable):
     `get`, `post` and `put` make requests with all of these.
     """
 
-    sources: Sequence[Source | str] = ()
+    # Sources or URLs.
+    sources: Sequence[Configurable | str] = ()
     headers: Mapping[str, str] = {}
     params: Mapping[str, Any] = {}
     # A (user, password) pair, or any auth object of `requests`.
@@ -54,7 +43,7 @@ class API(Bindable, Configurable):
     _secret_settings: ClassVar[frozenset[str]] = frozenset({"headers", "params", "auth"})
     _neutral_settings = Configurable._neutral_settings | {"timeout", "retries", "rate_limit"}
 
-    def discover(self) -> Iterable[Source | str]:
+    def discover(self) -> Iterable[Configurable | str]:
         """Yield sources, or URLs. By default: `yield from self.sources`."""
         return as_list(self.sources)
 
@@ -64,55 +53,21 @@ class API(Bindable, Configurable):
 
     def get(self, url: str, **options: Any) -> requests.Response:
         """Like `requests.get`, but a reply of 400 or above raises SourceError."""
-        return self._request("GET", url, **options)
+        return self._client().request("GET", url, **options)
 
     def post(self, url: str, **options: Any) -> requests.Response:
         """Like `get`, but retried only with `safe=True`."""
-        return self._request("POST", url, **options)
+        return self._client().request("POST", url, **options)
 
     def put(self, url: str, **options: Any) -> requests.Response:
         """Like `get`."""
-        return self._request("PUT", url, **options)
+        return self._client().request("PUT", url, **options)
 
-    def _request(
-        self,
-        method: str,
-        url: str,
-        *,
-        safe: bool | None = None,
-        home: str | None = None,
-        **options: Any,
-    ) -> requests.Response:
-        """Secrets go only to the host of `home`, which is `url` unless that came from a link."""
-        from ketl.sources.client import retrying
-
-        client = self._client
-        if safe is None:
-            # A stream that was sent once has nothing left to send.
-            data = options.get("data")
-            spent = "files" in options or hasattr(data, "read") or hasattr(data, "__next__")
-            safe = method.upper() in ("GET", "HEAD", "PUT") and not spent
-        return retrying(self, lambda: client.send(self, method, url, home or url, options), safe)
-
-    @property
     def _client(self) -> Client:
-        from ketl.sources.client import Client
-
-        client: Client = vars(self).get("_http") or vars(self).setdefault("_http", Client())
-        return client
-
-    @property
-    def _terms(self) -> Terms:
-        return self._context or Terms()
-
-    def _hang_up(self) -> None:
-        if "_http" in vars(self):
-            self._client.close()
+        return (_SESSIONS.of(self) or Session(self)).client
 
     def _secrets(self) -> set[str]:
         found = super()._secrets()
-        if hasattr(self.auth, "_secrets"):
-            found |= self.auth._secrets()
         if isinstance(password := getattr(self.auth, "password", None), str) and password:
             found.add(password)
         return found
@@ -129,6 +84,39 @@ class API(Bindable, Configurable):
         for key in ("timeout", "rate_limit"):
             if getattr(self, key) is not None and not isinstance(getattr(self, key), tuple):
                 check_number(self, key)
+
+
+class Session:
+    """An API as one run uses it."""
+
+    def __init__(self, api: API, context: RequestContext | None = None) -> None:
+        self.api, self.context = api, context or RequestContext()
+
+    @cached_property
+    def client(self) -> Client:
+        from ketl.sources.http.client import Client, Connections
+
+        api = self.api
+        # Kept with the API, so that the cookies of a sign-in outlast the run.
+        connections = vars(api).get("_http") or vars(api).setdefault("_http", Connections())
+        signs = type(api).authenticate is not API.authenticate
+        hook = self._authenticate if signs else None
+        return Client(api, self.context, connections, hook, lambda: secrets_of(api))
+
+    def active(self) -> AbstractContextManager[None]:
+        """While a hook runs in this, the API's `get`, `post` and `put` belong to the run."""
+        return _SESSIONS.during(self.api, self)
+
+    def close(self) -> None:
+        if connections := vars(self.api).get("_http"):
+            connections.close()
+
+    def _authenticate(self, request: requests.PreparedRequest) -> object:
+        with self.active():
+            return self.api.authenticate(request)
+
+
+_SESSIONS: Binding[Session] = Binding()
 
 
 def check_number(owner: Configurable, key: str, *, zero: bool = False) -> None:

@@ -12,7 +12,7 @@ from urllib.parse import quote
 from ketl.errors import DefinitionError, KetlError, SourceError
 from ketl.files import RemoteFile, stamp_of
 from ketl.settings import as_list, check_settings, label_of, suggest
-from ketl.sources.api import API
+from ketl.sources.api import Session
 from ketl.sources.local import LocalTransport
 from ketl.sources.source import Source, Visit
 from ketl.sources.sql.source import SQLSource, without_engine
@@ -87,8 +87,8 @@ class RuntimeSource(Source):
     def _url(self) -> str:
         return f"batch://{quote(self.name or 'batches', safe='')}"
 
-    def _transport(self, api: API) -> Transport:
-        return _Batches(self, api)
+    def _transport(self, session: Session) -> Transport:
+        return _Batches(self, session)
 
     def _source_of(self, batch: Batch) -> Source | None:
         data = batch.data
@@ -153,8 +153,8 @@ def check_batches(batches: Iterable[Batch], sources: Iterable[Source]) -> None:
 
 
 class _Batches(Transport):
-    def __init__(self, source: RuntimeSource, api: API) -> None:
-        self._source, self._api = source, api
+    def __init__(self, source: RuntimeSource, session: Session) -> None:
+        self._source, self._session = source, session
         self._lock = threading.Lock()
         self._opened: list[Transport] = []
         self._found: dict[str, tuple[RemoteFile, _Write]] | None = None
@@ -191,7 +191,7 @@ class _Batches(Transport):
         if (source := self._source._source_of(batch)) is None:
             return [(_ROWS, {}, partial(_write_frame, batch))]
         check_settings(source)
-        self._opened.append(transport := source._transport(self._api))
+        self._opened.append(transport := source._transport(self._session))
         sieve, sql = source._sieve(), isinstance(source, SQLSource)
         parts: list[tuple[str, dict[str, Any], _Write]] = [
             (
@@ -199,7 +199,7 @@ class _Batches(Transport):
                 {**meta, **remote.meta} if source is batch.data else {},
                 partial(_copy, transport, remote),
             )
-            for remote in source._within(Visit(self._api, transport)).files()
+            for remote in source._within(Visit(self._session, transport)).files()
             if (meta := sieve(remote.path)) is not None
         ]
         if not parts:

@@ -8,24 +8,24 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
-from urllib.parse import parse_qsl, unquote, urlsplit
 
 from ketl.errors import DefinitionError
 from ketl.files import RemoteFile
-from ketl.redact import public_url
+from ketl.redact import public_url, url_secrets
 from ketl.settings import Configurable, as_list
-from ketl.sources.api import API
+from ketl.sources.api import API, Session
 from ketl.sources.binding import Bindable
 from ketl.sources.local import LocalTransport, local_path
 from ketl.sources.selection import is_literal, is_litter, is_marker, matcher
 from ketl.sources.transport import Transport
+from ketl.sources.urls import is_http
 
 
 @dataclass
 class Visit:
     """One listing of a source."""
 
-    api: API
+    session: Session
     transport: Transport
     # Every path that the transport showed, matching or not.
     seen: set[str] = field(default_factory=set)
@@ -63,13 +63,14 @@ class Source(Bindable, Configurable):
         """Yield the files. `paths = ["a.csv"]` is short for `yield RemoteFile("a.csv")`."""
         if self._context:
             return self._listed(self._context)
-        with closing(self._transport(self.api)) as transport:
-            return list(self._listed(Visit(self.api, transport)))
+        session = Session(self.api)
+        with closing(self._transport(session)) as transport:
+            return list(self._listed(Visit(session, transport)))
 
     @property
     def api(self) -> API:
         """The API on whose behalf `files()` was called."""
-        api: API = vars(self).get("api") or (self._context.api if self._context else API())
+        api: API = vars(self).get("api") or (self._context.session.api if self._context else API())
         return api
 
     @api.setter
@@ -161,14 +162,16 @@ class Source(Bindable, Configurable):
         transport: Transport = self._context.transport
         return transport
 
-    def _transport(self, api: API) -> Transport:
+    def _transport(self, session: Session) -> Transport:
         url, glob = self._address
         if is_http(url):
-            from ketl.sources.http import HTTPTransport
+            from ketl.sources.http.transport import HTTPTransport
 
             folder = bool(glob or self.glob or self.paths or self._lists_itself)
             sifted = bool(self.pattern or self.extensions or self.exclude or self.newest)
-            return HTTPTransport(url, api, folder=folder or (sifted and not _has_suffix(url)))
+            return HTTPTransport(
+                url, session.client, folder=folder or (sifted and not _has_suffix(url))
+            )
         if (path := local_path(url)) is not None:
             return LocalTransport(path)
         from ketl.sources.store import StoreTransport
@@ -176,12 +179,8 @@ class Source(Bindable, Configurable):
         return StoreTransport(url, dict(self.storage_options or {}))
 
     def _secrets(self) -> set[str]:
-        found = super()._secrets()
-        if isinstance(self.url, str) and self._url != (url := self._address[0]) and "://" in url:
-            parts, public = urlsplit(url), parse_qsl(urlsplit(self._url).query)
-            hidden = [pair[1] for pair in parse_qsl(parts.query) if pair not in public]
-            found |= {text for text in (*hidden, unquote(parts.password or "")) if len(text) >= 6}
-        return found
+        url = self._address[0] if isinstance(self.url, str) else ""
+        return super()._secrets() | url_secrets(url)
 
     def _check(self) -> None:
         if not isinstance(self.url or "", str | os.PathLike) or not self._url:
@@ -209,19 +208,6 @@ class Source(Bindable, Configurable):
                 f"{self!r}: `pattern` is not a regular expression ({error}). "
                 "A wildcard such as *.csv goes in `glob`."
             ) from None
-
-
-def is_http(url: str) -> bool:
-    return url[:8].lower().startswith(("http://", "https://"))
-
-
-def bare(url: str) -> str:
-    """The URL with no user and no query, either of which may be a secret."""
-    return re.split(r"[?#]", no_user(url))[0]
-
-
-def no_user(url: str) -> str:
-    return re.sub(r"^(\w+://)[^/?#\\]*@", r"\1", url)
 
 
 def _has_suffix(url: str) -> bool:

@@ -25,7 +25,7 @@ class _Parsed(NamedTuple):
 
 
 def without_password(text: str) -> str:
-    return public_url(text) if "://" in text and _URL.fullmatch(text) else text
+    return public_url(text, keep_user=True) if "://" in text and _URL.fullmatch(text) else text
 
 
 def read_source(filename: str) -> str:

@@ -10,7 +10,7 @@ import pytest
 import ketl
 from ketl.extract import cache, distant
 from ketl.extract.extraction import extract
-from ketl.sources.pace import Terms
+from ketl.sources.http.limits import RequestContext
 from ketl.state.home import Home
 
 
@@ -110,7 +110,7 @@ def test_an_executor_fetches_into_its_own_home(web, tmp_path_factory):
 
 def test_workers_keep_to_one_rate_limit(web, monkeypatch):
     waits = []
-    monkeypatch.setattr(Terms, "pause", lambda self, seconds=0: waits.append(seconds))
+    monkeypatch.setattr(RequestContext, "pause", lambda self, seconds=0: waits.append(seconds))
     monkeypatch.setattr(distant, "time", type("Clock", (), {"time": lambda: 0.875}))
     api = ketl.API(sources=[web.put(f"{n}.csv", "a") for n in range(4)], rate_limit=4)
     with ThreadPoolExecutor(4) as pool, Home() as home:

@@ -13,8 +13,8 @@ import trustme
 
 import ketl
 from ketl.extract.extraction import extract
-from ketl.sources import client
-from ketl.sources.pace import Terms
+from ketl.sources.http import client
+from ketl.sources.http.limits import RequestContext
 from ketl.state.home import Home
 
 ROWS = "id\n" + "".join(f"{n}\n" for n in range(2000))
@@ -165,9 +165,9 @@ def test_only_passing_faults_and_safe_requests_are_retried(web):
 def pauses(monkeypatch):
     """A clock that moves only when ketl waits."""
     waits = []
-    monkeypatch.setattr(Terms, "pause", lambda self, seconds=0: waits.append(seconds))
+    monkeypatch.setattr(RequestContext, "pause", lambda self, seconds=0: waits.append(seconds))
     monkeypatch.setattr(
-        "ketl.sources.pace.time", type("Clock", (), {"monotonic": lambda: sum(waits)})
+        "ketl.sources.http.limits.time", type("Clock", (), {"monotonic": lambda: sum(waits)})
     )
     return waits
 

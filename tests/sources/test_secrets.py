@@ -8,7 +8,7 @@ import cloudpickle
 import pytest
 
 import ketl
-from ketl.sources import client
+from ketl.sources.http import client
 
 SECRET = "hush" + "-8c1f2e77"
 

@@ -7,7 +7,7 @@ from urllib.parse import quote
 from ketl.errors import DefinitionError
 from ketl.redact import is_secret, public_url
 from ketl.settings import Configurable, as_list
-from ketl.sources.api import API
+from ketl.sources.api import Session
 from ketl.sources.records import sift
 from ketl.sources.source import Source
 from ketl.sources.transport import Transport
@@ -65,7 +65,7 @@ class SQLSource(Source):
         stems = [quote(glob, safe=" *") for glob in as_list(self.exclude)]
         return super()._excluded + [stem + end for stem in stems for end in (".parquet", "/**")]
 
-    def _transport(self, api: API) -> Transport:
+    def _transport(self, session: Session) -> Transport:
         from ketl.sources.sql.transport import SQLTransport
 
         return SQLTransport(self)

@@ -15,11 +15,11 @@ import requests
 
 from ketl.errors import SourceError
 from ketl.files import RemoteFile, digest
-from ketl.sources.api import API, HTTPFailure
-from ketl.sources.client import NETWORK_ERRORS, broken, http_time, passing
-from ketl.sources.pages import is_message, is_page
-from ketl.sources.source import bare
+from ketl.sources.http.client import NETWORK_ERRORS, Client, broken, http_time
+from ketl.sources.http.errors import HTTPFailure, TransientFailure
+from ketl.sources.http.pages import is_message, is_page
 from ketl.sources.transport import Fetched
+from ketl.sources.urls import bare
 
 _BLOCK = 1 << 20
 
@@ -60,7 +60,7 @@ class Download:
 
     def __init__(
         self,
-        api: API,
+        client: Client,
         url: str,
         home: str,
         remote: RemoteFile,
@@ -68,7 +68,7 @@ class Download:
         partials: Partials | None,
         limit: Callable[[int], float],
     ) -> None:
-        self.api, self.url, self.home, self.remote = api, url, home, remote
+        self.client, self.url, self.home, self.remote = client, url, home, remote
         self.target, self.partials, self.limit = target, partials, limit
         self.shown = bare(url)
         # The If-Range value of the bytes in the target, if more can be added to them.
@@ -109,15 +109,15 @@ class Download:
 
     def _send(self, method: str, headers: dict[str, str]) -> requests.Response:
         options = {"headers": headers, "stream": method == "GET"}
-        return self.api._client.send(self.api, method, self.url, self.home, options)
+        return self.client.send(method, self.url, self.home, options)
 
     def _still(self, size: str, modified: str) -> bool | None:
         """If-Modified-Since would miss a file put back to an older time, or to another size."""
         try:
             headers = self._send("HEAD", {"Accept-Encoding": "identity"}).headers
-        except HTTPFailure as failure:
-            if failure.passing:
-                raise
+        except TransientFailure:
+            raise
+        except HTTPFailure:
             return None
         return (
             headers.get("Last-Modified") == modified and headers.get("Content-Length", size) == size
@@ -153,7 +153,7 @@ class Download:
                 while block := response.raw.read1(_BLOCK, decode_content=not zipped):
                     out.write(block)
                     out.flush()
-                    self.api._terms.pause()
+                    self.client.context.pause()
                     if encoding != "identity" and not zipped:
                         self._check_growth(out.tell(), response.raw.tell())
             except NETWORK_ERRORS as error:
@@ -162,7 +162,7 @@ class Download:
             raise failure
         total = headers.get("Content-Range", "").rpartition("/")[2] if resumed else ""
         if total.isdecimal() and self.target.stat().st_size < int(total):
-            raise passing(f"{self.shown}: the reply was cut short. Run again later.")
+            raise TransientFailure(f"{self.shown}: the reply was cut short. Run again later.")
         self.version = None
         if self.partials:
             self.partials.drop(self.remote.path)
@@ -188,7 +188,9 @@ class Download:
                         self._check_growth(out.tell(), sent)
             plain.replace(self.target)
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            raise passing(f"{self.shown}: the reply was cut or damaged ({error}).") from None
+            raise TransientFailure(
+                f"{self.shown}: the reply was cut or damaged ({error})."
+            ) from None
         finally:
             plain.unlink(missing_ok=True)
 
@@ -201,24 +203,23 @@ class Download:
             )
 
     def _checked_size(self, content_type: str) -> int:
-        accept = {name.lower(): value for name, value in (self.api.headers or {}).items()}
-        wanted = "." not in self.remote.name and "html" in accept.get("accept", "")
+        wanted = "." not in self.remote.name and "html" in self.client.header("Accept")
         with self.target.open("rb") as stream:
             start = stream.read(4096)
         if not wanted and is_page(start, self.remote.name):
-            raise passing(
+            raise TransientFailure(
                 f"{self.shown} should be data, but the server sent an HTML page, probably an "
                 "error page. Open it in a browser, or run again later. "
                 "A folder's URL ends with a slash."
             )
         if is_message(start, self.remote.name, content_type):
-            raise passing(
+            raise TransientFailure(
                 f"{self.shown} should be data, but the server sent {content_type}, probably an "
                 "error message. Open it in a browser, or run again later."
             )
         size = self.target.stat().st_size
         if self.remote.size not in (None, size):
-            raise passing(
+            raise TransientFailure(
                 f"{self.shown} should have {self.remote.size:,} bytes, and has {size:,}. "
                 "Run again later."
             )

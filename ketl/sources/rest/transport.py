@@ -14,10 +14,10 @@ from ketl.errors import HookError, KetlError, SourceError, calling
 from ketl.files import RemoteFile, canonical
 from ketl.redact import is_secret, scrub_error
 from ketl.settings import as_list, label_of, secrets_of
-from ketl.sources.api import API, HTTPFailure
-from ketl.sources.client import same_host
+from ketl.sources.http.client import Client, same_host
+from ketl.sources.http.errors import HTTPFailure
 from ketl.sources.records import distinct, from_json, mark, to_json
-from ketl.sources.rest import RESTSource
+from ketl.sources.rest.source import RESTSource
 from ketl.sources.transport import Fetched, Transport
 
 _READINGS = 3
@@ -86,7 +86,7 @@ class Reply:
 
 
 class RESTTransport(Transport):
-    def __init__(self, source: RESTSource, api: API) -> None:
+    def __init__(self, source: RESTSource, api: Client) -> None:
         self._source, self._api = source, api
 
     def walk(self, glob: str) -> Iterator[RemoteFile]:
@@ -116,7 +116,7 @@ class RESTTransport(Transport):
 class _Reading:
     """One pass over every page."""
 
-    def __init__(self, source: RESTSource, api: API, out: BinaryIO) -> None:
+    def __init__(self, source: RESTSource, api: Client, out: BinaryIO) -> None:
         self._source, self._api, self._out = source, api, out
         self._home = source._address[0]
         self._in_body = source.page_in != "query" and isinstance(source.body, Mapping)
@@ -145,7 +145,7 @@ class _Reading:
                 error.args = (f"{label_of(source)}, page {len(self._sizes) + 1}: {error}",)
                 if source._url.partition("?")[0] not in str(error):
                     error.args = (f"{source._url}: {error}",)
-            scrub_error(error, secrets_of(source) | secrets_of(self._api))
+            scrub_error(error, secrets_of(source) | self._api.secrets())
             raise
         if not self._written:
             self._out.write(b"\n")  # Zero bytes would look like a failed export.
@@ -221,15 +221,14 @@ class _Reading:
         elif params:
             url = _with_query(url, params)
         options: dict[str, Any] = {"headers": {}}
-        given = {name.lower() for name in self._api.headers or {}}
-        if "accept" not in given:
+        if not self._api.header("Accept"):
             options["headers"]["Accept"] = "application/json, */*;q=0.5"
         if body is not None:
             options["data"] = to_json(body).encode()
-            if "content-type" not in given:
+            if not self._api.header("Content-Type"):
                 options["headers"]["Content-Type"] = "application/json"
         try:
-            response = self._api._request(
+            response = self._api.request(
                 source.method, url, safe=source.safe or None, home=self._home, **options
             )
         except HTTPFailure as failure:
@@ -348,7 +347,7 @@ class _Reading:
             own = [p for p in urlsplit(self._home).query.split("&") if is_secret(_name(p))]
             pairs += [pair for pair in own if _name(pair) not in map(_name, pairs)]
         else:
-            secrets = secrets_of(self._api) | secrets_of(self._source)
+            secrets = self._api.secrets() | secrets_of(self._source)
             pairs = [p for p in pairs if unquote_plus(p.partition("=")[2]) not in secrets]
         return f"{base}?{'&'.join(pairs)}" if pairs else base
 

@@ -11,18 +11,18 @@ from ketl.errors import SourceError
 STOPPED = "The run was stopped first. The next one will go on from here."
 
 
-class Pace:
+class RateLimiter:
     """Spaces requests evenly, over all threads."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._next = 0.0
 
-    def wait(self, rate: float | None, terms: Terms) -> None:
+    def wait(self, rate: float | None, context: RequestContext) -> None:
         with self._lock:
-            terms.pause()
+            context.pause()
             while (left := self._next - time.monotonic()) > 0:
-                terms.pause(left)
+                context.pause(left)
             if rate:
                 self.hold(1 / rate)
 
@@ -31,13 +31,13 @@ class Pace:
 
 
 @dataclass(frozen=True)
-class Terms:
+class RequestContext:
     """What a run asks of every request."""
 
     stop: threading.Event = field(default_factory=threading.Event)
     offline: bool = False
     # In place of the API's own, where several objects must keep to one limit.
-    pace: Pace | None = None
+    limiter: RateLimiter | None = None
 
     def pause(self, seconds: float = 0) -> None:
         if self.stop.wait(seconds) if seconds > 0 else self.stop.is_set():

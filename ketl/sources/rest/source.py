@@ -9,10 +9,11 @@ from urllib.parse import urlencode
 
 from ketl.errors import DefinitionError
 from ketl.settings import suggest
-from ketl.sources.api import API, check_number
+from ketl.sources.api import Session, check_number
 from ketl.sources.records import sift
-from ketl.sources.source import Source, is_http
+from ketl.sources.source import Source
 from ketl.sources.transport import Transport
+from ketl.sources.urls import is_http
 
 if TYPE_CHECKING:
     from requests import Response
@@ -63,7 +64,7 @@ class RESTSource(Source):
 
     def parse(self, response: Response) -> Iterable[Any]:
         """`records = "a.b"` is short for `return response.json()["a"]["b"]`, with every digit."""
-        from ketl.sources.paging import Reply
+        from ketl.sources.rest.transport import Reply
 
         return Reply(response).records(self.records)
 
@@ -78,10 +79,10 @@ class RESTSource(Source):
         pairs = [(k, str(v).lower() if isinstance(v, bool) else v) for k, v in given]
         return url + ("&" if "?" in url else "?") * bool(pairs) + urlencode(pairs, doseq=True), ""
 
-    def _transport(self, api: API) -> Transport:
-        from ketl.sources.paging import RESTTransport
+    def _transport(self, session: Session) -> Transport:
+        from ketl.sources.rest.transport import RESTTransport
 
-        return RESTTransport(self, api)
+        return RESTTransport(self, session.client)
 
     def _secrets(self) -> set[str]:
         found = super()._secrets()

@@ -6,11 +6,13 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
-from urllib.parse import quote_plus, unquote_plus, urlencode, urlsplit
+from urllib.parse import quote_plus, urlencode
 
 from ketl.errors import DefinitionError, SourceError, calling
 from ketl.redact import public_url, scrub
 from ketl.settings import as_list
+from ketl.sources.http.errors import TransientFailure
+from ketl.sources.urls import decoded, parameters, with_parameters
 
 if TYPE_CHECKING:
     from requests import PreparedRequest, Response
@@ -71,10 +73,9 @@ class KeyAuth(_Auth):
             request.headers[self.name] = self.key
             return request
         # A next link may have the key in it already.
-        url = urlsplit(request.url or "")
-        others = [p for p in url.query.split("&") if unquote_plus(p.partition("=")[0]) != self.name]
-        query = "&".join(filter(None, [*others, urlencode({self.name: self.key})]))
-        request.url = url._replace(query=query).geturl()
+        url = request.url or ""
+        others = [part for part in parameters(url) if decoded(part)[0] != self.name]
+        request.url = with_parameters(url, [*others, urlencode({self.name: self.key})])
         return request
 
     def _values(self) -> list[Any]:
@@ -163,7 +164,7 @@ class OAuthClientCredentials(_Auth):
     def _ask(self) -> tuple[str, float]:
         import requests
 
-        from ketl.sources.client import NETWORK_ERRORS, broken, passing
+        from ketl.sources.http.client import NETWORK_ERRORS, broken
 
         shown = public_url(self.token_url)
         form = {"grant_type": "client_credentials", "scope": self.scope or None, **self.fields}
@@ -192,5 +193,5 @@ class OAuthClientCredentials(_Auth):
         said = scrub(str(reply.get("error", "no access_token")), self._secrets())[:80]
         problem = f"{shown} gave no token: it answered {response.status_code} ({said})."
         if response.status_code == 429 or response.status_code >= 500:
-            raise passing(f"{problem} Run again later.")
+            raise TransientFailure(f"{problem} Run again later.")
         raise SourceError(f"{problem} Check `client_id`, `client_secret`, `scope` and `location`.")

@@ -11,20 +11,20 @@ import requests
 from ketl.errors import SourceError
 from ketl.files import RemoteFile
 from ketl.redact import public_url
-from ketl.sources.api import API, HTTPFailure
-from ketl.sources.client import http_time, passing, retrying, same_host
-from ketl.sources.download import Download, Partials
-from ketl.sources.pages import Page
+from ketl.sources.http.client import Client, http_time, same_host
+from ketl.sources.http.download import Download, Partials
+from ketl.sources.http.errors import HTTPFailure, TransientFailure
+from ketl.sources.http.pages import Page
 from ketl.sources.selection import first_folder, is_litter, may_hold
-from ketl.sources.source import bare
 from ketl.sources.transport import Fetched, Transport
+from ketl.sources.urls import bare, parameters, with_defaults
 
 _DEEPEST = 32
 
 
 class HTTPTransport(Transport):
-    def __init__(self, url: str, api: API, *, folder: bool) -> None:
-        self.url, self.api = url, api
+    def __init__(self, url: str, client: Client, *, folder: bool) -> None:
+        self.url, self.client = url, client
         base, mark, query = urldefrag(url).url.partition("?")
         self.query = mark + query
         path = urlsplit(base).path
@@ -73,7 +73,7 @@ class HTTPTransport(Transport):
     def _entries(self, folder: str) -> dict[str, str]:
         """The paths that a folder's index page leads down to, with their links where unusual."""
         if folder not in self._pages:
-            self._pages[folder] = retrying(self.api, lambda: self._read_index(folder))
+            self._pages[folder] = self.client.retrying(lambda: self._read_index(folder))
         return self._pages[folder]
 
     def _read_index(self, folder: str) -> dict[str, str]:
@@ -103,19 +103,14 @@ class HTTPTransport(Transport):
                 usual = bare(self.locate(RemoteFile(folder + path)))
                 entries[folder + path] = "" if target == usual else self._with_query(target)
         if not page.is_index(leads_down=bool(entries)):
-            raise passing(
+            raise TransientFailure(
                 f"{public_url(url)} should be an index page that links to files, but the server "
                 "sent another page, perhaps an error page. Run again later, or set `paths`."
             )
         return entries
 
     def _with_query(self, link: str) -> str:
-        base, _, query = link.partition("?")
-        parts = [part for part in query.split("&") if part]
-        if same_host(link, self.url):
-            names = {part.partition("=")[0] for part in ("", *parts)}
-            parts += [p for p in self.query[1:].split("&") if p.partition("=")[0] not in names]
-        return f"{base}?{'&'.join(parts)}" if parts else base
+        return with_defaults(link, parameters(self.url) if same_host(link, self.url) else ())
 
     def exists(self, path: str) -> bool:
         folder = path[: path.rfind("/") + 1]
@@ -123,7 +118,7 @@ class HTTPTransport(Transport):
             return True
         try:
             url = urljoin(self.base, quote(path)) + self.query
-            response = self.api._request("GET", url, home=self.url)
+            response = self.client.request("GET", url, home=self.url)
         except HTTPFailure as failure:
             # S3 answers 403 for what is not there, unless the bucket may be listed.
             if failure.status in (403, 404, 410):
@@ -132,11 +127,11 @@ class HTTPTransport(Transport):
         return not response.content.lstrip().startswith(b"<")
 
     def dated(self, remote: RemoteFile) -> RemoteFile:
-        response = self.api._request("HEAD", self.locate(remote), home=self.url)
+        response = self.client.request("HEAD", self.locate(remote), home=self.url)
         return replace(remote, modified=http_time(response.headers.get("Last-Modified")))
 
     def _send(self, method: str, url: str) -> requests.Response:
-        return self.api._client.send(self.api, method, url, self.url, {})
+        return self.client.send(method, url, self.url, {})
 
     def fetch(
         self,
@@ -147,8 +142,8 @@ class HTTPTransport(Transport):
         limit: Callable[[int], float] = lambda sent: float("inf"),
     ) -> Fetched:
         url = self.locate(remote)
-        download = Download(self.api, url, self.url, remote, target, partials, limit)
-        return retrying(self.api, lambda: download.attempt(known))
+        download = Download(self.client, url, self.url, remote, target, partials, limit)
+        return self.client.retrying(lambda: download.attempt(known))
 
 
 def _below(target: str, folder: str) -> str | None:
