@@ -1,6 +1,5 @@
 """Runs transformers over files: once each, however many tables need the rows."""
 
-import os
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
@@ -46,7 +45,7 @@ class Producer:
         self._foreseen: deque[tuple[Transformer, CachedFile]] = deque()
         self._ahead: dict[Hashable, tuple[int, Future[Any]]] = {}
         self._asked: set[Hashable] = set()
-        self._spent: set[str] = set()
+        self._spent: set[Any] = set()
 
     def foresee(self, transformer: Transformer, file: CachedFile) -> None:
         """Survey a file in the background, while others are still being fetched or loaded."""
@@ -85,7 +84,7 @@ class Producer:
         in_use = set().union(*map(_paths, self._made.values()))
         for path in self._spent - in_use:
             with suppress(OSError):
-                os.unlink(path)
+                path.discard()
         self._spent &= in_use
 
     def surveys(self, transformer: Transformer, files: Sequence[CachedFile]) -> list[Any]:
@@ -206,5 +205,5 @@ class Producer:
         yield from (group for group, _ in groups.values())
 
 
-def _paths(made: Mapping[Hashable, Any]) -> set[str]:
-    return {part.path for result in made.values() for part in getattr(result, "parts", ())}
+def _paths(made: Mapping[Hashable, Any]) -> set[Any]:
+    return {part.block for result in made.values() for part in getattr(result, "parts", ())}

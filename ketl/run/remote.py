@@ -110,7 +110,7 @@ class RemoteProducer(Producer):
             return sent
         rows: Rows = sent[0]
         parts = tuple(write_part(table, self._scratch) for table in sent[1])
-        self._spent.update(part.path for part in parts)
+        self._spent.update(part.block for part in parts)
         return replace(rows, parts=parts)
 
 
@@ -118,7 +118,10 @@ def _survey(transformer: Transformer, parcels: Sequence[_Parcel]) -> list[Any]:
     from ketl.transform import steps
 
     with tempfile.TemporaryDirectory(prefix="ketl-") as folder:
-        return steps.profile(transformer, [p.unwrap(folder) for p in parcels], Path(folder))
+        found = steps.profile(transformer, [p.unwrap(folder) for p in parcels], Path(folder))
+        for part in (part for one in found for part in getattr(one, "parts", ())):
+            part.block.discard()
+        return found
 
 
 def _rows(

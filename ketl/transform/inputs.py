@@ -1,6 +1,5 @@
 """Where a file's chunks come from: a format's reader, or rows that are already on disk."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -64,12 +63,12 @@ def write_parts(table: pa.Table, scratch: Path) -> Iterator[Part]:
 
 def is_here(parts: Sequence[Part]) -> bool:
     """Another machine may have written them."""
-    return all(os.path.exists(part.path) for part in parts)
+    return all(part.block.exists() for part in parts)
 
 
 def discard(parts: Iterable[Part]) -> None:
     for part in parts:
-        Path(part.path).unlink(missing_ok=True)
+        part.block.discard()
 
 
 def overlapped(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:

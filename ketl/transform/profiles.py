@@ -171,7 +171,7 @@ class Profiler:
             for name, statistics in each.columns.items():
                 if name not in each.tallies:
                     each.tallies[name] = st.untallied(statistics, count)
-            own = guess and Guess(Part(guess.part.path, start, count), guess.parsers)
+            own = guess and Guess(Part(guess.part.block, start, count), guess.parsers)
             profiles.append(self._profile(layout, each, joined.delimiter, count, (), noted, [own]))
         return profiles
 

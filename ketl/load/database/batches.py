@@ -66,7 +66,7 @@ class Batches:
         owners: list[list[tuple[int, int]]] = []
         for id, part in self.parts:
             last = joined[-1] if joined else None
-            if last and (last.path, last.offset + last.length) == (part.path, part.offset):
+            if last and (last.block, last.offset + last.length) == (part.block, part.offset):
                 joined[-1] = last._replace(length=last.length + part.length)
                 owners[-1].append((id, part.length))
             else:

@@ -38,7 +38,7 @@ class Stager:
             return replace(rows, parts=())
         table = scratch_name(self.lock, uuid.uuid4().hex[:20])
         pages = [
-            Part(part.path, part.offset + start, min(_PAGE_ROWS, part.length - start))
+            Part(part.block, part.offset + start, min(_PAGE_ROWS, part.length - start))
             for part in rows.parts
             for start in range(0, part.length, _PAGE_ROWS)
         ]

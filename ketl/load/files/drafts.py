@@ -139,9 +139,9 @@ class Drafter:
                 keys.take(order).group_by(names, use_threads=False).aggregate([([], "count_all")])
             )
             runs = runs.sort_by([(name, "ascending") for name in names])
-            path, offset = write_part(table.take(order), spool).path, 0
+            block, offset = write_part(table.take(order), spool).block, 0
             for run in runs.slice(0, self.max_partitions + 1).to_pylist():
-                found[tuple(run[n] for n in names)].append(Part(path, offset, run["count_all"]))
+                found[tuple(run[n] for n in names)].append(Part(block, offset, run["count_all"]))
                 offset += run["count_all"]
             if len(found) > self.max_partitions:
                 raise Unwritable(
