@@ -65,14 +65,30 @@ def without(array: pa.Array, unwanted: Vector) -> pa.Array:
     """Null wherever `unwanted` is true."""
     if not unwanted.any():
         return array
-    return pc.if_else(mask(unwanted), pa.nulls(1, array.type)[0], array)
+    return array if pa.types.is_null(array.type) else only(array, present(array) & ~unwanted)
 
 
 def only(array: pa.Array, wanted: Vector) -> pa.Array:
     """Null elsewhere, with nothing copied. Values that were null must not be wanted."""
+    if wanted.all():
+        return array
     valid = mask(np.concatenate([np.zeros(array.offset, bool), wanted])).buffers()[1]
     buffers = [valid, *array.buffers()[1:]]
     return pa.Array.from_buffers(array.type, len(array), buffers, offset=array.offset)
+
+
+def as_text(array: pa.Array) -> pa.Array:
+    """Decimals come without an exponent, and times without trailing zeros."""
+    arrow = array.type
+    if pa.types.is_timestamp(arrow) and arrow.tz:
+        array = array.cast(pa.timestamp(arrow.unit, "UTC"))
+    text = array.cast(pa.string())
+    if pa.types.is_decimal(arrow) and ord("E") in content(text)[0]:
+        # Arrow writes 0.0000001 as 1E-7.
+        return strings([None if v is None else f"{v:f}" for v in array.to_pylist()])
+    if pa.types.is_timestamp(arrow) or pa.types.is_time(arrow):
+        return pc.replace_substring_regex(text, r"(?:\.0+|(\.\d*[1-9])0+)(Z?)$", r"\1\2")
+    return text
 
 
 def whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
@@ -29,15 +30,20 @@ class Column:
 
     @property
     def arrow(self) -> pa.DataType:
-        import pyarrow as pa
+        return _arrow(self.kind, self.scale)
 
-        match self.kind:
-            case "decimal":
-                return pa.decimal128(DECIMAL_DIGITS, self.scale)
-            case "timestamp" | "instant":
-                return pa.timestamp("us", "UTC" if self.kind == "instant" else None)
-        aliases = {"integer": "int64", "float": "double", "text": "string", "date": "date32"}
-        return pa.type_for_alias((aliases | {"time": "time64[us]"}).get(self.kind, self.kind))
+
+@cache
+def _arrow(kind: Kind, scale: int) -> pa.DataType:
+    import pyarrow as pa
+
+    match kind:
+        case "decimal":
+            return pa.decimal128(DECIMAL_DIGITS, scale)
+        case "timestamp" | "instant":
+            return pa.timestamp("us", "UTC" if kind == "instant" else None)
+    aliases = {"integer": "int64", "float": "double", "text": "string", "date": "date32"}
+    return pa.type_for_alias((aliases | {"time": "time64[us]"}).get(kind, kind))
 
 
 Columns = Mapping[str, Column]

@@ -1,6 +1,7 @@
 """What one cell's text may mean. `vectorised` does the same faster for the usual spellings."""
 
 import re
+import sys
 from decimal import Decimal
 from functools import lru_cache
 from typing import NamedTuple
@@ -10,10 +11,11 @@ from ketl.transform import statistics as st
 from ketl.transform.dates import read_date, read_formatted, read_time
 from ketl.transform.names import Rules
 
-SOFT_NULLS = frozenset({"", "NA", "N/A", "n/a", "null", "NULL", "NaN", "nan", "#N/A", "\\N"})
+SOFT_NULLS = ("", "NA", "N/A", "n/a", "null", "NULL", "NaN", "nan", "#N/A", "\\N")
 # More digits than any decimal holds.
 ENDLESS = 999
 LONGEST = 400
+_PRINTED_DIGITS, _MEASURED_SCALE, _MONEY_SCALE = 17, 10, 4
 _BOOLEANS = {"true": "true", "false": "false"}
 _DECLARED_BOOLEANS = dict.fromkeys(["true", "t", "yes", "y", "1"], "true")
 _DECLARED_BOOLEANS |= dict.fromkeys(["false", "f", "no", "n", "0"], "false")
@@ -56,7 +58,7 @@ def _parse_cell(text: str, rules: Rules, mode: str) -> Parsed:
         if truth := words.get(text.lower()):
             return Parsed(st.Statistics(st.BOOLEAN), others=(truth, truth))
         number = _read_number(text, rules, mode)
-    if rules.date_format and (dated := read_formatted(text, rules)):
+    if dated := read_formatted(text, rules):
         if not number:
             return Parsed(st.Statistics(st.DATE | dated[0]), others=dated[1])
         flags = number.statistics.flags & ~st.NUMBER | st.STAMP | dated[0]
@@ -78,7 +80,9 @@ def _read_number(text: str, rules: Rules, mode: str) -> Parsed | None:
     some = point or comma
     if not some:
         return None
-    flags = st.NUMBER | st.ODD | some.flags
+    flags = st.NUMBER | some.flags
+    if any(each and each.text != text for each in (point, comma)):
+        flags |= st.ODD
     if not (point and comma):
         flags |= st.NOT["," if point else "."]
         if comma and "." in text:
@@ -87,7 +91,7 @@ def _read_number(text: str, rules: Rules, mode: str) -> Parsed | None:
         flags |= (st.OPEN_POINT if "." in text else st.OPEN_COMMA) | st.SURE
     elif " " in text and thousands is None:
         flags |= st.LOOKALIKE if re.fullmatch(_TELEPHONE, text) else st.CERTAIN
-    if mode == "plain":
+    if mode == "plain" and flags & st.DOUBT:
         flags = flags & ~st.DOUBT | st.SURE
     statistics = st.Statistics(flags, *(point or some)[2:], *(comma or some)[2:])
     return Parsed(statistics, (point.text if point else None, comma.text if comma else None))
@@ -137,8 +141,27 @@ def _number(text: str, mark: str, thousands: str | None, declared: str | None) -
     if not decimals:
         flags |= st.INEXACT if len(whole) > FLOAT_DIGITS else 0
         flags |= 0 if -(2**63) <= value < 2**63 else st.BIG
-    elif Decimal(repr(float(value))) != value:
+    elif not is_float(f"{whole}.{decimals}"):
         flags |= st.INEXACT
     sign = sign if value or decimals else ""
     spelled = f"{sign}{whole}.{decimals}".rstrip(".")
     return _Number(spelled, flags, len(whole), len(decimals))
+
+
+def is_float_sized(digits: int, scale: int) -> bool:
+    """Whether any fraction with this many digits, `scale` of them after the point, is a float.
+
+    Coordinates and measurements have 16 or 17 with many after the point. Money has few there.
+    """
+    return digits <= FLOAT_DIGITS or (digits <= _PRINTED_DIGITS and scale >= _MEASURED_SCALE)
+
+
+def is_float(fraction: str) -> bool:
+    """Whether a number such as "-12.5" is sized like a float, or is how one prints."""
+    whole, _, decimals = fraction.partition(".")
+    number, scale = float(fraction), len(decimals)
+    if scale > _MONEY_SCALE and f"{number:.{scale}f}" == fraction:
+        return True
+    digits = len((whole + decimals).lstrip("-0"))
+    sized = is_float_sized(digits, scale) and abs(number) >= sys.float_info.min
+    return sized or Decimal(repr(number)) == Decimal(fraction)

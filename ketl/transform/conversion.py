@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ketl import arrays
 from ketl.errors import ReadError
@@ -80,8 +79,6 @@ def reread(profiler: Profiler, file: CachedFile, profile: Profile, parsers: Pars
             as_text = parser.column.kind == "text"
             cells = examine(values, rules._replace(declared="text") if as_text else rules, mode)
             bad = st.misfit(cells.facts, parser, rules.declared)
-            if parser.barred & st.NUL and pa.types.is_string(cells.array.type):
-                bad |= arrays.truths(pc.match_substring(cells.array, "\0"))
             if bad.any():
                 faults.append((name, bad, cells.array))
             if parser.format is None:

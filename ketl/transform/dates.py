@@ -16,7 +16,7 @@ _CLOCK = (
     r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<micro>\d{1,6})0*)?)?"
     r"(?:[ \u202f]?(?P<half>[ap])m)?"
 )
-_ZONE = r" ?(?P<zone>z|utc|gmt|(?P<sign>[+-])(?P<hours>[01]\d)(?::?(?P<minutes>[0-5]\d))?)"
+_ZONE = r" ?(?P<zone>z|utc|gmt|(?P<sign>[+-])(?P<hours>[01]\d|2[0-3])(?::?(?P<minutes>[0-5]\d))?)"
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]{0,6},? )?"
 _DAY, _MONTH, _YEAR = r"(?P<d>\d\d?)(?:st|nd|rd|th)?", r"(?P<m>[a-z]{3,9})\.?", r"(?P<y>[12]\d{3})"
 _DATES = [
@@ -51,7 +51,11 @@ def read_time(text: str) -> str | None:
 
 
 def read_formatted(text: str, rules: Rules) -> Dated | None:
-    pattern = rules.date_format or ""
+    """By the first of the user's formats that can read it."""
+    return next(filter(None, (_formatted(text, each, rules) for each in rules.date_formats)), None)
+
+
+def _formatted(text: str, pattern: str, rules: Rules) -> Dated | None:
     try:
         moment = datetime.strptime(text, pattern)
         # Without separators, 2031111 could be January or November.
@@ -79,7 +83,7 @@ def read_date(text: str, rules: Rules) -> Dated | None:
         return None
     flags = DATE | (ZONED if parts["zone"] else NAIVE)
     flags |= _clock_flag(bool(parts["hour"]), some, rules)
-    if order := _order(rules.date_format):
+    if order := _order(rules.date_formats):
         moments = [moments[ORDERS.index(order)]] * 2
         flags |= 0 if moments[0] else CONTRARY
     elif None in moments:
@@ -89,9 +93,9 @@ def read_date(text: str, rules: Rules) -> Dated | None:
     return flags, tuple(moment.isoformat() if moment else None for moment in moments)
 
 
-def _order(pattern: str | None) -> str | None:
-    """A format's order of day and month also holds for other spellings, such as with a time."""
-    found = re.match(r"%([dm])\W?%[dm]", pattern or "")
+def _order(patterns: tuple[str, ...]) -> str | None:
+    """The first order of day and month in the formats also holds for other spellings."""
+    found = next(filter(None, (re.match(r"%([dm])\W?%[dm]", each) for each in patterns)), None)
     return {"d": "dmy", "m": "mdy"}[found[1]] if found else None
 
 

@@ -22,7 +22,7 @@ class Rules(NamedTuple):
 
     markers: tuple[str, ...] = ()
     declared: Kind | None = None
-    date_format: str | None = None
+    date_formats: tuple[str, ...] = ()
     # The decimal mark, if a setting fixes it.
     mark: str | None = None
     thousands: str | None = None
@@ -114,10 +114,10 @@ class Layout:
         rules = {}
         for key in self.names:
             declared = kind_named(dtypes[key]) if key in dtypes else None
-            if key in dates and isinstance(t.date_format, Mapping):
-                declared = declared or _kind_of_format(dates[key])
-            spelled = _markers(markers.get(key))
-            rules[key] = Rules(spelled, declared, dates.get(key), mark, t.thousands)
+            formats = tuple(as_list(dates.get(key)))
+            if formats and isinstance(t.date_format, Mapping):
+                declared = declared or _kind_of_formats(formats)
+            rules[key] = Rules(_markers(markers.get(key)), declared, formats, mark, t.thousands)
         return rules
 
     def check(self, label: str) -> None:
@@ -168,7 +168,8 @@ def _markers(values: Any) -> tuple[str, ...]:
     return tuple(sorted(spelled))
 
 
-def _kind_of_format(pattern: str) -> Kind:
+def _kind_of_formats(patterns: Sequence[str]) -> Kind:
+    pattern = " ".join(patterns)
     if "%z" in pattern:
         return "instant"
     return "timestamp" if any(code in pattern for code in ("%H", "%I", "%X", "%c")) else "date"

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -98,7 +99,7 @@ class Profiler:
         settled = self._settled or chunk.native_dates
         for key, name in layout.names.items():
             if key in places:
-                mode = mode_of(chunk, places[key], settled and not layout.rules[key].date_format)
+                mode = mode_of(chunk, places[key], settled and not layout.rules[key].date_formats)
                 yield name, chunk.table.column(places[key]), layout.rules[key], mode
 
     def profile(
@@ -244,7 +245,7 @@ class Profiler:
             each = cells.statistics(starts)
             for own, statistics in zip(found, each, strict=True):
                 own.columns[name] = statistics
-            statistics = st.merge(set(each))
+            statistics = st.merge(each)
             if statistics.flags & st.TEXT and not rules.declared:
                 for own, tally in zip(found, cells.tallies(starts), strict=True):
                     own.tallies[name] = tally
@@ -296,6 +297,7 @@ def _without_lists(
     return {**columns, **dict.fromkeys(commas, st.Statistics(st.TEXT))}
 
 
+@lru_cache(maxsize=4096)
 def _likely(
     statistics: st.Statistics, declared: Kind | None, delimiter: str | None
 ) -> st.ColumnParser:

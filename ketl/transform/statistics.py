@@ -5,7 +5,8 @@ Ledgers store the flags, so a bit never changes its meaning.
 """
 
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import or_
 from typing import Any, NamedTuple
 
 from ketl.columns import DECIMAL_DIGITS, FLOAT_DIGITS, Column, Kind
@@ -78,11 +79,10 @@ def untallied(statistics: Statistics, rows: int) -> Tally:
 
 
 def merge(many: Iterable[Statistics]) -> Statistics:
-    flags, *sizes = zip(Statistics(), *many, strict=True)
-    union = 0
-    for each in flags:
-        union |= each
-    return Statistics(union, *map(max, sizes))
+    if len(distinct := set(many)) < 2:
+        return distinct.pop() if distinct else Statistics()
+    flags, *sizes = zip(*distinct, strict=True)
+    return Statistics(reduce(or_, flags), *map(max, sizes))
 
 
 def formats(kind: Kind) -> tuple[str, ...]:

@@ -52,7 +52,7 @@ class Transformer(Configurable, Node):
     rename: Mapping[str, str] | None = None
     columns: Sequence[str] | None = None
     normalize_names: bool = True
-    date_format: str | Mapping[str, str] | None = None
+    date_format: str | Sequence[str] | Mapping[str, str | Sequence[str]] | None = None
     decimal: str | None = None
     thousands: str | None = None
     encoding: str | None = None
@@ -110,9 +110,10 @@ class Transformer(Configurable, Node):
     def _check(self) -> None:
         for dtype in _values(self.dtypes):
             kind_named(dtype)
-        for pattern in _values(self.date_format):
-            if not _is_date_format(pattern):
-                self._refuse("date_format", 'a strptime format with a year, such as "%d/%m/%Y"')
+        for patterns in map(as_list, _values(self.date_format)):
+            if not patterns or not all(map(_is_date_format, patterns)):
+                expected = 'a strptime format with a year, such as "%d/%m/%Y", or a list of them'
+                self._refuse("date_format", expected)
         for setting in ("match", "columns"):
             value = getattr(self, setting)
             if value is not None and {type(item) for item in as_list(value)} != {str}:

@@ -1,11 +1,12 @@
-"""The usual spellings, read a column at a time. Each gives what `spellings.parse_cell` would.
+"""The usual spellings, read a column at a time. Each gives what `parse_cell` would.
 
 They take trimmed values, and `rest`, which says which of those are still to be read.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -16,10 +17,13 @@ from ketl import arrays
 from ketl.arrays import Vector
 from ketl.columns import FLOAT_DIGITS
 from ketl.transform import statistics as st
-from ketl.transform.cell_parser import ADDRESS, Parsed, parse_cell
+from ketl.transform.cell_parser import ADDRESS, Parsed, is_float, is_float_sized, parse_cell
 from ketl.transform.dates import read_time
 from ketl.transform.names import Rules
+from ketl.transform.statistics import Statistics
 
+# A number's shape packs the digits after its mark, those before it, and three flags.
+_DIGITS, _ZERO, _MINUS, _COMMA = 1 << 5, 1 << 10, 1 << 11, 1 << 12
 _DAY = r"^[12]\d{3}-\d\d-\d\d"
 _MOMENT = _DAY + r"[T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?"
 _ISO = {
@@ -27,6 +31,7 @@ _ISO = {
     _MOMENT + "$": st.NAIVE | st.CLOCK,
     _MOMENT + r"(Z|[+-][01]\d(:?[0-5]\d)?)$": st.ZONED | st.CLOCK,
 }
+_DAY_AND_CLOCK = r"^\d{1,4}[-/.]\d\d?[-/.]\d\d(\d\d)? \d\d?:\d\d"
 _CLOCKS = {
     "": r"(:\d\d)?( [AP]M)?",
     "%H:%M": "",
@@ -36,120 +41,142 @@ _CLOCKS = {
 }
 
 
+class Found(NamedTuple):
+    """The statistics of some of a column's values, as a code for each value and what it means."""
+
+    # 0 for a value about which it says nothing. A mask has the codes 0 and 1.
+    codes: Vector
+    meanings: Mapping[int, Statistics]
+
+    @classmethod
+    def flag(cls, where: Vector, flags: int) -> "Found":
+        return cls(where.view(np.uint8), {1: Statistics(flags)} if where.any() else {})
+
+    def field(self, place: int) -> Vector:
+        """One field of the statistics, for each value."""
+        table = np.zeros(max(self.meanings, default=0) + 1, np.int32)
+        table[list(self.meanings)] = [each[place] for each in self.meanings.values()]
+        return table.take(self.codes)
+
+
 class Dates(NamedTuple):
-    places: Vector
-    flags: Vector | int
-    # Microseconds since 1970 if the day is first, and if the month is.
+    found: Found
+    # For each value, microseconds since 1970 if the day is first, and if the month is.
     micros: Sequence[Vector]
 
 
-def _matching(values: pa.Array, pattern: str, rest: Vector) -> Vector:
+def matching(values: pa.Array, pattern: str, rest: Vector) -> Vector:
     return arrays.truths(pc.match_substring_regex(values, pattern)) & rest
 
 
-def numbers(values: pa.Array, rest: Vector, rules: Rules, facts: Vector) -> Vector:
-    """Digits with perhaps a minus and one separator. Adds their facts, and says which they are."""
+def numbers(values: pa.Array, rest: Vector, rules: Rules, mode: str) -> list[Found]:
+    """Digits with perhaps a minus and one separator.
+
+    What such a value says depends on its shape, as in `-11.111`, so one example of each is parsed.
+    """
+    codes = _shapes(values, rest)
+    shapes = (np.flatnonzero(np.bincount(codes)[1:]) + 1).tolist()
+    said = {shape: _shape_statistics(shape, rules, mode) for shape in shapes}
+    if unknown := [shape for shape in shapes if not said[shape]]:
+        codes[np.isin(codes, unknown)] = 0
+    meanings = {shape: each for shape, each in said.items() if each}
+    found = [Found(codes, meanings)]
+    long = [s for s, each in meanings.items() if each.flags & st.NUMBER and _may_be_inexact(s)]
+    if long:
+        found.append(Found.flag(_inexact(values, np.isin(codes, long)), st.INEXACT))
+    return found
+
+
+def _shapes(values: pa.Array, rest: Vector) -> Vector:
+    """0 for a value that has none."""
     data, bounds = arrays.content(values)
-    starts = bounds[:-1]
-    marks = [m for m in rules.mark or st.MARKS if (data == ord(m)).any()]
-    marks = [] if rules.declared == "integer" else marks
-    signed = bool((data == ord("-")).any())
-    if marks or signed:
-        fraction = rf"([{''.join(marks)}]\d+)?" if marks else ""
-        plain = _matching(values, rf"^-?\d+{fraction}$", rest)
-    else:
-        plain = arrays.truths(pc.ascii_is_decimal(values)) & rest
-    if not plain.any():
-        return plain
-
-    flags = np.full(len(values), st.NUMBER, np.int32)
-    digits = length = np.diff(bounds)
+    if not len(data):
+        return np.zeros(len(values), np.int32)
+    starts, ends = bounds[:-1], bounds[1:]
+    digits = ends - starts
+    plain = rest & (digits < _DIGITS)
     first = data.take(starts, mode="clip")
-    negative = first == ord("-")
-    if signed:
-        first = data.take(starts + negative, mode="clip")
-        digits = digits - negative
-        flags |= negative * np.int32(st.SURE)
-    zero = first == ord("0")
-    scale = np.zeros(len(values), np.int32)
-    # For each mark, the values whose separator it would take to group thousands.
-    grouped = {}
-    for mark in marks:
-        place = arrays.numbers(pc.find_substring(values, mark))
-        has = (place >= 0) & plain
-        own = (length - place - 1) * has
-        scale += own
-        digits = digits - own - has
-        flags |= has * np.int32(st.SURE | st.ODD)
-        if not rules.mark:
-            other = "," if mark == "." else "."
-            either = (own == 3) & (digits <= 3) & ~zero & (rules.thousands is None)
-            flags |= either * np.int32(st.OPEN_POINT if mark == "." else st.OPEN_COMMA)
-            flags |= (has & ~either) * np.int32(st.NOT[other])
-            grouped[other] = either
-
-    if signed:
-        plain &= ~(negative & zero & (scale == 0))
-    if rules.date_format and not rules.declared:
-        plain &= ~_may_be_stamps(rules.date_format, length, scale)
-    if (long := plain & (digits + scale > FLOAT_DIGITS)).any():
-        whole, long = long & (scale == 0), long & (scale > 0)
-        flags |= whole * np.int32(st.INEXACT) | (whole & (digits > 19)) * np.int32(st.BIG)
-        plain &= ~(whole & (digits == 19) & (first == ord("9")))
-        flags[long] |= ~_round_trips(values.filter(arrays.mask(long))) * np.int32(st.INEXACT)
-    padded = plain & zero & (digits > 1)
-    if padded.any():
-        plain &= ~padded
-        padded &= not rules.declared
-        facts[0] |= padded * np.int32(st.TEXT)
-
-    facts[0] |= flags * plain
-    for row, mark in ((1, "."), (3, ",")):
-        moved = 3 * grouped[mark].astype(np.int32) if mark in grouped else 0
-        facts[row] += (digits + moved) * plain
-        if marks:
-            facts[row + 1] += (scale - moved) * plain
-    plain |= padded
-    return plain
+    shapes: Vector | int = 0
+    if len(places := np.flatnonzero(is_other := data - np.uint8(ord("0")) > 9)):
+        minus = first == ord("-")
+        first = data.take(starts + minus, mode="clip")
+        # How many bytes that are no digits come before each bound.
+        running = np.zeros(len(data) + 1, np.int32)
+        np.cumsum(is_other, out=running[1:])
+        before = running.take(bounds)
+        others = before[1:] - before[:-1] - minus
+        last = places.astype(np.int32).take(before[1:] - 1, mode="clip")
+        mark, scale = data.take(last), ends - last - 1
+        comma = mark == ord(",")
+        marked = (others == 1) & (scale > 0) & (comma | (mark == ord(".")))
+        plain &= marked | (others == 0)
+        scale *= marked
+        digits = digits - minus - marked - scale
+        shapes = scale + minus * np.int32(_MINUS) + (comma & marked) * np.int32(_COMMA)
+    # Whether 19 digits fit an int64 depends on the value only if they start with 9.
+    plain &= (digits > 0) & ((digits != 19) | (first != ord("9")))
+    codes: Vector = digits * _DIGITS + (first == ord("0")) * np.int32(_ZERO) + shapes
+    return np.multiply(codes, plain, out=codes)
 
 
-def _may_be_stamps(pattern: str, length: Vector, scale: Vector) -> Vector:
-    """Numbers that `date_format` might read, as "%Y%m%d" does."""
+@lru_cache(maxsize=4096)
+def _shape_statistics(shape: int, rules: Rules, mode: str) -> Statistics | None:
+    """None where they depend on the value, or Arrow cannot be left to convert it, as for `-0`."""
+    digits, scale = divmod(shape % _ZERO, _DIGITS)
+    whole = "-" * bool(shape & _MINUS) + ("0" if shape & _ZERO else "1").ljust(digits, "1")
+    example = whole + ("," if shape & _COMMA else ".") * bool(scale) + "1" * scale
+    if scale and rules.declared == "integer":
+        return None
+    if any(_may_be_stamp(example, pattern) for pattern in rules.date_formats):
+        return None
+    parsed = parse_cell(example, rules._replace(date_formats=()), mode)
+    if any(each and each.replace(".", "") != whole + "1" * scale for each in parsed.numbers):
+        return None
+    flags = parsed.statistics.flags
+    return parsed.statistics._replace(
+        flags=flags & ~st.INEXACT if _may_be_inexact(shape) else flags
+    )
+
+
+def _may_be_stamp(number: str, pattern: str) -> bool:
+    """Whether a date's format might read a number of this shape, as "%Y%m%d" does."""
     example = date(2031, 11, 23).strftime(pattern)
     if example.isdigit():
-        return np.equal(length, len(example))
-    return np.greater(scale, 0) & example.replace(".", "", 1).isdigit()
+        return len(number) == len(example)
+    return "." in number and example.replace(".", "", 1).isdigit()
 
 
-def _round_trips(values: pa.Array) -> Vector:
-    """Whether the shortest spelling of the nearest float has the same significant digits."""
-    values = pc.replace_substring(values, ",", ".")
-    printed = values.cast(pa.float64()).cast(pa.string())
-    same = arrays.truths(pc.equal(printed, values)).copy()
-    if not same.all():
-        digits = []
-        for each in (values, printed):
-            bare = pc.replace_substring_regex(each.filter(arrays.mask(~same)), r"\.|e.*", "")
-            digits.append(pc.ascii_trim(bare, "-0"))
-        same[~same] = arrays.truths(pc.equal(*digits))
-    return same
+def _may_be_inexact(shape: int) -> bool:
+    digits, scale = divmod(shape % _ZERO, _DIGITS)
+    return scale > 0 and not is_float_sized(digits + scale - bool(shape & _ZERO), scale)
 
 
-def ungrouped(values: pa.Array, rest: Vector, rules: Rules, facts: Vector) -> pa.Array:
-    """Without the points or commas that can only group thousands. Notes the formats they bar."""
+def _inexact(values: pa.Array, long: Vector) -> Vector:
+    """Those of the long fractions that are no floats."""
+    texts = pc.replace_substring(values.filter(arrays.mask(long)), ",", ".")
+    doubtful = arrays.numbers(pc.binary_length(pc.ascii_trim(texts, "-0."))) > FLOAT_DIGITS
+    inexact = np.zeros_like(long)
+    places = np.flatnonzero(long)[doubtful]
+    inexact[places] = [not is_float(t) for t in texts.filter(arrays.mask(doubtful)).to_pylist()]
+    return inexact
+
+
+def ungrouped(values: pa.Array, rest: Vector, rules: Rules) -> tuple[pa.Array, list[Found]]:
+    """Without the points or commas that can only group thousands, and the formats they bar."""
+    found = []
     for mark, gap in (".,", ",."):
         usable = rules.mark in (None, mark) and rules.thousands in (None, gap)
         if not usable or not (arrays.content(values)[0] == ord(gap)).any():
             continue
         group, fraction = rf"[{gap}]\d{{3}}", rf"[{mark}]\d+"
         pattern = rf"^-?[1-9]\d?\d?({group})+({fraction}|{group})$"
-        found, flags = _matching(values, pattern, rest), 0 if rules.mark else st.NOT[gap]
-        if flags and gap == "." and found.any():
-            found, flags = found & ~_matching(values, ADDRESS, found), flags | st.CERTAIN
-        if found.any():
-            values = pc.if_else(arrays.mask(found), pc.replace_substring(values, gap, ""), values)
-            facts[0] |= found * np.int32(st.ODD | flags)
-    return values
+        where, flags = matching(values, pattern, rest), 0 if rules.mark else st.NOT[gap]
+        if flags and gap == "." and where.any():
+            where, flags = where & ~matching(values, ADDRESS, where), flags | st.CERTAIN
+        if where.any():
+            values = pc.if_else(arrays.mask(where), pc.replace_substring(values, gap, ""), values)
+            found.append(Found.flag(where, st.ODD | flags))
+    return values, found
 
 
 def iso_dates(values: pa.Array, rest: Vector, rules: Rules) -> Dates | None:
@@ -158,43 +185,73 @@ def iso_dates(values: pa.Array, rest: Vector, rules: Rules) -> Dates | None:
     pattern = next((each for each in _ISO if re.match(each, first)), None)
     if not pattern or (_ISO[pattern] & st.CLOCK and rules.declared == "date"):
         return None
-    if not (rules.date_format or "%Y-%m-%d").startswith(("%Y-%m-%d", "%d", "%m")):
+    if not all(each.startswith(("%Y-%m-%d", "%d", "%m")) for each in rules.date_formats):
         return None
-    flags, found = _ISO[pattern], _matching(values, pattern, rest)
+    flags = _ISO[pattern]
+    data, bounds = arrays.content(values)
+    starts, lengths = bounds[:-1], bounds[1:] - bounds[:-1]
+    # Arrow checks the rest, but would also take the year 0, and an hour with no minutes.
+    where = rest & (data.take(starts, mode="clip") - np.uint8(ord("1")) < 2)
+    if flags & st.CLOCK:
+        where &= (lengths >= len("2031-07-04T09:30")) & (data.take(starts + 13, mode="clip") == 58)
+    else:
+        where &= lengths == len("2031-07-04")
     arrow = pa.timestamp("us", "UTC" if flags & st.ZONED else None)
+    if (micros := _cast(values, where, arrow)) is None:
+        where = matching(values, pattern, rest)
+        micros = _cast(values, where, arrow)
+    return None if micros is None else Dates(Found.flag(where, st.DATE | flags), [micros] * 2)
+
+
+def _cast(values: pa.Array, where: Vector, arrow: pa.DataType) -> Vector | None:
     try:
-        moments = values.filter(arrays.mask(found)).cast(arrow)
+        return arrays.numbers(arrays.only(values, where).cast(arrow), np.int64)
     except pa.ArrowInvalid:
         return None
-    return Dates(np.flatnonzero(found), st.DATE | flags, [arrays.numbers(moments, np.int64)] * 2)
 
 
 def dates_with_clocks(values: pa.Array, rest: Vector, rules: Rules) -> Dates | None:
     """As in 23/07/2031 9:30. Such values are all different, but their two halves repeat."""
-    day_format, _, clock_format = (rules.date_format or "").partition(" ")
-    if clock_format not in _CLOCKS or rules.declared == "date":
+    # The first of several formats wins, so the others need only read what it leaves.
+    day_format, _, clock_format = (*rules.date_formats, "")[0].partition(" ")
+    timed = [each for each in rules.date_formats[1:] if " " in each]
+    if clock_format not in _CLOCKS or (timed and not clock_format) or rules.declared == "date":
         return None
-    day = r"\d{1,4}[-/.]\d\d?[-/.]" + (r"\d\d(\d\d)?" if clock_format else r"\d{4}")
-    found = _matching(values, rf"^{day} \d\d?:\d\d{_CLOCKS[clock_format]}$", rest)
-    if not found.any():
+    pattern = _DAY_AND_CLOCK if clock_format else _DAY_AND_CLOCK.replace(r"(\d\d)?", r"\d\d")
+    if ord(":") not in arrays.content(values)[0]:
         return None
-    halves = pc.split_pattern(values.filter(arrays.mask(found)), " ", max_splits=1).flatten()
+    if not (where := matching(values, f"{pattern}{_CLOCKS[clock_format]}$", rest)).any():
+        return None
+    halves = pc.split_pattern(values.filter(arrays.mask(where)), " ", max_splits=1).flatten()
     days, clocks = (
         halves.take(arrays.integers(np.arange(half, len(halves), 2))).dictionary_encode()
         for half in (0, 1)
     )
-    day_rules = rules._replace(date_format=day_format or None)
-    spellings = [parse_cell(text, day_rules, "text") for text in days.dictionary.to_pylist()]
+    day_rules = rules._replace(date_formats=(day_format, *rules.date_formats[1:]))
+    day_rules = day_rules if day_format else rules
+    parsed = [parse_cell(text, day_rules, "text") for text in days.dictionary.to_pylist()]
     times = arrays.strings([read_time(text) for text in clocks.dictionary.to_pylist()])
     day_of, time_of = arrays.numbers(days.indices), arrays.numbers(clocks.indices)
-    flags = np.array([each.statistics.flags for each in spellings], np.int32)[day_of]
-    good = (flags & st.DATE != 0) & arrays.present(times)[time_of]
-    clock = arrays.numbers(times.cast(pa.timestamp("us")), np.int64)[time_of[good]]
-    moments = [micros(spellings, second)[day_of[good]] + clock for second in (False, True)]
-    return Dates(np.flatnonzero(found)[good], flags[good] | st.CLOCK, moments)
+    flags = np.array([each.statistics.flags for each in parsed], np.int32)[day_of]
+    good = (flags & (st.DATE | st.CONTRARY) == st.DATE) & arrays.present(times)[time_of]
+    distinct = np.unique(flags[good])
+    meanings = {n: Statistics(each | st.CLOCK) for n, each in enumerate(distinct.tolist(), 1)}
+    codes = spread((np.searchsorted(distinct, flags) + 1) * good, where)
+    clock = arrays.numbers(times.cast(pa.timestamp("us")), np.int64)[time_of]
+    moments = [spread(micros(parsed, second)[day_of] + clock, where) for second in (False, True)]
+    return Dates(Found(codes, meanings), moments)
 
 
-def micros(spellings: Sequence[Parsed], second: bool) -> Vector:
+def spread(values: Vector, where: Vector) -> Vector:
+    """These values wherever `where` is true, and zeros between them."""
+    if len(values) == len(where):
+        return values
+    whole = np.zeros(len(where), values.dtype)
+    whole[where] = values
+    return whole
+
+
+def micros(parsed: Sequence[Parsed], second: bool) -> Vector:
     """Microseconds since 1970, for those that are dates or times."""
-    texts = [None if s.statistics.flags & st.BOOLEAN else s.others[second] for s in spellings]
+    texts = [None if p.statistics.flags & st.BOOLEAN else p.others[second] for p in parsed]
     return arrays.numbers(arrays.strings(texts).cast(pa.timestamp("us")), np.int64)
