@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
@@ -88,10 +89,13 @@ class CachedFile:
 
     def open(self) -> BinaryIO:
         """Open the content for reading bytes."""
-        return self.local_path.open("rb")
+        content = self.content
+        return content.open() if isinstance(content, Packed) else self.local_path.open("rb")
 
     def check_unchanged(self) -> None:
         """Raise if a file that is read in place was written since it was hashed."""
+        if isinstance(self.content, Packed):
+            self.content.archive.check_unchanged()
         if self.stamp is None:
             return
         try:
@@ -103,3 +107,22 @@ class CachedFile:
                 f"{self.label} changed while it was being read, so it was not loaded. "
                 "Run again, or have its writer leave a `marker` when it has finished."
             )
+
+
+@dataclass(frozen=True)
+class Packed(ABC):
+    """A member's content that is read from its archive, with no copy until a path is asked for."""
+
+    archive: CachedFile
+
+    @abstractmethod
+    def open(self) -> BinaryIO: ...
+
+    @abstractmethod
+    def __call__(self) -> Path: ...
+
+
+def is_local(file: CachedFile) -> bool:
+    """Whether only this machine can open a file."""
+    content = file.content
+    return is_local(content.archive) if isinstance(content, Packed) else isinstance(content, Path)

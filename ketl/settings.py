@@ -113,6 +113,14 @@ def secrets_of(part: Configurable) -> set[str]:
     return part._secrets()
 
 
+def secret_settings(part: Configurable) -> frozenset[str]:
+    return part._secret_settings
+
+
+def neutral_settings(part: Configurable) -> frozenset[str]:
+    return part._neutral_settings
+
+
 def _texts(value: Any) -> set[str]:
     if isinstance(value, str):
         # Masking very short values would garble every message.

@@ -1,26 +1,23 @@
-"""Unpacking archives, within limits. No name in one is ever used as a path."""
+"""Reading archives, within limits. No name in one is ever used as a path."""
 
-import bz2
-import gzip
 import hashlib
 import io
 import logging
-import lzma
 import re
 import stat
 import tarfile
 import uuid
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from ketl.errors import SourceError
-from ketl.extract.extractor import Extractor
+from ketl.extract.compression import BLOCK, DAMAGE, blocks_of, decompress, every_stream, inflate64
+from ketl.extract.spec import ExtractorSpec
 from ketl.globs import matches
-from ketl.settings import as_list
 from ketl.sources.http.limits import RequestContext
 from ketl.sources.selection import is_literal, is_litter, may_hold
 
@@ -28,8 +25,24 @@ log = logging.getLogger("ketl.extract")
 
 _ARCHIVE = re.compile(r"\.(zip|tar|gz|bz2|xz|zst|tgz|tbz2|txz|tzst)$", re.IGNORECASE)
 _CONTAINER = re.compile(r"\.(zip|tar|tgz|tbz2|txz|tzst)(\.(gz|bz2|xz|zst))*$", re.IGNORECASE)
-_DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, ValueError)
-_BLOCK = 1 << 20
+# Notes for people, which publishers pack beside their data.
+_NOTES = re.compile(
+    r"(^|/)(([^/]*[-_ .])?read[-_ ]?me([-_ ][^/.]*)?|(?-i:LICEN[CS]E|COPYING))"
+    r"(\.(txt|md|rst|rtf|pdf|html?|docx?))?$",
+    re.IGNORECASE,
+)
+_DAMAGE: tuple[type[Exception], ...] = (
+    *DAMAGE,
+    zipfile.BadZipFile,
+    tarfile.TarError,
+    OSError,
+    MemoryError,
+    RecursionError,
+)
+_ZIP_DEFLATE64 = 9
+
+# A member's name, its size, and a call that gives its content.
+_Entry = tuple[str, int, Callable[[], Iterator[bytes]]]
 
 
 class Member(NamedTuple):
@@ -44,36 +57,69 @@ def is_archive(name: str) -> bool:
 
 def takes(globs: Sequence[str], archive: str, member: str) -> bool:
     """Whether `members` selects this one, or a nested archive that holds it."""
-    if not globs or not _CONTAINER.search(archive):
+    if not _CONTAINER.search(archive):
+        return True
+    if _NOTES.search(member):
+        return member in globs
+    if not globs:
         return True
     parts = member.split("/")
     nested = ["/".join(parts[: end + 1]) for end, part in enumerate(parts) if is_archive(part)]
     return any(name == glob or matches(name, glob) for name in (member, *nested) for glob in globs)
 
 
-class Unpacker:
+class ArchiveReader:
     """Writes one archive's selected members to a folder, under names of its own."""
 
     def __init__(
-        self, extractor: Extractor, label: str, size: int, folder: Path, terms: RequestContext
+        self, extractor: ExtractorSpec, label: str, size: int, folder: Path, context: RequestContext
     ) -> None:
-        self.extractor, self.label, self.folder, self.terms = extractor, label, folder, terms
-        self.globs = as_list(extractor.members)
-        self.allowance = extractor._allowance(size)
+        self.label, self.folder, self.context = label, folder, context
+        self.globs, self.limits = extractor.members, extractor.limits
+        self.allowance = self.limits.allowance(size)
         self.spent = 0
         self.names: list[str] = []
         self.count = 0
-        self.block = _BLOCK
         self.found: dict[str, Member] = {}
 
     def unpack(self, path: Path) -> list[Member]:
-        try:
+        with self._explaining():
             self._open(path, self.label.rpartition("/")[2], "", 1)
+        self._check_selection()
+        return list(self.found.values())
+
+    def measure(self, path: Path) -> tuple[str, str, int]:
+        """The name, hash and size of the one file in a gzip, which is not written anywhere."""
+        hasher = hashlib.sha256()
+        with self._explaining():
+            for block in self._metered(decompress(path, "gz")):
+                hasher.update(block)
+        return self.label.rpartition("/")[2].rpartition(".")[0], hasher.hexdigest(), self.spent
+
+    def write(self, name: str, blocks: Iterator[bytes]) -> Member:
+        path, hasher = self.folder / uuid.uuid4().hex, hashlib.sha256()
+        with path.open("wb") as out:
+            for block in self._metered(blocks):
+                hasher.update(block)
+                out.write(block)
+        return Member(name, path, hasher.hexdigest())
+
+    def _metered(self, blocks: Iterator[bytes]) -> Iterator[bytes]:
+        for block in blocks:
+            self.context.pause()
+            self._afford(len(block))
+            self.spent += len(block)
+            yield block
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
         except NotImplementedError as error:
             raise self._refusal(
                 f"cannot be unpacked: {error}. Pack it as an ordinary zip, or override unpack()."
             ) from None
-        except (*_DAMAGE, OSError, MemoryError, RecursionError) as error:
+        except _DAMAGE as error:
             # Decompressors raise OSError too, but with no errno.
             if isinstance(error, OSError) and error.errno not in (None, 22):
                 raise
@@ -81,8 +127,6 @@ class Unpacker:
                 f"is damaged, cut short, or not the archive that its name says ({error}). "
                 "Have it published again, or `exclude` it."
             ) from error
-        self._check_selection()
-        return list(self.found.values())
 
     def _check_selection(self) -> None:
         named = [glob for glob in self.globs if is_literal(glob)]
@@ -94,11 +138,12 @@ class Unpacker:
                 f"has no member that matches {wanted}. It holds: {holds or 'nothing'}. "
                 "Correct `members`; `**/` reaches into folders."
                 if wanted
-                else "holds no files. Have it published again, or `exclude` it."
+                else f"holds no files{f' but {holds}' if holds else ''}. "
+                "Have it published again, or `exclude` it."
             )
 
     def _open(self, path: Path, name: str, prefix: str, depth: int, layers: int = 0) -> None:
-        if max(depth, layers) > self.extractor.max_nesting:
+        if max(depth, layers) > self.limits.max_nesting:
             raise self._past("has archives nested deeper", "max_nesting")
         stem, _, kind = name.rpartition(".")
         if (kind := kind.lower()) in ("zip", "tar"):
@@ -107,8 +152,7 @@ class Unpacker:
             return
         if kind.startswith("t"):
             stem, kind = f"{stem}.tar", kind[1:]
-        with _decompressed(path, kind) as stream:
-            layer = self.write(prefix + (stem or "data"), stream)
+        layer = self.write(prefix + (stem or "data"), decompress(path, kind))
         if not is_archive(stem):
             self._keep(layer)
             return
@@ -119,7 +163,7 @@ class Unpacker:
         layer.path.unlink()
 
     def _member(
-        self, name: str, size: int, read: Callable[[], IO[bytes]], prefix: str, depth: int
+        self, name: str, size: int, read: Callable[[], Iterator[bytes]], prefix: str, depth: int
     ) -> None:
         parts = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
         name = prefix + "/".join(parts)
@@ -135,8 +179,7 @@ class Unpacker:
                 "Have it packed again, or choose others with `members`."
             )
         self._afford(size)
-        with read() as stream:
-            member = self.write(name, stream)
+        member = self.write(name, read())
         if is_archive(name):
             self._open(member.path, parts[-1], f"{name}/", depth + 1)
             member.path.unlink()
@@ -151,7 +194,7 @@ class Unpacker:
                 f"has two different members named {member.name!r}. Have it packed again."
             )
 
-    def _zip(self, path: Path) -> Iterator[tuple[str, int, Callable[[], IO[bytes]]]]:
+    def _zip(self, path: Path) -> Iterator[_Entry]:
         with zipfile.ZipFile(path) as archive:
             self._count(len(archive.infolist()))
             for info in archive.infolist():
@@ -160,22 +203,20 @@ class Unpacker:
                 elif not info.filename.endswith(("/", "\\")):
                     yield info.filename, info.file_size, partial(self._unzip, archive, info)
 
-    def _unzip(self, archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> IO[bytes]:
+    def _unzip(self, archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Iterator[bytes]:
         if info.flag_bits & 1:
             raise self._refusal(
                 f"is encrypted ({info.filename}). Override unpack() to open it with its password."
             )
+        if info.compress_type == _ZIP_DEFLATE64:
+            return inflate64(_still_packed(archive, info), info.file_size, info.CRC)
         # zipfile decompresses all that it reads of these two at once, however large the result.
-        if info.compress_type == zipfile.ZIP_LZMA:
-            self.block = 4096
         if info.compress_type == zipfile.ZIP_BZIP2:
-            packed = zipfile.ZipInfo(info.orig_filename)
-            packed.header_offset, packed.flag_bits = info.header_offset, info.flag_bits
-            packed.file_size = packed.compress_size = info.compress_size
-            return bz2.BZ2File(archive.open(packed))
-        return archive.open(info)
+            return every_stream(blocks_of(_still_packed(archive, info)), "bz2")
+        size = 4096 if info.compress_type == zipfile.ZIP_LZMA else BLOCK
+        return blocks_of(archive.open(info), size)
 
-    def _tar(self, path: Path) -> Iterator[tuple[str, int, Callable[[], IO[bytes]]]]:
+    def _tar(self, path: Path) -> Iterator[_Entry]:
         with _SmallReads(io.FileIO(path)) as raw, tarfile.open(fileobj=raw, mode="r:") as archive:
             # As for tar itself, the last of a name is the current one.
             latest = {}
@@ -189,37 +230,26 @@ class Unpacker:
             for name, info in latest.items():
                 content = latest.get(info.linkname, info) if info.islnk() else info
                 if content.isfile():
-                    read: Any = partial(archive.extractfile, content)
+                    read = partial(_untar, archive, content)
                     yield name.encode(errors="replace").decode(), content.size, read
                 elif not info.isdir():
                     log.warning("%s: left out the link or device %s", self.label, name)
 
-    def write(self, name: str, stream: IO[bytes]) -> Member:
-        path, hasher = self.folder / uuid.uuid4().hex, hashlib.sha256()
-        with path.open("wb") as out:
-            while block := stream.read(self.block):
-                self.terms.pause()
-                self._afford(len(block))
-                self.spent += len(block)
-                hasher.update(block)
-                out.write(block)
-        return Member(name, path, hasher.hexdigest())
-
     def _afford(self, size: int) -> None:
         if self.spent + size <= self.allowance:
             return
-        if self.allowance == self.extractor.max_unpacked_size:
+        if self.allowance == self.limits.max_unpacked_size:
             raise self._past("unpacks to more bytes", "max_unpacked_size")
         raise self._past("unpacks to more times its own size", "max_ratio")
 
     def _count(self, members: int) -> None:
         self.count += members
-        if self.count > self.extractor.max_members:
+        if self.count > self.limits.max_members:
             raise self._past("has more members", "max_members")
 
     def _past(self, what: str, setting: str) -> SourceError:
         return self._refusal(
-            f"{what} than the limit of {getattr(self.extractor, setting):,}. "
+            f"{what} than the limit of {getattr(self.limits, setting):,}. "
             f"If you trust it, raise the extractor's `{setting}`."
         )
 
@@ -231,15 +261,19 @@ class _SmallReads(io.BufferedReader):
     """tarfile reads an extended header into memory, whatever size it claims."""
 
     def read(self, size: int | None = -1) -> bytes:
-        if size is None or not 0 <= size <= 16 * _BLOCK:
+        if size is None or not 0 <= size <= 16 * BLOCK:
             raise ValueError("a header is impossibly large")
         return super().read(size)
 
 
-def _decompressed(path: Path, kind: str) -> Any:
-    if kind == "zst":
-        import pyarrow
+def _untar(archive: tarfile.TarFile, info: tarfile.TarInfo) -> Iterator[bytes]:
+    stream: Any = archive.extractfile(info)
+    return blocks_of(stream)
 
-        return pyarrow.input_stream(path, compression="zstd")
-    openers: dict[str, Any] = {"gz": gzip.open, "bz2": bz2.open, "xz": lzma.open}
-    return openers[kind](path)
+
+def _still_packed(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> IO[bytes]:
+    """A member's bytes as they lie in the zip."""
+    stored = zipfile.ZipInfo(info.orig_filename)
+    stored.header_offset, stored.flag_bits = info.header_offset, info.flag_bits
+    stored.file_size = stored.compress_size = info.compress_size
+    return archive.open(stored)

@@ -1,76 +1,40 @@
-"""The extract phase of a run: name the sources, list them, and bring their files."""
+"""The extract phase of one run: name the sources, list them, and fetch their files."""
 
 from __future__ import annotations
 
 import logging
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 from ketl.errors import KetlError, SourceError, calling
 from ketl.extract import fingerprints
 from ketl.extract.archives import takes
-from ketl.extract.extractor import Extractor
-from ketl.extract.feed import Brought, Feed
-from ketl.extract.finding import Found, find
-from ketl.extract.index import DAY, Index
-from ketl.extract.listing import Listing
-from ketl.extract.offline import Memory, Remembered
+from ketl.extract.cache import Cache
+from ketl.extract.fetch import Fetcher, FetchResult
+from ketl.extract.listing import Listing, Offer, list_source
+from ketl.extract.offline import ListingMemory, Remembered
+from ketl.extract.spec import ExtractorSpec
 from ketl.extract.threads import Once, gather
 from ketl.files import CachedFile, RemoteFile
+from ketl.globs import natural
 from ketl.progress import Progress
 from ketl.redact import scrub_error
-from ketl.settings import as_list, check_settings, label_of, secrets_of
+from ketl.settings import check_settings, label_of, overrides, secrets_of
 from ketl.sources.api import API, Session
 from ketl.sources.http.errors import Offline
 from ketl.sources.http.limits import RateLimiter, RequestContext
-from ketl.sources.source import Source, Visit, as_source
+from ketl.sources.runtime import Batch, with_batches
+from ketl.sources.source import Source, SourceSpec, Visit, as_source, spec_of
 from ketl.sources.transport import Transport
 from ketl.state.home import Home
 
-if TYPE_CHECKING:
-    from ketl.sources.runtime import Batch
-
 log = logging.getLogger("ketl.extract")
-
-
-def extract(
-    extractors: Sequence[Extractor],
-    home: Home,
-    *,
-    offline: bool = False,
-    force: bool = False,
-    where: Mapping[str, str] = {},
-    batches: Sequence[Batch] = (),
-    fetch: bool = True,
-    progress: Progress = Progress(),  # noqa: B008
-    stop: threading.Event | None = None,
-    on_file: Callable[[Extractor, CachedFile], None] | None = None,
-    executor: Executor | None = None,
-    assets: Sequence[Extractor] = (),
-) -> list[list[Listing]]:
-    """Each extractor's listings. A fault of a source or a file is recorded there, not raised.
-
-    Files stay readable for as long as `home` is open. `on_file` is called in this thread.
-    The extractors in `assets` get their sources' names as `meta["asset"]`.
-    """
-    with ExitStack() as cleanup:
-        terms = RequestContext(stop or threading.Event(), offline)
-        run = _Run(extractors, Index(home), terms, force, batches, cleanup)
-        cleanup.callback(run.index.finish)
-        listings = run.name_sources()
-        run.list_sources()
-        jobs = [job for line in run.lines for job in _choose(line, where, assets)]
-        if not jobs and (skipped := [r for line in run.lines for r in line.listing.skipped]):
-            example = skipped[0].path, dict(skipped[0].meta)
-            log.warning("No file fits %s. For example, %s has %s.", dict(where), *example)
-        if fetch:
-            run.bring(jobs, progress, on_file, executor)
-        return listings
 
 
 @dataclass(eq=False)
@@ -78,195 +42,210 @@ class _Publisher:
     """An API, as this run knows it."""
 
     session: Session
-    who: fingerprints.Who
-    memory: Memory
+    credentials: fingerprints.Credentials
+    memory: ListingMemory
 
 
 @dataclass(eq=False)
-class _Line:
+class _Input:
+    """One source of one extractor."""
+
     publisher: _Publisher
-    feed: Feed
+    fetcher: Fetcher
     listing: Listing
-    found: Found | None = None
+    offer: Offer | None = None
+
+    def safe(self, error: Exception, subject: str) -> KetlError:
+        fetcher = self.fetcher
+        parts = fetcher.session.api, fetcher.source.source, fetcher.extractor.extractor
+        return _safe(error, subject, set().union(*map(secrets_of, parts)))
 
 
-_Job = tuple[_Line, RemoteFile]
+_Job = tuple[_Input, RemoteFile]
 
 
-class _Run:
+class Extraction:
+    """Call its steps in the order in which they are written, and then `close`."""
+
     def __init__(
         self,
-        extractors: Sequence[Extractor],
-        index: Index,
-        terms: RequestContext,
+        extractors: Sequence[ExtractorSpec],
+        home: Home,
+        context: RequestContext,
         force: bool,
-        batches: Sequence[Batch],
-        cleanup: ExitStack,
+        executor: Executor | None,
     ) -> None:
-        self.extractors, self.index, self.terms = extractors, index, terms
-        self.force, self.batches, self.cleanup = force, batches, cleanup
-        self.threads = int(max((extractor.concurrency for extractor in extractors), default=1))
-        self.once = Once()
-        self.lines: list[_Line] = []
+        self._extractors, self._context, self._force = extractors, context, force
+        self._cache = Cache(home)
+        self._cleanup = ExitStack()
+        self._cleanup.callback(self._cache.finish)
+        self._threads = max((extractor.concurrency for extractor in extractors), default=1)
+        self._once = Once()
+        self._inputs: list[_Input] = []
+        self._jobs: list[_Job] = []
+        self._fetch: Callable[[Fetcher, RemoteFile], FetchResult] = Fetcher.fetch
+        self._cached_copy: Callable[..., CachedFile | None] = Fetcher.cached_copy
+        if executor:
+            from ketl.extract.workers import WorkerFetch
 
-    def name_sources(self) -> list[list[Listing]]:
-        inputs = [extractor._inputs() for extractor in self.extractors]
-        apis = {id(item): item for items in inputs for item in items if isinstance(item, API)}
+            workers = WorkerFetch(executor)
+            self._fetch, self._cached_copy = workers.fetch, workers.cached_copy
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def name_sources(self, batches: Sequence[Batch]) -> list[list[Listing]]:
+        """Each extractor's listings, which the later steps fill in."""
+        given = [item for extractor in self._extractors for item in extractor.inputs]
+        apis = {id(item): item for item in given if isinstance(item, API)}
         default = self._publisher(API())
         publishers = {key: self._publisher(api) for key, api in apis.items()}
 
         def quick(publisher: _Publisher) -> bool:
-            return type(publisher.session.api).discover is API.discover
+            return not overrides(publisher.session.api, "discover")
 
-        named = dict(
-            gather(_discover, [*publishers.values()], quick, self.threads, self.terms.stop)
-        )
+        stop = self._context.stop
+        named = dict(gather(_discover, [*publishers.values()], quick, self._threads, stop))
         result = []
-        for extractor, items in zip(self.extractors, inputs, strict=True):
+        for extractor in self._extractors:
             listings = []
-            for item in items:
+            for item in extractor.inputs:
                 publisher = publishers.get(id(item), default)
                 sources = [item] if isinstance(item, Source) else named[publisher]
                 if isinstance(sources, Exception):
                     error = _safe(sources, label_of(item), secrets_of(item))
                     listings.append(Listing(None, label_of(item), label_of(item), error=error))
                 else:
-                    listings += [self._line(extractor, publisher, source) for source in sources]
+                    listings += [self._add(extractor, publisher, s, batches) for s in sources]
             result.append(listings)
         return result
 
+    def list_sources(self) -> None:
+        def quick(input: _Input) -> bool:
+            return bool(input.fetcher.source.root) and not input.fetcher.source.lists_itself
+
+        stop = self._context.stop
+        for input, offer in gather(self._list, self._inputs, quick, self._threads, stop):
+            listing, fetcher = input.listing, input.fetcher
+            if isinstance(offer, Exception):
+                listing.error = input.safe(offer, listing.url)
+                continue
+            input.offer = offer
+            listing.matched = _named(offer.matched, fetcher)
+            listing.waiting, listing.unmatched = [*offer.waiting], [*offer.unmatched]
+            if not self._context.offline:
+                input.publisher.memory.note(fetcher.source, fetcher.section, offer)
+        for publisher in {input.publisher for input in self._inputs}:
+            publisher.memory.save()
+
+    def choose_files(self, where: Mapping[str, str]) -> None:
+        self._jobs = [(input, remote) for input in self._inputs for remote in _chosen(input, where)]
+        skipped = [remote for input in self._inputs for remote in input.listing.skipped]
+        if skipped and not self._jobs:
+            example = skipped[0].path, dict(skipped[0].meta)
+            log.warning("No file fits %s. For example, %s has %s.", dict(where), *example)
+
+    def fetch_files(
+        self, progress: Progress, on_file: Callable[[Any, CachedFile], None] | None
+    ) -> None:
+        turns = {each: threading.Semaphore(each.concurrency) for each in self._extractors}
+        jobs = self._jobs
+        quick = [input.fetcher.is_quick(remote) for input, remote in jobs]
+
+        def work(number: int) -> FetchResult:
+            input, remote = jobs[number]
+            if quick[number]:
+                return input.fetcher.fetch(remote)
+            with turns[input.fetcher.extractor]:
+                return self._fetch(input.fetcher, remote)
+
+        progress.expect("fetch", len(jobs))
+        results: dict[int, FetchResult | Exception] = {}
+        flushed, stop = time.monotonic(), self._context.stop
+        for number, result in gather(
+            work, range(len(jobs)), quick.__getitem__, self._threads, stop
+        ):
+            results[number] = result
+            progress.advance("fetch")
+            if on_file and isinstance(result, FetchResult):
+                for file in result.files:
+                    on_file(jobs[number][0].fetcher.extractor.extractor, file)
+            # So that a crash costs few downloads.
+            if time.monotonic() - flushed > 1:
+                self._cache.flush()
+                flushed = time.monotonic()
+        for number, (input, remote) in enumerate(jobs):
+            if isinstance(result := results[number], Exception):
+                input.listing.failed.append((remote, input.safe(result, remote.path)))
+            else:
+                input.listing.files += result.files
+                input.listing.downloads += result.downloaded
+
+    def settle_cache(self, holder: str, keep: Container[tuple[str, str]]) -> None:
+        if not self._context.offline and not self._context.stop.is_set():
+            for input in self._inputs:
+                if input.offer and not input.listing.accumulates:
+                    input.fetcher.settle(input.offer, holder, keep)
+
     def _publisher(self, api: API) -> _Publisher:
-        terms = self.terms
+        context = self._context
         if api.rate_limit:
             # Each object of one class talks to the same publisher.
             same: Any = id(api) if type(api) is API else (type(api), api.rate_limit)
-            terms = replace(terms, limiter=self.once(same, RateLimiter))
-        session = Session(api, terms)
-        self.cleanup.callback(session.close)
-        return _Publisher(session, fingerprints.who(api), Memory(self.index.home.meta, api))
+            context = replace(context, limiter=self._once(same, RateLimiter))
+        session = Session(api, context)
+        self._cleanup.callback(session.close)
+        memory = ListingMemory(self._cache.home.meta, api)
+        return _Publisher(session, fingerprints.credentials(api), memory)
 
-    def _line(self, extractor: Extractor, publisher: _Publisher, declared: Source) -> Listing:
-        key, source = (id(declared), publisher), declared
-        if declared._accumulates:
-            batched: Any = declared
-            source = self.once(id(declared), lambda: batched._bind(self.batches))
+    def _add(
+        self,
+        extractor: ExtractorSpec,
+        publisher: _Publisher,
+        declared: Source,
+        batches: Sequence[Batch],
+    ) -> Listing:
+        source = self._once(id(declared), lambda: spec_of(with_batches(declared, batches)))
 
         def connect() -> Transport:
-            transport = source._transport(publisher.session)
-            self.cleanup.callback(transport.close)
+            transport = source.connect(publisher.session)
+            self._cleanup.callback(transport.close)
             return transport
 
-        feed = Feed(
+        fetcher = Fetcher(
             extractor,
             source,
             publisher.session,
-            publisher.who,
-            self.index,
-            lambda: self.once(("transport", key), connect),
-            self.force,
-            self.once,
+            publisher.credentials,
+            self._cache,
+            lambda: self._once(("transport", source, publisher), connect),
+            self._force,
+            self._once,
+            declared.entry["section"] if isinstance(declared, Remembered) else "",
         )
-        if isinstance(source, Remembered):
-            feed.section = source._entry["section"]
         publisher.memory.expect(source)
         listing = Listing(
             declared,
-            feed.url,
-            feed.origin,
+            source.url,
+            source.root or source.url,
             _selector(extractor, source),
-            newest_only=bool(source.newest),
-            accumulates=source._accumulates,
+            partial(self._cached_copy, fetcher),
+            newest_only=bool(declared.newest),
+            accumulates=source.accumulates,
+            partitioned=source.partitioned,
         )
-        self.lines.append(_Line(publisher, feed, listing))
+        self._inputs.append(_Input(publisher, fetcher, listing))
         return listing
 
-    def list_sources(self) -> None:
-        def quick(line: _Line) -> bool:
-            return bool(line.feed.root) and not line.feed.source._lists_itself
-
-        for line, found in gather(self._find, self.lines, quick, self.threads, self.terms.stop):
-            if isinstance(found, Exception):
-                line.listing.error = _safe(found, line.feed.url, _secrets(line.feed))
-                continue
-            line.found = found
-            line.listing.waiting, line.listing.unmatched = [*found.waiting], [*found.unmatched]
-            if not self.terms.offline:
-                line.publisher.memory.note(line.feed.source, line.feed.section, found)
-        for publisher in {line.publisher for line in self.lines}:
-            publisher.memory.save()
-
-    def _find(self, line: _Line) -> Found:
-        feed, memory = line.feed, line.publisher.memory
-        if self.terms.offline and memory.needs_network(feed.source):
-            return memory.recall(feed.source)
-        if isinstance(feed.source, Remembered):
-            return Found(list(feed.source.files()))
-        return self.once(
-            ("listing", id(feed.source), line.publisher),
-            lambda: find(feed.source, Visit(feed.session, feed.transport), self.index.home.folder),
+    def _list(self, input: _Input) -> Offer:
+        fetcher = input.fetcher
+        source, home = fetcher.source, self._cache.home.folder
+        if self._context.offline and (offer := input.publisher.memory.recall(source)):
+            return offer
+        return self._once(
+            ("listing", source, input.publisher),
+            lambda: list_source(source, Visit(fetcher.session, fetcher.transport), home),
         )
-
-    def bring(
-        self,
-        jobs: Sequence[_Job],
-        progress: Progress,
-        on_file: Callable[[Extractor, CachedFile], None] | None,
-        executor: Executor | None,
-    ) -> None:
-        bring: Callable[[Feed, RemoteFile], Brought] = Feed.bring
-        if executor:
-            from ketl.extract.distant import Dispatcher
-
-            bring = Dispatcher(executor).bring
-        turns = {id(each): threading.Semaphore(int(each.concurrency)) for each in self.extractors}
-
-        def work(job: _Job) -> Brought:
-            feed, remote = job[0].feed, job[1]
-            if feed.is_quick(remote):
-                return feed.bring(remote)
-            with turns[id(feed.extractor)]:
-                return bring(feed, remote)
-
-        def quick(job: _Job) -> bool:
-            return job[0].feed.is_quick(job[1])
-
-        progress.expect("fetch", len(jobs))
-        results: dict[int, Brought | Exception] = {}
-        flushed = time.monotonic()
-        for job, result in gather(work, jobs, quick, self.threads, self.terms.stop):
-            results[id(job)] = result
-            progress.advance("fetch")
-            if on_file and isinstance(result, Brought):
-                for file in result.files:
-                    on_file(job[0].feed.extractor, file)
-            # So that a crash costs few downloads.
-            if time.monotonic() - flushed > 1:
-                self.index.flush()
-                flushed = time.monotonic()
-        for job in jobs:
-            (line, remote), result = job, results[id(job)]
-            if isinstance(result, Exception):
-                line.listing.failed.append(
-                    (remote, _safe(result, remote.path, _secrets(line.feed)))
-                )
-            else:
-                line.listing.files += result.files
-                line.listing.downloads += result.downloaded
-        if not self.terms.offline and not self.terms.stop.is_set():
-            for line in self.lines:
-                self._forget_departed(line)
-
-    def _forget_departed(self, line: _Line) -> None:
-        """Free the cache of files that have vanished, or that a newer one has replaced."""
-        feed, found = line.feed, line.found
-        if not found or not found.matched or feed.source._lists_itself:
-            return
-        lists, records = feed.source._lister(), feed.records
-        for path in records.keys() - {remote.path for remote in found.matched}:
-            # Another pipeline that takes the older files would have used them since.
-            outdated = feed.source.newest and time.time() - records[path]["at"] > 7 * DAY
-            if (outdated or path not in found.present) and lists(path):
-                self.index.note(feed.section, path, None)
 
 
 def _discover(publisher: _Publisher) -> list[Source]:
@@ -286,54 +265,69 @@ def _discover(publisher: _Publisher) -> list[Source]:
     return sources
 
 
-def _choose(line: _Line, where: Mapping[str, str], assets: Sequence[Extractor]) -> list[_Job]:
-    extractor, listing, jobs = line.feed.extractor, line.listing, []
-    named = {"asset": name} if (name := line.feed.source.name) else {}
-    listing.matched = [*line.found.matched] if line.found else []
-    if named and any(extractor is other for other in assets):
-        listing.matched = [replace(r, meta={**named, **r.meta}) for r in listing.matched]
-    selective = extractor._overrides("select")
+def _named(files: Sequence[RemoteFile], fetcher: Fetcher) -> list[RemoteFile]:
+    if fetcher.extractor.names_assets and (name := fetcher.source.source.name):
+        return [replace(remote, meta={"asset": name, **remote.meta}) for remote in files]
+    return [*files]
+
+
+def _chosen(input: _Input, where: Mapping[str, str]) -> list[RemoteFile]:
+    """The matched files that `select` and `where` leave."""
+    extractor, listing, chosen = input.fetcher.extractor, input.listing, []
+    named = {"asset": name} if (name := input.fetcher.source.source.name) else {}
     for remote in listing.matched:
-        try:
-            if selective:
-                with calling(extractor, "select", remote.path):
+        if extractor.select:
+            try:
+                with calling(extractor.extractor, "select", remote.path):
                     if not extractor.select(remote):
                         continue
-        except KetlError as error:
-            listing.failed.append((remote, _safe(error, remote.path, _secrets(line.feed))))
-            continue
+            except KetlError as error:
+                listing.failed.append((remote, input.safe(error, remote.path)))
+                continue
         if where and not _fits({**named, **remote.meta}, where):
             listing.skipped.append(remote)
         else:
-            jobs.append((line, remote))
-    return jobs
+            chosen.append(remote)
+    return chosen
 
 
 def _fits(meta: Mapping[str, Any], where: Mapping[str, str]) -> bool:
-    return all(key in meta and str(meta[key]) == str(value) for key, value in where.items())
+    return all(key in meta and _is_within(str(meta[key]), str(where[key])) for key in where)
 
 
-def _selector(extractor: Extractor, source: Source) -> Callable[[RemoteFile, str], bool]:
-    lists, sieve = source._lister(), source._sieve()
-    members = [] if extractor._overrides("unpack") else as_list(extractor.members)
+def _is_within(value: str, wanted: str) -> bool:
+    """`wanted` is one value, or an inclusive range `first..last` of which one end may be open."""
+    first, is_range, last = wanted.partition("..")
+    if value == wanted or not is_range:
+        return value == wanted
+    place = _position(value)
+    # A last day takes in its hours, and a last year its days.
+    return _position(first) <= place and place[: len(_position(last))] <= _position(last)
+
+
+def _position(text: str) -> list[str | int]:
+    parts, _ = natural(text)
+    return parts[:-1] if parts[-1] == "" else parts
+
+
+def _selector(extractor: ExtractorSpec, source: SourceSpec) -> Callable[[RemoteFile, str], bool]:
+    selection = source.selection()
 
     def selects(remote: RemoteFile, member: str) -> bool:
-        if not lists(remote.path) or (meta := sieve(remote.path)) is None:
+        listed = source.lists_itself or selection.lists(remote.path)
+        if not listed or (meta := selection.meta_of(remote.path)) is None:
             return False
-        if member and not takes(members, remote.path, member):
+        if member and not extractor.unpack and not takes(extractor.members, remote.path, member):
             return False
         try:
-            return bool(extractor.select(replace(remote, meta={**remote.meta, **meta})))
+            described = replace(remote, meta={**remote.meta, **meta})
+            return not extractor.select or bool(extractor.select(described))
         except Exception:
             # It may look at a size or a time, which a file that has gone does not have.
             log.debug("select() could not judge %s, which counts as vanished", remote.path)
             return True
 
     return selects
-
-
-def _secrets(feed: Feed) -> set[str]:
-    return secrets_of(feed.session.api) | secrets_of(feed.source) | secrets_of(feed.extractor)
 
 
 def _safe(error: Exception, subject: str, secrets: set[str]) -> KetlError:

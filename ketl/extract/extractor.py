@@ -3,25 +3,35 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+import threading
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from concurrent.futures import Executor
+from contextlib import closing
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, BinaryIO, ClassVar
+from typing import Any, ClassVar
 
 from ketl.errors import DefinitionError, SourceError
+from ketl.extract.extraction import Extraction
+from ketl.extract.fetch import FETCHER
+from ketl.extract.listing import Listing
+from ketl.extract.spec import ExtractorSpec, Limits, Unpacked
+from ketl.extract.unpack import UNPACKER
 from ketl.files import CachedFile, RemoteFile
-from ketl.settings import Configurable, as_list, check_settings, label_of, secrets_of
+from ketl.progress import Progress
+from ketl.settings import Configurable, as_list, check_settings, label_of, overrides, secrets_of
 from ketl.sources.api import API, Session, check_number
-from ketl.sources.binding import Bindable
-from ketl.sources.source import Source, as_source
+from ketl.sources.http.limits import RequestContext
+from ketl.sources.runtime import Batch
+from ketl.sources.source import Source, as_source, spec_of
+from ketl.state.home import Home
 from ketl.wiring import Node
 
 Input = API | Source | str | os.PathLike[str]
-# A file as it is, a path to take a copy of, or a name and its content.
-Unpacked = CachedFile | Path | tuple[str, bytes | str | Path | BinaryIO]
+_LIMITS = ("max_unpacked_size", "max_ratio", "max_members", "max_nesting")
 
 
-class Extractor(Bindable, Configurable, Node):
+class Extractor(Configurable, Node):
     """Brings the files of APIs, sources or URLs, given by position, to this machine.
 
     Hooks:
@@ -43,16 +53,13 @@ class Extractor(Bindable, Configurable, Node):
     max_nesting: int = 3
 
     _phase: ClassVar[str] = "extractor"
-    _limits: ClassVar[tuple[str, ...]] = ("max_unpacked_size", "max_ratio", "max_members")
-    _neutral_settings = Configurable._neutral_settings.union(
-        _limits, ("max_nesting", "max_age", "concurrency")
-    )
+    _neutral_settings = Configurable._neutral_settings | {*_LIMITS, "max_age", "concurrency"}
 
     def __init__(self, *sources: Input | Sequence[Input], **settings: Any) -> None:
         super().__init__(**settings)
         if sources:
             self.sources = [item for given in sources for item in as_list(given)]
-            self._inputs()
+            _inputs_of(self)
 
     def select(self, remote: RemoteFile) -> bool:
         """Whether to take this file. It is also asked about loaded files that have gone."""
@@ -60,23 +67,20 @@ class Extractor(Bindable, Configurable, Node):
 
     def fetch(self, remote: RemoteFile, target: Path) -> None:
         """Write the whole content of `remote.url` to `target`."""
-        if self._context:
-            self._context.transfer(remote, target, None)
-        else:
-            Source(url=remote.url)._transport(Session(API())).fetch(remote, target, None)
+        if fetcher := FETCHER.of(self):
+            fetcher.transfer(remote, target, None)
+            return
+        with closing(spec_of(Source(url=remote.url)).connect(Session(API()))) as transport:
+            transport.fetch(remote, target, None)
 
     def unpack(self, file: CachedFile) -> Iterable[Unpacked]:
         """Yield an archive's members, or else the file itself. A member may be (name, bytes)."""
-        if not self._context:
+        if not (unpacker := UNPACKER.of(self)):
             raise SourceError(f"{file.label} can be unpacked only within extract() or a run.")
-        members: list[CachedFile] = self._context.members(file)
-        return members
+        return unpacker.members(file)
 
     def extract(self, *, offline: bool = False, force: bool = False) -> list[CachedFile]:
         """Bring every file up to date, and raise if any cannot be."""
-        from ketl.extract.extraction import extract
-        from ketl.state.home import Home
-
         self._check()
         with Home() as home:
             [listings] = extract([self], home, offline=offline, force=force)
@@ -89,44 +93,87 @@ class Extractor(Bindable, Configurable, Node):
             raise errors[0]
         return [file for listing in listings for file in listing.files]
 
-    def _inputs(self) -> list[API | Source]:
-        given = as_list(self.sources)
-        return [item if isinstance(item, API) else as_source(item, self._label) for item in given]
-
-    def _parts(self) -> list[Configurable]:
-        parts: list[Configurable] = []
-        for item in self._inputs():
-            parts.append(item)
-            if isinstance(item, API):
-                parts += [as_source(source, label_of(item)) for source in as_list(item.sources)]
-        return parts
-
-    def _overrides(self, hook: str) -> bool:
-        return getattr(type(self), hook) is not getattr(Extractor, hook)
-
-    def _allowance(self, packed: int) -> float:
-        """How many bytes a file of this size may unpack to."""
-        return min(self.max_unpacked_size, max(256 * 2**20, packed * self.max_ratio))
-
-    @property
-    def _max_age(self) -> float:
-        age = self.max_age
-        return age.total_seconds() if isinstance(age, timedelta) else age or 0
-
     def _secrets(self) -> set[str]:
-        return super()._secrets().union(*(secrets_of(part) for part in self._parts()))
+        return super()._secrets().union(*(secrets_of(part) for part in parts_of(self)))
 
     def _check(self) -> None:
-        if not self._inputs():
+        if not _inputs_of(self):
             raise DefinitionError(
                 f"{self._label} has nothing to extract. Give it an API, a source or a URL, "
                 'as in Extractor("data/").'
             )
-        for key in (*self._limits, "max_nesting", "concurrency"):
+        for key in (*_LIMITS, "concurrency"):
             check_number(self, key)
         if not isinstance(self.max_age, timedelta | None):
             check_number(self, "max_age", zero=True)
         if not all(isinstance(glob, str) for glob in as_list(self.members)):
             raise DefinitionError(f"{self._label}: `members` must be a glob, or a list of globs.")
-        for part in self._parts():
+        for part in parts_of(self):
             check_settings(part)
+
+
+def extract(
+    extractors: Sequence[Extractor],
+    home: Home,
+    *,
+    offline: bool = False,
+    force: bool = False,
+    where: Mapping[str, str] = {},
+    batches: Sequence[Batch] = (),
+    fetch: bool = True,
+    progress: Progress = Progress(),  # noqa: B008
+    stop: threading.Event | None = None,
+    on_file: Callable[[Extractor, CachedFile], None] | None = None,
+    executor: Executor | None = None,
+    assets: Sequence[Extractor] = (),
+    holder: str = "",
+    keep: Container[tuple[str, str]] = (),
+) -> list[list[Listing]]:
+    """Each extractor's listings. A fault of a source or a file is recorded there, not raised.
+
+    Files stay readable for as long as `home` is open. `on_file` is called in this thread.
+    The extractors in `assets` get their sources' names as `meta["asset"]`.
+    `holder` names a pipeline, and `keep` has the source and path of each file in its tables.
+    The cache keeps its copies of those, and of this run's files, even after they have vanished.
+    """
+    specs = [_spec_of(each, any(each is other for other in assets)) for each in extractors]
+    context = RequestContext(stop or threading.Event(), offline)
+    with closing(Extraction(specs, home, context, force, executor)) as extraction:
+        listings = extraction.name_sources(batches)
+        extraction.list_sources()
+        extraction.choose_files(where)
+        if fetch:
+            extraction.fetch_files(progress, on_file)
+            extraction.settle_cache(holder, keep)
+        return listings
+
+
+def parts_of(extractor: Extractor) -> list[Configurable]:
+    """Its sources and APIs, and the sources that those APIs declare."""
+    parts: list[Configurable] = []
+    for item in _inputs_of(extractor):
+        parts.append(item)
+        if isinstance(item, API):
+            parts += [as_source(source, label_of(item)) for source in as_list(item.sources)]
+    return parts
+
+
+def _inputs_of(extractor: Extractor) -> list[API | Source]:
+    given, label = as_list(extractor.sources), label_of(extractor)
+    return [item if isinstance(item, API) else as_source(item, label) for item in given]
+
+
+def _spec_of(extractor: Extractor, names_assets: bool) -> ExtractorSpec:
+    age = extractor.max_age
+    return ExtractorSpec(
+        extractor,
+        _inputs_of(extractor),
+        members=as_list(extractor.members),
+        limits=Limits(**{name: getattr(extractor, name) for name in _LIMITS}),
+        max_age=age.total_seconds() if isinstance(age, timedelta) else age or 0,
+        concurrency=int(extractor.concurrency),
+        names_assets=names_assets,
+        select=extractor.select if overrides(extractor, "select") else None,
+        fetch=extractor.fetch if overrides(extractor, "fetch") else None,
+        unpack=extractor.unpack if overrides(extractor, "unpack") else None,
+    )

@@ -4,20 +4,23 @@ import hashlib
 import inspect
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from types import CodeType
 from typing import Any, NamedTuple
 
-from ketl.extract.extractor import Extractor
+from ketl.extract.spec import ExtractorSpec
 from ketl.files import canonical, digest
 from ketl.redact import is_secret
-from ketl.settings import Configurable, setting_names
+from ketl.settings import Configurable, neutral_settings, secret_settings, setting_names
 from ketl.sources.api import API
-from ketl.sources.source import Source
+from ketl.sources.source import SourceSpec
+
+# Settings that came after format 1. They count only once set, so that stored keys stay valid.
+_LATER_SETTINGS = {"links"}
 
 
-class Who(NamedTuple):
+class Credentials(NamedTuple):
     """What an API adds to its requests, in a form that may be stored."""
 
     # Its `params` that do not look secret. Each set of them has records of its own.
@@ -28,11 +31,11 @@ class Who(NamedTuple):
     rest: str
 
 
-def who(api: API) -> Who:
+def credentials(api: API) -> Credentials:
     signs = type(api).authenticate is not API.authenticate
     hook = [_code(type(api).authenticate), _settings(api)] if signs else None
     parts = [_public(api.params), api.params, [api.headers, api.auth, hook]]
-    return Who(*(_slow_digest(plain(part)) for part in parts))
+    return Credentials(*(_slow_digest(plain(part)) for part in parts))
 
 
 def _slow_digest(value: Any) -> str:
@@ -42,33 +45,34 @@ def _slow_digest(value: Any) -> str:
     return hashlib.pbkdf2_hmac("sha256", canonical(value).encode(), b"ketl", 10_000).hex()[:12]
 
 
-def place(origin: str, source: Source, asker: Who, extractor: Extractor) -> str:
+def place(spec: SourceSpec, asker: Credentials, extractor: ExtractorSpec) -> str:
     """The same for sources whose equal paths mean equal files."""
-    fetch = hook(extractor, "fetch")
-    # A source that makes its own files, such as a query's result, decides what they hold.
-    makes = type(source)._transport is not Source._transport and not source._accumulates
-    options = plain(_public(source.storage_options))
-    return digest(origin, asker.public, options, fetch, makes and definition(source))[:24]
+    fetch = hook(extractor, extractor.fetch)
+    options = plain(_public(spec.source.storage_options))
+    made_by = spec.makes_files and not spec.accumulates and definition(spec.source)
+    return digest(spec.root or spec.cache_url, asker.public, options, fetch, made_by)[:24]
 
 
-def hook(extractor: Extractor, name: str) -> str:
-    if not extractor._overrides(name):
+def hook(extractor: ExtractorSpec, method: Callable[..., Any] | None) -> str:
+    if not method:
         return ""
-    return _slow_digest([_code(getattr(type(extractor), name)), plain(_settings(extractor))])
+    return _slow_digest([_code(method), plain(_settings(extractor.extractor))])
 
 
 def definition(part: Configurable) -> str:
     """The same for equal definitions of a source or an API, whatever their secrets."""
     own = getattr(type(part), "discover" if isinstance(part, API) else "files")
     file = getattr(getattr(own, "__code__", None), "co_filename", "")
-    hidden = part._secret_settings | {"url"}
+    hidden = secret_settings(part) | {"url"}
     settings = {key: value for key, value in _settings(part).items() if key not in hidden}
     return digest(type(part).__qualname__, file, plain(_public(settings)))[:24]
 
 
 def _settings(part: Configurable) -> dict[str, Any]:
     names = {*setting_names(type(part)), *(key for key in vars(part) if not key.startswith("_"))}
-    return {key: getattr(part, key, None) for key in names - part._neutral_settings - {"sources"}}
+    names -= {"sources", *neutral_settings(part)}
+    names -= {key for key in _LATER_SETTINGS if getattr(part, key, None) is None}
+    return {key: getattr(part, key, None) for key in names}
 
 
 def _public(value: Any) -> Any:

@@ -3,15 +3,17 @@
 import json
 import time
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import Any
 
-from ketl.extract.finding import Found
 from ketl.extract.fingerprints import definition
 from ketl.extract.index import DAY, LISTINGS
+from ketl.extract.listing import Offer
 from ketl.files import RemoteFile, canonical, digest
+from ketl.settings import overrides
 from ketl.sources.api import API
 from ketl.sources.http.errors import Offline
-from ketl.sources.source import Source
+from ketl.sources.source import Source, SourceSpec
 from ketl.sources.urls import bare
 from ketl.state.meta import MetaStore
 
@@ -19,80 +21,83 @@ from ketl.state.meta import MetaStore
 class Remembered(Source):
     """Stands in for a source that `discover()` cannot name without the network."""
 
-    _entry: Mapping[str, Any] = {}
+    entry: Mapping[str, Any] = {}
 
     def files(self) -> Iterable[RemoteFile]:
-        return _files(self._entry)
+        return _files_from_json(self.entry)
 
 
-def _files(entry: Mapping[str, Any]) -> list[RemoteFile]:
-    return [
-        RemoteFile(path, meta, url=url, checksum=pin) for path, meta, url, pin in entry["files"]
-    ]
-
-
-def _key(source: Source) -> str:
-    return digest(source._url, definition(source))[:24]
-
-
-class Memory:
+class ListingMemory:
     """The last listings of one API's sources."""
 
     def __init__(self, meta: MetaStore, api: API) -> None:
         self._meta, self._section = meta, LISTINGS + definition(api)
-        self._discovers = type(api).discover is not API.discover
-        self._entries: dict[str, Any] | None = None
-        # Taken before files() runs, since that may change the source.
-        self._keys: dict[int, str] = {}
+        self._discovers = overrides(api, "discover")
+        self._keys: dict[SourceSpec, str] = {}
         self._fresh: dict[str, Any] = {}
 
-    @property
-    def entries(self) -> dict[str, Any]:
-        if self._entries is None:
-            self._entries = self._meta.read(self._section)
-        return self._entries
+    @cached_property
+    def _entries(self) -> dict[str, Any]:
+        return self._meta.read(self._section)
 
-    def expect(self, source: Source) -> None:
-        self._keys[id(source)] = _key(source)
+    def expect(self, spec: SourceSpec) -> None:
+        """Call this before the source's files(), which may change its settings."""
+        self._keys[spec] = digest(spec.cache_url, definition(spec.source))[:24]
 
-    def needs_network(self, source: Source) -> bool:
-        if source._root or source._accumulates or isinstance(source, Remembered):
-            return False
-        return bool(source._lists_itself or source._globs or source.marker or source.newest)
-
-    def recall(self, source: Source) -> Found:
-        if not (entry := self.entries.get(self._keys[id(source)])):
+    def recall(self, spec: SourceSpec) -> Offer | None:
+        """None for a source that can be listed without the network."""
+        if isinstance(spec.source, Remembered):
+            return Offer(list(spec.source.files()))
+        if not _needs_network(spec):
+            return None
+        if not (entry := self._entries.get(self._keys[spec])):
             raise Offline(
-                f"{source!r} has not been listed with these settings. Run once without `offline`."
+                f"{spec.source!r} has not been listed with these settings. "
+                "Run once without `offline`."
             )
-        return Found(_files(entry))
+        return Offer(_files_from_json(entry))
 
     def sources(self) -> list[Source]:
-        sources: list[Source] = []
-        for entry in self.entries.values():
-            source = Remembered(**entry["settings"])
-            source._entry = entry
-            sources.append(source)
-        return sources
+        return [Remembered(**entry["settings"], entry=entry) for entry in self._entries.values()]
 
-    def note(self, source: Source, section: str, found: Found) -> None:
-        if source._accumulates or not (self._discovers or self.needs_network(source)):
-            return
-        settings = {key: getattr(source, key) for key in ("name", "allow_empty")}
-        settings |= {"url": source._url, "newest": bool(source.newest)}
-        files = [[r.path, r.meta, bare(r.url), r.checksum] for r in found.matched]
-        entry = {"settings": settings, "section": section, "files": files}
-        self._fresh[self._keys[id(source)]] = json.loads(canonical(entry))
+    def note(self, spec: SourceSpec, section: str, offer: Offer) -> None:
+        if not spec.accumulates and (self._discovers or _needs_network(spec)):
+            self._fresh[self._keys[spec]] = _to_json(spec, section, offer)
 
     def save(self) -> None:
         if not self._fresh:
             return
         now, changed = time.time(), {}
         for key, entry in self._fresh.items():
-            old = self.entries.get(key, {"at": 0})
+            old = self._entries.get(key, {"at": 0})
             if now - old["at"] > DAY or old != entry | {"at": old["at"]}:
                 changed[key] = entry | {"at": now}
         if changed:
             self._meta.write(self._section, changed)
-        if self._discovers and (gone := self.entries.keys() - set(self._keys.values())):
+        if self._discovers and (gone := self._entries.keys() - set(self._keys.values())):
             self._meta.delete(self._section, gone)
+
+
+def _needs_network(spec: SourceSpec) -> bool:
+    if spec.root or spec.accumulates:
+        return False
+    source = spec.source
+    return bool(spec.lists_itself or spec.selection().globs or source.marker or source.newest)
+
+
+def _to_json(spec: SourceSpec, section: str, offer: Offer) -> Any:
+    source = spec.source
+    settings = {
+        "name": source.name,
+        "allow_empty": source.allow_empty,
+        "url": spec.url,
+        "newest": bool(source.newest),
+    }
+    files = [[r.path, r.meta, bare(r.url), r.checksum] for r in offer.matched]
+    return json.loads(canonical({"settings": settings, "section": section, "files": files}))
+
+
+def _files_from_json(entry: Mapping[str, Any]) -> list[RemoteFile]:
+    return [
+        RemoteFile(path, meta, url=url, checksum=pin) for path, meta, url, pin in entry["files"]
+    ]

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from ketl.extract import parts_of
 from ketl.run.routes import Route
 from ketl.settings import Configurable, as_list, label_of
-from ketl.sources.source import Source
+from ketl.sources.source import Source, spec_of
 
 WIDTH, HEIGHT = 204, 62
 _COLUMN, _ROW = 284, 76
@@ -50,7 +51,7 @@ def layout(routes: Sequence[Route]) -> Graph:
         path += [box(t, "transformer", i) for i, t in enumerate(route.transformers, 2)]
         target = getattr(route.loader, "table", None) or route.loader._place
         path.append(box(route.loader, "loader", last, str(target)))
-        parts = route.extractor._parts()
+        parts = parts_of(route.extractor)
         inputs = [box(p, "source", 0, _selection(p)) for p in parts if isinstance(p, Source)]
         # An API that finds its sources at run time stands for them.
         inputs += [box(part, "API", 0) for part in parts if _discovers(part)]
@@ -69,7 +70,8 @@ def layout(routes: Sequence[Route]) -> Graph:
 
 def _selection(source: Source) -> str:
     """Sources often share a folder, and differ only in the files that they take."""
-    return " ".join([source._url, *source._paths[:3], *as_list(source.glob)])
+    spec = spec_of(source)
+    return " ".join([spec.url, *spec.selection().paths[:3], *as_list(source.glob)])
 
 
 def _discovers(part: Configurable) -> bool:

@@ -11,7 +11,6 @@ from ketl.files import Identity, RemoteFile
 from ketl.load.ledger import Entry
 from ketl.run.plan import Absence, version_of
 from ketl.run.targets import Feed, Target, Versions
-from ketl.sources.sql import SQLSource
 
 _UNKNOWN = Absence(None)
 
@@ -67,7 +66,7 @@ class Absences:
 
     def _emptied(self, place: tuple[str, str], taking: Sequence[Listing]) -> bool:
         """Whether this was a partition of a table that is still there, and has no such rows now."""
-        split = any(isinstance(listing.source, SQLSource) for listing in taking)
+        split = any(listing.partitioned for listing in taking)
         return split and place not in self._matched and _folder(place) in self._folders
 
     def _would_take(self, feed: Feed, entry: Entry) -> bool:

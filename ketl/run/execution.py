@@ -12,7 +12,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from ketl.errors import Busy, DefinitionError, KetlError, LoadError
-from ketl.extract.extraction import extract
+from ketl.extract import extract
 from ketl.extract.extractor import Extractor
 from ketl.extract.listing import Listing
 from ketl.files import CachedFile

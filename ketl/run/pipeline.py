@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from ketl.columns import conform, unify
 from ketl.errors import DefinitionError, KetlError, StateError, calling
-from ketl.extract.extraction import extract
+from ketl.extract import extract
 from ketl.extract.listing import Listing
 from ketl.load.ledger import Ledger
 from ketl.load.loader import Loader

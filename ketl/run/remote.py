@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ketl.errors import KetlError
-from ketl.files import CachedFile
+from ketl.files import CachedFile, is_local
 from ketl.progress import Progress
 from ketl.rows import Rows, read_parts, write_part
 from ketl.run.plan import Wanted
@@ -45,7 +45,7 @@ class _Parcel:
 
     @classmethod
     def of(cls, file: CachedFile) -> "_Parcel":
-        here = isinstance(file.content, Path)
+        here = is_local(file)
         return cls(replace(file, stamp=None), file.local_path.read_bytes() if here else None)
 
     def unwrap(self, folder: str) -> CachedFile:

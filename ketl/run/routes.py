@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from typing import cast
 
 from ketl.errors import DefinitionError
+from ketl.extract import parts_of
 from ketl.extract.extractor import Extractor
 from ketl.files import CachedFile
 from ketl.load.loader import Loader
@@ -24,7 +25,7 @@ class Route:
 
     @property
     def parts(self) -> list[Configurable]:
-        return [*self.extractor._parts(), self.extractor, *self.transformers, self.loader]
+        return [*parts_of(self.extractor), self.extractor, *self.transformers, self.loader]
 
     def split(self) -> tuple[Chain, Chain]:
         """The transformers that see single files, and those from one that combines them onward."""

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Generic, Self, TypeVar
+from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
@@ -29,22 +29,3 @@ class Binding(Generic[T]):
         calls = [call for call in list(self._calls.values()) if call[0] == id(part)]
         own = [call for call in calls if call[1] == threading.get_ident()]
         return (own or calls)[-1][2] if calls else None
-
-
-class Bindable:
-    __slots__ = ("_bound",)
-    _bound: object
-
-    def _within(self, context: object) -> Self:
-        """A view that shares every attribute with this object, and alone knows the context."""
-        view = object.__new__(type(self))
-        object.__setattr__(view, "__dict__", self.__dict__)
-        view._bound = context
-        return view
-
-    @property
-    def _context(self) -> Any:
-        return getattr(self, "_bound", None)
-
-    def __getstate__(self) -> object:
-        return self.__dict__

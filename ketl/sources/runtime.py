@@ -6,15 +6,15 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 from urllib.parse import quote
 
 from ketl.errors import DefinitionError, KetlError, SourceError
 from ketl.files import RemoteFile, stamp_of
-from ketl.settings import as_list, check_settings, label_of, suggest
+from ketl.settings import as_list, check_settings, label_of, secrets_of, suggest
 from ketl.sources.api import Session
 from ketl.sources.local import LocalTransport
-from ketl.sources.source import Source, Visit
+from ketl.sources.source import Source, Visit, spec_of
 from ketl.sources.sql.source import SQLSource, without_engine
 from ketl.sources.transport import Fetched, Transport
 
@@ -69,14 +69,12 @@ class RuntimeSource(Source):
     _accumulates: ClassVar[bool] = True
     _batches: Sequence[Batch] = ()
 
-    def files(self) -> Iterable[RemoteFile]:
-        return self._link.walk("**") if self._context else ()
+    def _listed(self, visit: Visit) -> Iterator[RemoteFile]:
+        return visit.transport.walk("**")
 
-    def _bind(self, batches: Iterable[Batch]) -> Self:
-        bound = object.__new__(type(self))
-        vars(bound).update(vars(self))
-        bound._batches = [batch for batch in batches if self._takes(batch)]
-        return bound
+    @property
+    def _lists_itself(self) -> bool:
+        return True
 
     def _takes(self, batch: Batch) -> bool:
         if batch.source is None:
@@ -101,7 +99,7 @@ class RuntimeSource(Source):
         return data if isinstance(data, Source) else None
 
     def _secrets(self) -> set[str]:
-        return SQLSource(url=self.url, storage_options=self.storage_options)._secrets()
+        return secrets_of(SQLSource(url=self.url, storage_options=self.storage_options))
 
     def __getstate__(self) -> object:
         return without_engine(self)
@@ -116,6 +114,16 @@ class RuntimeSource(Source):
                 f'{self._label} needs `identifiers` that tell batches apart, such as ["run_id"]. '
                 'They may have any names but "data" and "source".'
             )
+
+
+def with_batches(source: Source, batches: Iterable[Batch]) -> Source:
+    """For a RuntimeSource, a copy that holds its batches. Any other source is returned as it is."""
+    if not isinstance(source, RuntimeSource):
+        return source
+    bound = object.__new__(type(source))
+    vars(bound).update(vars(source))
+    bound._batches = [batch for batch in batches if source._takes(batch)]
+    return bound
 
 
 def check_batches(batches: Iterable[Batch], sources: Iterable[Source]) -> None:
@@ -191,19 +199,20 @@ class _Batches(Transport):
         if (source := self._source._source_of(batch)) is None:
             return [(_ROWS, {}, partial(_write_frame, batch))]
         check_settings(source)
-        self._opened.append(transport := source._transport(self._session))
-        sieve, sql = source._sieve(), isinstance(source, SQLSource)
+        spec = spec_of(source)
+        self._opened.append(transport := spec.connect(self._session))
+        selection, sql = spec.selection(), isinstance(source, SQLSource)
         parts: list[tuple[str, dict[str, Any], _Write]] = [
             (
                 remote.path.removesuffix(".parquet") + f"/{_ROWS}" if sql else remote.path,
                 {**meta, **remote.meta} if source is batch.data else {},
                 partial(_copy, transport, remote),
             )
-            for remote in source._within(Visit(self._session, transport)).files()
-            if (meta := sieve(remote.path)) is not None
+            for remote in spec.files(Visit(self._session, transport))
+            if (meta := selection.meta_of(remote.path)) is not None
         ]
         if not parts:
-            raise SourceError(f"{batch!r}: there is no file at {source._url}. Check the path.")
+            raise SourceError(f"{batch!r}: there is no file at {spec.url}. Check the path.")
         return parts
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
@@ -14,9 +14,9 @@ from ketl.files import RemoteFile
 from ketl.redact import public_url, url_secrets
 from ketl.settings import Configurable, as_list
 from ketl.sources.api import API, Session
-from ketl.sources.binding import Bindable
+from ketl.sources.binding import Binding
 from ketl.sources.local import LocalTransport, local_path
-from ketl.sources.selection import is_literal, is_litter, is_marker, matcher
+from ketl.sources.selection import Selection, is_literal, matcher
 from ketl.sources.transport import Transport
 from ketl.sources.urls import is_http
 
@@ -31,7 +31,10 @@ class Visit:
     seen: set[str] = field(default_factory=set)
 
 
-class Source(Bindable, Configurable):
+_VISITS: Binding[Visit] = Binding()
+
+
+class Source(Configurable):
     """Files under one URL: a local folder, a web server's folder or a store's.
 
     Hook:
@@ -57,12 +60,14 @@ class Source(Bindable, Configurable):
 
     _secret_settings: ClassVar[frozenset[str]] = frozenset({"storage_options"})
     _neutral_settings = Configurable._neutral_settings | {"allow_empty", "checksums"}
+    # What a kind of source declares about its files. `SourceSpec` explains each.
     _accumulates: ClassVar[bool] = False
+    _partitioned: ClassVar[bool] = False
 
     def files(self) -> Iterable[RemoteFile]:
         """Yield the files. `paths = ["a.csv"]` is short for `yield RemoteFile("a.csv")`."""
-        if self._context:
-            return self._listed(self._context)
+        if visit := _VISITS.of(self):
+            return self._listed(visit)
         session = Session(self.api)
         with closing(self._transport(session)) as transport:
             return list(self._listed(Visit(session, transport)))
@@ -70,7 +75,8 @@ class Source(Bindable, Configurable):
     @property
     def api(self) -> API:
         """The API on whose behalf `files()` was called."""
-        api: API = vars(self).get("api") or (self._context.session.api if self._context else API())
+        visit = _VISITS.of(self)
+        api: API = vars(self).get("api") or (visit.session.api if visit else API())
         return api
 
     @api.setter
@@ -78,54 +84,29 @@ class Source(Bindable, Configurable):
         vars(self)["api"] = api
 
     def _listed(self, visit: Visit) -> Iterator[RemoteFile]:
-        yield from map(RemoteFile, self._paths)
-        for glob in self._globs:
+        selection = self._selection()
+        yield from map(RemoteFile, selection.paths)
+        for glob in selection.globs:
+            matches = matcher(glob)
             for remote in visit.transport.walk(glob):
                 visit.seen.add(remote.path)
-                if self._is_data(remote.path) and matcher(glob)(remote.path):
+                if matches(remote.path) and selection.is_data(remote.path):
                     yield remote
 
-    def _is_data(self, path: str) -> bool:
-        return not is_litter(path) and not (self.marker and is_marker(path, self.marker))
-
-    def _lister(self) -> Callable[[str], bool]:
-        """Says whether `files()` would yield a path, if it were there."""
-        if self._lists_itself:
-            return lambda path: True
-        paths, globs = set(self._paths), self._globs
-        return lambda path: (
-            path in paths or (self._is_data(path) and any(matcher(glob)(path) for glob in globs))
+    def _selection(self) -> Selection:
+        return Selection(
+            paths=[os.fspath(path) for path in as_list(self.paths)],
+            globs=self._globs,
+            exclude=self._excluded,
+            extensions=as_list(self.extensions),
+            pattern=self.pattern,
+            marker=self.marker,
+            meta=self.meta,
         )
-
-    def _sieve(self) -> Callable[[str], Mapping[str, Any] | None]:
-        """Gives the meta of a listed path, or None if the settings leave it out."""
-        exclude, named = self._excluded, set(self._paths)
-        endings = tuple("." + ending.lower().lstrip("*.") for ending in as_list(self.extensions))
-        pattern = re.compile(self.pattern) if self.pattern else None
-        # A pattern that ends like `\.csv` does not mean `a.csv.bak`.
-        if pattern and re.search(r"\\\.(\w+\??|\([?:\w|]+\))$", pattern.pattern):
-            pattern = re.compile(pattern.pattern + r"\Z", pattern.flags)
-
-        def sieve(path: str) -> Mapping[str, Any] | None:
-            if endings and not path.lower().endswith(endings):
-                return None
-            if exclude and any(matcher(glob)(path) for glob in exclude):
-                return None
-            if pattern and (found := pattern.fullmatch(path) or pattern.search(path)):
-                return {**self.meta, **found.groupdict()}
-            return None if pattern and path not in named else self.meta
-
-        return sieve
 
     @property
     def _lists_itself(self) -> bool:
         return type(self).files is not Source.files
-
-    @property
-    def _root(self) -> str | None:
-        """The absolute path of a source that is read in place."""
-        plain = type(self)._transport is Source._transport
-        return local_path(self._address[0]) if plain else None
 
     @property
     def _address(self) -> tuple[str, str]:
@@ -143,10 +124,6 @@ class Source(Bindable, Configurable):
         return public_url(self._address[0])
 
     @property
-    def _paths(self) -> list[str]:
-        return [os.fspath(path) for path in as_list(self.paths)]
-
-    @property
     def _globs(self) -> list[str]:
         globs = as_list(self.glob or self._address[1] or (None if self.paths is not None else "**"))
         return [glob.removeprefix("./") for glob in globs]
@@ -156,11 +133,6 @@ class Source(Bindable, Configurable):
         globs = [glob.removeprefix("./") for glob in as_list(self.exclude)]
         # `old` and `old*/` mean the folder, with all that it holds.
         return globs + [f"{g.rstrip('/')}/**" for g in globs if g.endswith("/") or is_literal(g)]
-
-    @property
-    def _link(self) -> Transport:
-        transport: Transport = self._context.transport
-        return transport
 
     def _transport(self, session: Session) -> Transport:
         url, glob = self._address
@@ -202,12 +174,63 @@ class Source(Bindable, Configurable):
                 f'{self!r}: `newest` must be True, "name" or "modified", not {self.newest!r}.'
             )
         try:
-            self._sieve()
+            self._selection()
         except (re.error, TypeError) as error:
             raise DefinitionError(
                 f"{self!r}: `pattern` is not a regular expression ({error}). "
                 "A wildcard such as *.csv goes in `glob`."
             ) from None
+
+
+@dataclass(frozen=True, eq=False)
+class SourceSpec:
+    """What the rest of ketl may ask of a source."""
+
+    source: Source
+    # As written, less secrets. It is part of each file's identity.
+    url: str
+    # The same with an HTTP URL's user, who may be shown other files. It is only ever hashed.
+    cache_url: str
+    # The absolute path of a source that is read in place.
+    root: str | None
+    # It overrides `files()`.
+    lists_itself: bool
+    # It makes its own files, such as a query's result, so its settings decide what they hold.
+    makes_files: bool
+    # Its files are given to one run each, and those of earlier runs stay loaded.
+    accumulates: bool
+    # Its files are partitions of one whole, and are read together.
+    partitioned: bool
+
+    @property
+    def portable(self) -> bool:
+        """Whether another machine can fetch one of its files."""
+        return not (self.root or self.accumulates or self.partitioned)
+
+    def selection(self) -> Selection:
+        return self.source._selection()
+
+    def connect(self, session: Session) -> Transport:
+        return self.source._transport(session)
+
+    def files(self, visit: Visit) -> list[RemoteFile]:
+        with visit.session.active(), _VISITS.during(self.source, visit):
+            return list(self.source.files())
+
+
+def spec_of(source: Source) -> SourceSpec:
+    address = source._address[0]
+    makes_files = type(source)._transport is not Source._transport
+    return SourceSpec(
+        source,
+        url=source._url,
+        cache_url=public_url(address, keep_user=True) if is_http(address) else source._url,
+        root=None if makes_files else local_path(address),
+        lists_itself=source._lists_itself,
+        makes_files=makes_files,
+        accumulates=source._accumulates,
+        partitioned=source._partitioned,
+    )
 
 
 def _has_suffix(url: str) -> bool:

@@ -15,6 +15,8 @@ class Fetched(NamedTuple):
     written: bool
     # To hand back as `known` next time. None means that only a hash can tell.
     validator: str | None = None
+    # What the server calls the file, if it says.
+    name: str = ""
 
 
 class Transport(ABC):

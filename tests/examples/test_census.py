@@ -13,6 +13,7 @@ from collections import Counter
 import pytest
 
 import ketl
+from ketl.extract import parts_of
 from tests.support.needs import ROOT
 
 EXAMPLE = ROOT / "examples/census"
@@ -142,7 +143,7 @@ def test_a_bad_download_never_reaches_the_table(census, database, web, publish, 
     publish("2019/bds2019_st.csv", "bds2019_st.csv")
     web.ranges = False
     web.fail("bds2019_st.csv", *[fault] * 20)
-    (api,) = {part for part in pipeline.routes[0].extractor._parts() if isinstance(part, ketl.API)}
+    (api,) = {part for part in parts_of(pipeline.routes[0].extractor) if isinstance(part, ketl.API)}
     api.retries = 0
     with pytest.raises(ketl.RunFailed, match=r"bds2019_st\.csv"):
         pipeline.run()

@@ -16,7 +16,7 @@ import pyarrow
 import pytest
 
 import ketl
-from ketl.extract.archives import Unpacker
+from ketl.extract.archives import ArchiveReader
 
 COMPRESS = {
     "gz": gzip.compress,
@@ -109,7 +109,7 @@ def test_an_unchanged_archive_is_not_unpacked_again(web, monkeypatch):
     extractor = ketl.Extractor("a.zip", web.put("a.zip", content))
     first = extractor.extract()
     with monkeypatch.context() as patch:
-        patch.delattr(Unpacker, "unpack")
+        patch.delattr(ArchiveReader, "unpack")
         assert extractor.extract() == first
     first[0].local_path.unlink()
     web.put("a.zip", zipped({"a.csv": b"1", "b.csv": b"3"}))
@@ -152,7 +152,7 @@ def flagged(content, offset, value):
         ("a.zip", zipped({"a.csv": ROWS})[:-30], "damaged"),
         ("a.zip", zipped({"a.csv": ROWS}, 0).replace(b"2999", b"0000"), "damaged"),
         ("a.zip", flagged(zipped({"a.csv": ROWS}), 8, 1), "encrypted"),
-        ("a.zip", flagged(zipped({"a.csv": ROWS}), 10, 9), "cannot be unpacked"),
+        ("a.zip", flagged(zipped({"a.csv": ROWS}), 10, 98), "cannot be unpacked"),
         ("a.zip", zipped({"a.csv": b"1", "./a.csv": b"2"}), "two different members"),
         ("a.zip", zipped({}), "holds no files"),
         ("a.tar", tarred({"a.csv": b"1", "b.csv": b"2"})[:1024], "damaged"),

@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 
 import ketl
-from ketl.extract import cache, distant
-from ketl.extract.extraction import extract
+from ketl.extract import cache, extract, workers
 from ketl.sources.http.limits import RequestContext
 from ketl.state.home import Home
 
@@ -24,7 +23,7 @@ def test_superseded_and_vanished_versions_go_by_themselves(web):
     for text in (b"one", b"two", b"three"):
         web.put("a.csv.gz", gzip.compress(text))
         ketl.Extractor(web.url).extract()
-        assert usage().files == 3
+        assert usage().files == 2
     (web.folder / "a.csv.gz").unlink()
     ketl.Extractor(web.url).extract()
     assert usage() == (1, 4)
@@ -111,7 +110,7 @@ def test_an_executor_fetches_into_its_own_home(web, tmp_path_factory):
 def test_workers_keep_to_one_rate_limit(web, monkeypatch):
     waits = []
     monkeypatch.setattr(RequestContext, "pause", lambda self, seconds=0: waits.append(seconds))
-    monkeypatch.setattr(distant, "time", type("Clock", (), {"time": lambda: 0.875}))
+    monkeypatch.setattr(workers, "time", type("Clock", (), {"time": lambda: 0.875}))
     api = ketl.API(sources=[web.put(f"{n}.csv", "a") for n in range(4)], rate_limit=4)
     with ThreadPoolExecutor(4) as pool, Home() as home:
         extract([ketl.Extractor(api)], home, executor=pool)

@@ -12,7 +12,7 @@ import responses
 import trustme
 
 import ketl
-from ketl.extract.extraction import extract
+from ketl.extract import extract
 from ketl.sources.http import client
 from ketl.sources.http.limits import RequestContext
 from ketl.state.home import Home

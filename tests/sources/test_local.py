@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import ketl
-from ketl.extract.extraction import extract
+from ketl.extract import extract
 from ketl.sources import local
 from ketl.state.home import Home
 

@@ -30,6 +30,8 @@ class SQLSource(Source):
     # A column, or a column by table.
     split_by: str | Mapping[str, str] | None = None
 
+    _partitioned = True
+
     @property
     def _database(self) -> Any:
         import sqlalchemy as sa
