@@ -121,6 +121,11 @@ def neutral_settings(part: Configurable) -> frozenset[str]:
     return part._neutral_settings
 
 
+def keywords_of(part: Configurable) -> Mapping[str, Any]:
+    """The settings as its constructor got them."""
+    return getattr(part, "_given", {})
+
+
 def _texts(value: Any) -> set[str]:
     if isinstance(value, str):
         # Masking very short values would garble every message.

@@ -5,6 +5,7 @@ import inspect
 import re
 import sys
 from collections.abc import Mapping
+from functools import cached_property
 from types import BuiltinFunctionType, FunctionType, MethodWrapperType, ModuleType
 from typing import Any
 
@@ -91,6 +92,22 @@ def class_contents(cls: type) -> Any:
             for name, field in fields.items()
         ] + [getattr(cls, "model_config", None)]
     return None
+
+
+def variables_of(cls: type) -> set[str]:
+    """The environment variables from which pydantic-settings fills a class."""
+    if not any(library_of(base) == "pydantic_settings" for base in cls.__mro__):
+        return set()
+    model: Any = cls
+    prefix = model.model_config.get("env_prefix", "")
+    names = {field.alias or prefix + name for name, field in model.model_fields.items()}
+    return names | {name.upper() for name in names}
+
+
+def is_memo(value: Any) -> bool:
+    """Whether it gives again what it has worked out once."""
+    static = inspect.getattr_static(value, "cache_clear", None)
+    return static is not None or isinstance(value, cached_property)
 
 
 def _member(cls: type, name: str) -> Any:

@@ -30,6 +30,11 @@ def package_of(module: object) -> str:
     return str(module).partition(".")[0]
 
 
+def is_installed(path: str) -> bool:
+    in_packages = {"site-packages", "dist-packages"} & set(path.split(os.sep))
+    return bool(in_packages) or path.startswith(_STANDARD_LIBRARY)
+
+
 def is_ketls(cls: type) -> bool:
     return package_of(cls.__module__) == "ketl"
 
@@ -95,17 +100,18 @@ def unwrap(holder: Any) -> Any:
 class Scope:
     """The user's code is all that is not installed, and the packages of the node's own classes."""
 
-    def __init__(self, node: Configurable) -> None:
-        own = [c for c in type(node).__mro__ if issubclass(c, Configurable) and not is_ketls(c)]
+    def __init__(self, *nodes: Configurable) -> None:
+        classes = {cls for node in nodes for cls in type(node).__mro__}
+        own = [cls for cls in classes if issubclass(cls, Configurable) and not is_ketls(cls)]
         self._packages = {package_of(cls.__module__) for cls in own}
         self._classes: dict[type, bool] = {}
 
     def owns(self, value: Any) -> bool:
         """Whether a module, function or class is the user's."""
         if isinstance(value, FunctionType):
-            return self._owns_namespace(value.__globals__)
+            return self.owns_namespace(value.__globals__)
         if isinstance(value, ModuleType):
-            return self._owns_namespace(vars(value))
+            return self.owns_namespace(vars(value))
         if value not in self._classes:
             module = sys.modules.get(value.__module__)
             # A class from exec() or runpy may name a module that is not its own.
@@ -116,7 +122,7 @@ class Scope:
             )
         return self._classes[value]
 
-    def _owns_namespace(self, namespace: Mapping[str, Any]) -> bool:
+    def owns_namespace(self, namespace: Mapping[str, Any]) -> bool:
         path = namespace.get("__file__") or next(iter(namespace.get("__path__") or ()), None)
         return self._owns_module(str(namespace.get("__name__")), path)
 
@@ -126,9 +132,7 @@ class Scope:
             return False
         if not path:
             return package not in sys.stdlib_module_names
-        if {"site-packages", "dist-packages"} & set(str(path).split(os.sep)):
-            return package in self._packages
-        return not str(path).startswith(_STANDARD_LIBRARY)
+        return package in self._packages or not is_installed(str(path))
 
     def module(self, name: str, namespace: Mapping[str, Any]) -> Any:
         """Import one of the user's modules. Others are left alone, and give MISSING."""

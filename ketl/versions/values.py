@@ -5,6 +5,7 @@ import dataclasses
 import enum
 import hashlib
 import inspect
+import io
 import os
 import re
 from collections import defaultdict, deque
@@ -13,7 +14,13 @@ from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-from ketl.settings import Configurable, setting_names
+from ketl.settings import (
+    Configurable,
+    keywords_of,
+    neutral_settings,
+    secret_settings,
+    setting_names,
+)
 from ketl.versions import libraries, origins, syntax
 from ketl.versions.bytecode import Facts, Use, facts_of
 from ketl.versions.scope import (
@@ -23,6 +30,7 @@ from ketl.versions.scope import (
     attributes_of,
     is_ketls,
     outer_of,
+    package_of,
     parts_of,
 )
 from ketl.versions.state import SCALARS, State
@@ -40,6 +48,34 @@ _OUTSIDE_TRANSFORMERS = re.compile(r"(^|_)(token|secret)$", re.IGNORECASE)
 _QUERIES = {"eval", "query", "sql"}
 _QUERIED = re.compile(r"(?:@|\b(?:from|join)\s+)(\w+)", re.IGNORECASE)
 _LIBRARY_DEPTH = 8
+# A class's name may change, but the format that it stands for does not. These words are stored.
+_FORMATS = {
+    "CSVTransformer": "delimited",
+    "FixedWidthTransformer": "fixed_width",
+    "ExcelTransformer": "excel",
+    "JSONTransformer": "json",
+    "JSONLinesTransformer": "json_lines",
+    "XMLTransformer": "xml",
+    "ParquetTransformer": "parquet",
+    "Transformer": "None",
+}
+
+
+@dataclasses.dataclass
+class Mentions:
+    """What was met on the way that may lead to something outside the program."""
+
+    texts: set[str] = dataclasses.field(default_factory=set)
+    # Of attributes, functions and libraries.
+    names: set[str] = dataclasses.field(default_factory=set)
+    # Where the code lies.
+    folders: set[str] = dataclasses.field(default_factory=set)
+    # Environment variables that a class of settings declares.
+    variables: set[str] = dataclasses.field(default_factory=set)
+    # Files that are open for writing.
+    outputs: set[str] = dataclasses.field(default_factory=set)
+    # Whether hooks can keep something from one call to the next.
+    keeps_state: bool = False
 
 
 class Hasher:
@@ -54,9 +90,19 @@ class Hasher:
         self._known: dict[int, tuple[Any, str]] = {id(node): (node, "self")}
         self._known |= {id(cls): (cls, "own class") for cls in self._classes}
         self._depth = 0
+        self.mentions = Mentions(keeps_state=bool(self._state.assigned or self._state.mutated))
+
+    def explore(self) -> None:
+        """Visit the user's own settings and all of their code, even under a `version`."""
+        classes, settings = type(self._node).__mro__, set(setting_names(type(self._node)))
+        declared = {name for cls in classes if is_ketls(cls) for name in _declared(cls)}
+        own = {*settings, *_own_attributes(self._node)} - declared
+        self.settings(self._node, own | (settings & self._state.settings_read))
+        self._members(classes, skip=settings)
 
     def of(self, value: Any) -> str:
         if type(value) is str:
+            self.mentions.texts.add(value)
             return ascii(self._text(value))
         if type(value) in SCALARS:
             return hex(value) if type(value) is int else repr(value)
@@ -69,12 +115,11 @@ class Hasher:
 
     def node(self, node: Configurable) -> str:
         classes = type(node).__mro__
-        hidden = node._neutral_settings - self._state.settings_read
+        hidden = neutral_settings(node) - self._state.settings_read
         declared = {name for cls in classes if is_ketls(cls) for name in _declared(cls)}
-        own = [name for name in attributes_of(node) if name not in declared and name != "_given"]
+        own = _own_attributes(node) - declared
         names = {*setting_names(type(node)), *own} - hidden - {"depends_on"}
-        # A class's name may change, but the format that it stands for does not.
-        parts = [str(getattr(node, "_format", None)), *self.settings(node, names)]
+        parts = [_format_of(node), *self.settings(node, names)]
         if getattr(node, "version", None) is None:
             parts += self._members(classes, skip=set(setting_names(type(node))))
             if self._state.attributes & {"__name__", "__qualname__"}:
@@ -85,10 +130,10 @@ class Hasher:
         """One part for each of these settings that is not at ketl's default."""
         base = next(cls for cls in type(node).__mro__ if is_ketls(cls))
         parts = []
-        for name in sorted(set(names) - node._secret_settings):
+        for name in sorted(set(names) - secret_settings(node)):
             value = inspect.getattr_static(node, name, MISSING)
             if self._state.covers(Binding(node, name, value)):
-                given = vars(node).get("_given", {})
+                given = keywords_of(node)
                 start = [self.of(given[name])] if name in given else self._start(type(node), name)
                 parts += [f"{name}~{part}" for part in start]
             elif hasattr(base, name):
@@ -105,6 +150,7 @@ class Hasher:
         return syntax.without_password(text)
 
     def _describe(self, value: Any) -> str:
+        self._mention(value)
         if isinstance(value, FunctionType):
             return self._function(value)
         if isinstance(value, ModuleType):
@@ -125,11 +171,20 @@ class Hasher:
         if self._scope.owns(cls):
             attributes = sorted(attributes_of(value).items())
             held = [*(held or ()), *self._held(value, attributes)]
-        elif held is None and is_ketls(cls) and cls.__module__.startswith("ketl.run"):
+        elif held is None and is_ketls(cls) and cls.__name__ in ("Pipeline", "Report"):
             held = []
         elif held is None:
             held = self._foreign(value)
         return _join([self.of(cls), *held])
+
+    def _mention(self, value: Any) -> None:
+        library = value.__name__ if isinstance(value, ModuleType) else libraries.library_of(value)
+        self.mentions.names.add(package_of(library))
+        if isinstance(value, io.IOBase) and "r" not in str(getattr(value, "mode", "r")):
+            self.mentions.outputs.add(str(getattr(value, "name", os.devnull)))
+        if isinstance(value, type):
+            self.mentions.variables |= libraries.variables_of(value)
+        self.mentions.keeps_state |= libraries.is_memo(value)
 
     def _items(self, value: Any) -> list[str] | None:
         """The items of a container, or None for anything else."""
@@ -176,7 +231,7 @@ class Hasher:
     def _is_credential(self, name: Any, value: Any) -> bool:
         if type(name) is not str or not (value is None or type(value) is str):
             return False
-        reads_rows = getattr(self._node, "_phase", "") == "transformer"
+        reads_rows = "Transformer" in _public_names(self._node)
         return bool(
             _CREDENTIAL.search(name) or (not reads_rows and _OUTSIDE_TRANSFORMERS.search(name))
         )
@@ -265,6 +320,10 @@ class Hasher:
         but: str = "",
     ) -> str:
         facts, shape = facts_of(code), list(shape)
+        self.mentions.texts |= facts.texts
+        self.mentions.names |= facts.attributes | {package_of(use.name) for use in facts.reads}
+        if file := namespace.get("__file__"):
+            self.mentions.folders.add(os.path.dirname(os.path.abspath(file)))
         written = set(shape)
         # The names of the node's own classes may change.
         renamed = {f"Name {cls.__name__}": "own class" for cls in self._classes}
@@ -391,6 +450,21 @@ def _unordered(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(sorted(value.items(), key=lambda item: str(item[0])))
     return list(value) if isinstance(value, tuple) else value
+
+
+def _public_names(node: Configurable) -> list[str]:
+    return [cls.__name__ for cls in type(node).__mro__ if is_ketls(cls)]
+
+
+def _format_of(node: Configurable) -> str:
+    kinds = (name for name in _public_names(node) if name.endswith("Transformer"))
+    kind = next(kinds, "Transformer")
+    return _FORMATS.get(kind, kind)
+
+
+def _own_attributes(node: Configurable) -> set[str]:
+    """The names of what a part holds, less ketl's record of its keywords."""
+    return {name for name, value in attributes_of(node).items() if value is not keywords_of(node)}
 
 
 def _declared(cls: type) -> set[str]:

@@ -1,0 +1,134 @@
+"""What a transformer's rows depend on besides its file and its code.
+
+For each transformer, a run calls `named_inputs` once, runs the hooks under `observe`, and records
+what `settle` makes of both. The rows are stale once `current` gives another digest for some key.
+"""
+
+import glob
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from weakref import WeakKeyDictionary
+
+from ketl.settings import Configurable
+from ketl.versions import keys
+from ketl.versions.keys import WRITTEN, Excluded, Paths, current, describe, file_key, within
+from ketl.versions.observer import observe
+from ketl.versions.values import Hasher, Mentions
+
+__all__ = ["current", "describe", "named_inputs", "observe", "settle"]
+
+# In place of a digest: it changed while the run was reading it, so the rows are stale already.
+_UNSTEADY = "unsteady"
+# These can be handed a folder or a glob, and open its files without Python.
+_BULK_READERS = {"pyarrow", "polars", "duckdb", "read_parquet"}
+_DATA = re.compile(r"\.(parquet|pq|arrow|feather|ipc|orc|[ct]sv|(nd)?jsonl?)(\.\w+)?$")
+# A path inside SQL, a database's URL or a command.
+_EMBEDDED = re.compile(r"""'([^'\n]+)'|"([^"\n]+)"|^\w[\w+]*:///([^?]+)|(\S+\.\w+)""")
+
+# What each part's hooks have read in this process, where they may have kept it.
+_remembered: WeakKeyDictionary[Configurable, dict[str, str]] = WeakKeyDictionary()
+
+
+def named_inputs(part: Configurable, skip: Paths = ()) -> dict[str, str]:
+    """The files and variables that a part's code and constants name, each with its digest.
+
+    This finds what is read without Python, or was read before the hooks ran. `skip` has the files
+    and folders to leave out.
+    """
+    mentions = _mentions(part)
+    texts, found = set(mentions.texts), set()
+    if mentions.names & {"environ", "getenv"}:
+        variables = {name for name in texts & os.environ.keys() if not keys.is_secret(name)}
+        found |= {f"env:{name}" for name in variables}
+        texts |= {os.environ[name] for name in variables}
+    found |= {f"env:{name}" for name in mentions.variables if not keys.is_secret(name)}
+    if texts:
+        found |= set(_named_files(texts, mentions, Excluded([*skip, *mentions.outputs])))
+    return {key: current(key) for key in sorted(found)}
+
+
+def settle(
+    part: Configurable, named: Mapping[str, str], observations: Iterable[Mapping[str, str]]
+) -> dict[str, str]:
+    """The inputs of all rows that a part made in one run, less what any of its hooks wrote."""
+    seen: dict[str, str] = {}
+    for observation in observations:
+        for key, digest in observation.items():
+            both = {digest, seen.get(key, named.get(key, digest))}
+            seen[key] = WRITTEN if WRITTEN in both else digest if len(both) == 1 else _UNSTEADY
+    if part in _remembered or (seen and _mentions(part).keeps_state):
+        seen = _remembered[part] = _remembered.get(part, {}) | seen
+    written = {key.partition(":")[2] for key, digest in seen.items() if digest == WRITTEN}
+    inputs = {**named, **seen}
+    return {key: inputs[key] for key in sorted(inputs) if _counts(key, inputs, written)}
+
+
+def _counts(key: str, inputs: Mapping[str, str], written: set[str]) -> bool:
+    kind, _, name = key.partition(":")
+    if kind == "glob":
+        return not any(_fits(path, name) for path in written)
+    return name not in written and not (kind == "exists" and f"file:{name}" in inputs)
+
+
+def _fits(path: str, pattern: str) -> bool:
+    if "**" in pattern:
+        return fnmatchcase(path, pattern.replace("**/", "*"))
+    return path.count("/") == pattern.count("/") and fnmatchcase(path, pattern)
+
+
+def _mentions(part: Configurable) -> Mentions:
+    hasher = Hasher(part)
+    # `version` is the way out for data that is too deep to follow.
+    with suppress(RecursionError):
+        hasher.explore()
+    return hasher.mentions
+
+
+def _named_files(texts: set[str], mentions: Mentions, excluded: Excluded) -> Iterator[str]:
+    texts |= {piece for text in texts for m in _EMBEDDED.findall(text) for piece in m if piece}
+    texts = {os.path.expanduser(t) for t in texts if 0 < len(t) < 1024 and t.isprintable()}
+    bulk = bool(mentions.names & _BULK_READERS)
+    homes = {os.getcwd(), *mentions.folders}
+    paths = _paths(texts, homes)
+    files = {path for path in paths if os.path.isfile(path)}
+    for path in paths - files if bulk else ():
+        # A folder that only leads to something else is not read as a whole.
+        leads_on = any(within(other, path) for other in homes | paths - {path})
+        if os.path.isdir(path) and not leads_on and not excluded.any_in(path):
+            pattern = os.path.join(glob.escape(path), "**", "*")
+        elif "*" in path:
+            pattern = path
+        else:
+            continue
+        if path not in excluded:
+            data = [match for match in keys.matches(pattern) if _DATA.search(match)]
+            if data and not any(match in excluded for match in data):
+                files.update(data)
+                yield file_key(pattern, "glob")
+    for path in files:
+        if path not in excluded and not path.endswith((".py", ".log")):
+            yield file_key(path)
+
+
+def _paths(texts: set[str], homes: set[str]) -> set[str]:
+    """What the texts may mean: as they are, or joined to a folder that another of them names."""
+    found = {os.path.abspath(text) for text in texts if os.path.isabs(text) and text.strip("/")}
+    found = {path for path in found if "*" in path or os.path.exists(path)}
+    relative = [(text.strip("/"), text.strip("/").partition("/")[0]) for text in texts]
+    folders, visited = homes | set(filter(os.path.isdir, found)), set[str]()
+    while folders:
+        visited.add(folder := folders.pop())
+        with suppress(OSError):
+            # Asking the disk about each text would be slow for a large constant.
+            names = {*os.listdir(folder), *([".", ".."] if folder in homes else [])}
+            for text, first in relative:
+                if first in names or re.fullmatch(r"[\w*-]*\*[\w*-]*\.\w+", first):
+                    path = os.path.abspath(os.path.join(folder, text))
+                    if "*" in path or os.path.exists(path):
+                        found.add(path)
+                    if os.path.isdir(path) and not os.path.islink(path) and path not in visited:
+                        folders.add(path)
+    return found
