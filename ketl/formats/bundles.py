@@ -3,29 +3,33 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import accumulate
 from typing import NamedTuple, NoReturn
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ketl.errors import KetlError
 from ketl.files import CachedFile
-from ketl.formats.delimited import Body, parse
-from ketl.formats.dialect import read_head
-from ketl.formats.header import total_notes
+from ketl.formats import arrow_csv
+from ketl.formats.delimited import Body
 from ketl.formats.options import DelimitedOptions
 from ketl.formats.raw import Bundle, Chunk
 from ketl.formats.registry import Reader
-from ketl.formats.splitter import Dialect
-from ketl.formats.text import count_lines, open_text
+from ketl.formats.splitter import Dialect, split_line
+from ketl.formats.table import Row, repeats
+from ketl.formats.text import count_lines
 
 _FILE_BYTES = 256 << 10
 
 
-class _Block(NamedTuple):
+class _Heading(NamedTuple):
+    """What the files of a bundle share."""
+
     names: tuple[str, ...]
+    rows: tuple[tuple[str, ...], ...]
     dialect: Dialect
+
+
+class _Content(NamedTuple):
     data: bytes
     notes: list[str]
 
@@ -33,45 +37,45 @@ class _Block(NamedTuple):
 def bundles(files: Sequence[CachedFile], reader: Reader) -> Iterator[tuple[list[int], Bundle]]:
     """Each with its files' places. The files left out must be read alone, faults and all."""
     options = DelimitedOptions.of(reader.settings)
-    alike: dict[object, dict[int, _Block]] = defaultdict(dict)
+    alike: dict[_Heading, dict[int, _Content]] = defaultdict(dict)
     for place, file in enumerate(files):
         if 0 < file.size < _FILE_BYTES and reader.format_of(file) == "delimited":
             with suppress(KetlError, OSError, ValueError):
-                if block := _block(file, options):
-                    alike[block.names, block.dialect][place] = block
-    for blocks in alike.values():
-        if bundle := _bundle(list(blocks.values())):
-            yield list(blocks), bundle
+                body = Body(file, options)
+                if data := _regular_rows(body):
+                    heads = tuple(tuple(row.cells) for row in body.finder.header.rows)
+                    heading = _Heading(tuple(body.finder.names), heads, body.dialect)
+                    alike[heading][place] = _Content(data, body.notes + body.skips())
+    for heading, contents in alike.items():
+        if bundle := _bundle(heading, list(contents.values())):
+            yield list(contents), bundle
 
 
-def _block(file: CachedFile, options: DelimitedOptions) -> _Block | None:
-    notes: list[str] = []
-    text = open_text(file, options, notes)
-    body = Body(text, read_head(text, file.name, notes), notes)
-    if not body.fields == body.width == body.layout.least or text.fill(body.size + 1) > body.size:
+def _regular_rows(body: Body) -> bytes | None:
+    text, dialect = body.text, body.dialect
+    if body.fields != body.width or text.fill(body.size + 1) > body.size:
         return None
-    if not (data := body.for_pyarrow(text.data[text.at :])):
+    rows = text.data[text.at :]
+    last = rows.removesuffix(b"\n").removesuffix(b"\r").rpartition(b"\n")[2].rpartition(b"\r")[2]
+    cells = split_line(last.decode(), dialect, text.options)
+    if len(cells) != body.width or not body.finder.is_plain(Row(0, cells)):
         return None
-    data += b"" if data.endswith(b"\n") else b"\n"
-    return _Block(tuple(body.layout.names), body.dialect, data, notes + body.notes())
+    data = arrow_csv.prepared(rows, dialect, body.width)
+    return data and data + (b"" if data.endswith(b"\n") else b"\n")
 
 
-def _bundle(blocks: Sequence[_Block]) -> Bundle | None:
-    names, dialect, _, _ = blocks[0]
-    columns = parse(b"".join(block.data for block in blocks), dialect, len(names))
-    counts = [count_lines(block.data) for block in blocks]
+def _bundle(heading: _Heading, contents: Sequence[_Content]) -> Bundle | None:
+    names, heads, dialect = heading
+    columns = arrow_csv.parse(b"".join(each.data for each in contents), dialect, len(names))
+    counts = [count_lines(each.data) for each in contents]
     # No file has more rows than lines, so equal totals show that each has one row to a line.
-    if not columns or len(columns[0]) != sum(counts):
-        return None
-    if all(column.null_count for column in columns) and pc.coalesce(*columns).null_count:
+    if not columns or len(columns[0]) != sum(counts) or arrow_csv.filled_rows(columns) is not None:
         return None
     table = pa.Table.from_arrays(columns, list(names))
-    labels = table.select([0])
-    notes = [
-        block.notes + total_notes(labels.slice(end - 1, 1))
-        for block, end in zip(blocks, accumulate(counts), strict=True)
-    ]
-    return Bundle(Chunk(table, _nowhere, delimiter=dialect.delimiter), counts, notes)
+    if any(repeats(list(head), table) for head in heads):
+        return None
+    chunk = Chunk(table, _nowhere, delimiter=dialect.delimiter)
+    return Bundle(chunk, counts, [each.notes for each in contents])
 
 
 def _nowhere(index: int) -> NoReturn:

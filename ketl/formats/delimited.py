@@ -1,179 +1,131 @@
-"""Delimited text. Blocks of whole, well-formed records go to pyarrow, and the rest to `splitter`.
-
-pyarrow is never left to find a record's end, since it hides an unclosed quote and can break a
-quoted CRLF at the edge of one of its own blocks.
-"""
+"""Delimited text. Blocks of well-formed records go to pyarrow, and the rest to `splitter`."""
 
 import re
-import struct
 from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import replace
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, cached_property, partial
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from pyarrow import csv
 
+from ketl import arrays
 from ketl.errors import ReadError
 from ketl.files import CachedFile
+from ketl.formats import arrow_csv
 from ketl.formats.cells import MAX_CELLS, columns_of
-from ketl.formats.dialect import Head, read_head
-from ketl.formats.header import (
-    Layout,
-    column_names,
-    heads_values,
-    title_notes,
-    total_notes,
-)
+from ketl.formats.dialect import one_column_setting, read_head, remedy
 from ketl.formats.options import DelimitedOptions
 from ketl.formats.raw import Chunk
-from ketl.formats.splitter import Dialect, next_record
-from ketl.formats.text import Buffer, open_text
-from ketl.rows import Reject
+from ketl.formats.splitter import Record, next_record
+from ketl.formats.table import Block, Misfit, TableFinder
+from ketl.formats.table.rows import is_value, is_word, typical, value_columns
+from ketl.formats.text import Buffer, count_lines, lines_from, open_text
 
-_AS_TEXT = csv.ConvertOptions(
-    default_column_type=pa.string(), null_values=[""], strings_can_be_null=True, check_utf8=False
-)
-_BLANK_LINE = re.compile(rb"(?<![^\r\n])(?:[ \t\x1a]+(?![^\r\n])|\r|(?<!\r)\n)")
-_MAX_REJECTS = 10_000
+_MOST_MISFITS = 10_000
+_COMMENT = re.compile(r"#|//|--(?= )|[%;!](?= )")
+_LINE_END = re.compile(r"\n|\r\n?")
 
 
 def read(file: CachedFile, options: DelimitedOptions) -> Iterator[Chunk]:
-    notes: list[str] = []
-    text = open_text(file, options, notes)
-    body = Body(text, read_head(text, file.name, notes), notes)
-    while True:
-        chunk = body.quick_chunk() or body.exact_chunk()
-        if not text.fill(1):
-            break
-        yield chunk
-    notes += body.notes() + total_notes(chunk.table)
-    yield replace(chunk, notes=tuple(notes)) if notes else chunk
-
-
-def parse(data: bytes, dialect: Dialect, fields: int) -> list[pa.ChunkedArray] | None:
-    """The columns of a block that `Body.for_pyarrow` passed, unless a row is ragged."""
-    try:
-        table = csv.read_csv(
-            pa.BufferReader(data),
-            csv.ReadOptions(
-                use_threads=False, block_size=len(data) + 1, column_names=[""] * fields
-            ),
-            csv.ParseOptions(
-                delimiter=dialect.delimiter,
-                quote_char=dialect.quote or False,
-                newlines_in_values=bool(dialect.quote and dialect.quote.encode() in data),
-                ignore_empty_lines=False,
-            ),
-            _AS_TEXT,
-        )
-    except pa.ArrowInvalid:
-        return None
-    return list(table.columns)
+    body = Body(file, options)
+    yield from body.finder.chunks(body.blocks())
 
 
 class Body:
-    """The rows beneath the header."""
+    """A file that has been read as far as the end of its header."""
 
-    def __init__(self, text: Buffer[DelimitedOptions], head: Head, notes: list[str]) -> None:
-        if isinstance(head.header, ReadError):
-            raise head.header
-        self.text, self.dialect, options = text, head.dialect, text.options
+    def __init__(self, file: CachedFile, options: DelimitedOptions) -> None:
+        self.notes: list[str] = []
+        self.text = text = open_text(file, options, self.notes)
+        head = read_head(text, file.name, self.notes)
+        if isinstance(header := head.header, ReadError):
+            raise header
+        self.dialect = head.dialect
         self.size = max(1, min(options.chunk_bytes, options.max_row_bytes))
-        self.skipped: Counter[str] = Counter()
-        self.header = ""
-        end = head.header + (options.header_rows if options.has_header else 0)
-        heads, rows = head.rows[head.header : end], head.rows[end:]
-        names = column_names(heads, head.rows[head.header], text.label, options)
-        notes += title_notes(head.rows[: head.header])
-        while heads and text.line <= heads[-1].line and (record := next_record(text, self.dialect)):
+        footer = partial(lines_from, file, options)
+        self.finder = TableFinder(header, file.label, options, self.notes, footer)
+        self._skipped: Counter[str] = Counter()
+        self._after_blank = False
+        while text.line <= header.last_line and (record := next_record(text, self.dialect)):
             if record.fault:
-                raise ReadError(f"{text.label}, line {record.line}: {record.fault}.")
-            self.skipped["comment line(s)"] += record.comment
-            if record.line == heads[-1].line:
-                # Joined files repeat their header, which would turn every column into text.
-                others = [row for row in rows if row.cells[1:] != record.cells[1:]]
-                if len(names) > 1 and heads_values(heads[-1], others):
-                    self.header = record.text
+                raise ReadError(
+                    f"{text.label}, line {record.line}: {record.fault}; if the line is a title, "
+                    f"set `skip_rows={header.first.line - 1}`."
+                )
+            self._skipped["comment line(s)"] += record.comment
+
+        self.width = len(self.finder.names)
+        # How many fields most rows have.
+        self.fields = self._usual_fields()
+        if self.fields < self.finder.named:
+            self.notes.append(f"its rows omit the last {self.finder.named - self.fields} column(s)")
+
+    def _usual_fields(self) -> int:
+        """Another number than the header's must be the file's habit: one row may be shifted."""
+        rows, named = self.finder.header.body, self.finder.named
+        count = len(rows[0].cells) if rows else self.width
+        if count == self.width or count > self.text.options.max_columns:
+            return self.width
+        if count < named:
+            counts = [len(row.cells) for row in typical(rows)]
+            return count if count > 1 and counts.count(count) == len(counts) > 1 else self.width
+        alike = sum(len(row.cells) == count and _blank(row.cells[named:]) for row in rows)
+        return count if 2 * alike >= len(rows) else self.width
+
+    @cached_property
+    def _value_columns(self) -> list[int]:
+        return value_columns(self.finder.header.body)
+
+    @cached_property
+    def _trails(self) -> bool:
+        """Whether rows end in empty fields that have no name, as after a trailing delimiter."""
+        named, rows = self.finder.named, self.finder.header.body
+        return self.fields != self.width or all(_blank(r.cells[named : self.width]) for r in rows)
+
+    def skips(self) -> list[str]:
+        return [f"skipped {n:,} {what}" for what, n in sorted(self._skipped.items()) if n]
+
+    def blocks(self) -> Iterator[Block]:
+        while True:
+            yield self._quick_block() or self._exact_block()
+            if not self.text.fill(1):
                 break
-        self.layout = Layout(names, rows)
-        self.width = self.fields = len(names)
-        named = self.layout.named
-        # Whether every field after the named ones is empty, as after a trailing delimiter.
-        self.trailing = not any(any(row.cells[named : self.width]) for row in rows)
-        # That must be the file's habit: a lone row with a field too many may be a shifted one.
-        if rows and named <= (count := len(rows[0].cells)) <= options.max_columns:
-            alike = sum(len(row.cells) == count and not any(row.cells[named:]) for row in rows)
-            if count != self.width and 2 * alike >= len(rows):
-                self.fields, self.trailing = count, True
-        self.hint = "" if self.width > 1 else "; if there is one column, set another `delimiter`"
+        self.notes += self.skips()
 
-    def notes(self) -> list[str]:
-        return [f"skipped {n:,} {what}" for what, n in sorted(self.skipped.items()) if n]
+    def _chunk(
+        self, columns: Sequence[pa.Array], locate: Callable[[int], tuple[int, str]]
+    ) -> Chunk:
+        table = pa.Table.from_arrays(list(columns), [""] * len(columns))
+        return Chunk(table, locate, delimiter=self.dialect.delimiter)
 
-    def quick_chunk(self) -> Chunk | None:
+    def _quick_block(self) -> Block | None:
         """The next block, if pyarrow reads it as `splitter` would."""
         text, dialect = self.text, self.dialect
-        block = self._next_block()
-        data = block and self.for_pyarrow(block)
-        if not data or not (columns := parse(data, dialect, self.fields)):
+        block = arrow_csv.next_block(text, dialect, self.size)
+        data = block and arrow_csv.prepared(block, dialect, self.fields)
+        if not data or not (columns := arrow_csv.parse(data, dialect, self.fields)):
             return None
         count = len(columns[0])
         if any(column.null_count < count for column in columns[self.width :]):
             return None
-        if self.fields > 1 and all(column.null_count for column in columns):
-            filled = pc.is_valid(pc.coalesce(*columns))
-            columns = [column.filter(filled) for column in columns]
-            self.skipped["blank row(s)"] += count - len(columns[0])
-        columns += [pa.nulls(len(columns[0]), pa.string())] * (self.width - self.fields)
+        # With no quotes each row is a line, which spares counting them.
+        lines = count_lines(block) if dialect.quote and dialect.quote.encode() in block else count
+        if lines + (not block.endswith((b"\n", b"\r"))) > count and self._swallows_any(columns):
+            return None
         locate = self._locator(block, text.line)
-        if dialect.quote and dialect.quote.encode() in block:
-            text.take(len(block))
-        else:
-            # Each row is a line, which spares counting them.
-            text.at, text.line = text.at + len(block), text.line + count
-        return Chunk(self.layout.table(columns), locate, delimiter=dialect.delimiter)
+        text.skip(len(block), lines)
 
-    def _next_block(self) -> bytes:
-        """Up to `size` bytes that probably end with a record."""
-        text = self.text
-        held = text.fill(self.size + 1)
-        data, start = text.data, text.at
-        if held <= self.size:
-            return data[start:]
-        end = _line_start(data, start, start + self.size)
-        quote = (self.dialect.quote or "").encode()
-        if quote and data.find(quote, start, end) >= 0 and data.count(quote, start, end) % 2:
-            # Step back out of a quoted value. If a stray quote made the count odd, stay.
-            earlier, odd = end, 1
-            for _ in range(64):
-                last = data.rfind(quote, start, earlier)
-                if last < 0:
-                    break
-                before = _line_start(data, start, last)
-                odd ^= data.count(quote, before, earlier) % 2
-                earlier = before
-                if not odd:
-                    whole = _well_formed(data[start:end], self.dialect)
-                    return data[start : end if whole else earlier]
-        return data[start:end]
-
-    def for_pyarrow(self, block: bytes) -> bytes | None:
-        delimiter, quote, escape, comment, padded = self.dialect
-        if len(delimiter.encode()) > 1 or block.startswith(b"\xef\xbb\xbf"):
-            return None
-        if any(mark and mark.encode() in block for mark in (comment, escape, self.header)):
-            return None
-        if self.fields == 1 and _BLANK_LINE.search(block):
-            return None
-        if quote and quote.encode() in block:
-            return block if not padded and _well_formed(block, self.dialect) else None
-        if padded:
-            # Without its spaces, a last line of nothing else would go uncounted.
-            block += b"" if block.endswith((b"\n", b"\r")) else b"\n"
-            return re.sub(b"(?<![^\r\n%b]) +" % re.escape(delimiter.encode()), b"", block)
-        return block
+        gaps, self._after_blank = [0] if self._after_blank else [], False
+        if self.fields > 1 and (filled := arrow_csv.filled_rows(columns)) is not None:
+            places = np.flatnonzero(filled)
+            before = -2 if gaps else -1
+            gaps = np.flatnonzero(np.diff(places, prepend=before) > 1).tolist()
+            columns = [column.filter(arrays.mask(filled)) for column in columns]
+            self._skipped["blank row(s)"] += count - len(places)
+            self._after_blank = not filled[-1]
+        columns += [pa.nulls(len(columns[0]), pa.string())] * (self.width - self.fields)
+        return Block(self._chunk(columns[: self.width], locate), gaps)
 
     def _locator(self, block: bytes, line: int) -> Callable[[int], tuple[int, str]]:
         label, options, dialect = self.text.label, self.text.options, self.dialect
@@ -186,64 +138,111 @@ class Body:
 
         return lambda index: places()[index]
 
-    def exact_chunk(self) -> Chunk:
-        """About a block of records, with the bad ones set aside."""
+    def _exact_block(self) -> Block:
+        """About a block of records, one at a time."""
         rows: list[list[str]] = []
         places: list[tuple[int, str]] = []
-        rejects: list[Reject] = []
-        size = 0
-        while (
-            size < self.size and len(rejects) < _MAX_REJECTS and len(rows) * self.width < MAX_CELLS
-        ):
+        gaps: list[int] = []
+        misfits: dict[int, Misfit] = {}
+        size, width = 0, self.width
+        while size < self.size and len(misfits) < _MOST_MISFITS and len(rows) * width < MAX_CELLS:
             if not (record := next_record(self.text, self.dialect)):
                 break
-            line, text, cells, fault, comment = record
-            size += len(text) + 1
-            if not cells and not fault:
-                self.skipped["comment line(s)" if comment else "blank row(s)"] += 1
-            elif self.header and text.lstrip("\ufeff") == self.header:
-                rejects.append(Reject(line, text, "the header is repeated, as in joined files"))
-            elif fault := fault or self._misfit(cells):
-                rejects.append(Reject(line, text, fault))
+            size += len(record.text) + 1
+            if not record.cells and not record.fault:
+                self._skipped["comment line(s)" if record.comment else "blank row(s)"] += 1
+                self._after_blank |= not record.comment
+                continue
+            if self._after_blank:
+                gaps.append(len(rows))
+                self._after_blank = False
+            cells = record.cells
+            if self._fits(cells):
+                cells = cells[: self.width] if _blank(cells[self.width :]) else cells
+                width = max(width, len(cells))
+                if ("\n" in record.text or "\r" in record.text) and self._swallows(record.cells):
+                    raise self._swallowed(record)
             else:
-                rows.append(cells[: self.width] + [""] * (self.width - len(cells)))
-                places.append((line, text))
-        table = self.layout.table(columns_of(rows, self.width))
-        return Chunk(
-            table, places.__getitem__, delimiter=self.dialect.delimiter, rejects=tuple(rejects)
+                misfits[len(rows)], cells = self._misfit(record), []
+            rows.append(cells)
+            places.append((record.line, record.text))
+        rows = [cells + [""] * (width - len(cells)) for cells in rows]
+        return Block(self._chunk(columns_of(rows, width), places.__getitem__), gaps, misfits)
+
+    def _fits(self, cells: list[str]) -> bool:
+        count, named, options = len(cells), self.finder.named, self.text.options
+        if options.ragged:
+            return 0 < count <= options.max_columns
+        if count == self.fields or count == self.width <= max(self.fields, named):
+            return _blank(cells[self.width :])
+        return (
+            named <= count <= max(self.fields, self.width)
+            and self._trails
+            and _blank(cells[named:])
         )
 
-    def _misfit(self, cells: list[str]) -> str:
-        count, named = len(cells), self.layout.named
-        if count == self.fields and not "".join(cells[self.width :]).strip(" "):
-            return ""
-        spare = named < count <= max(self.fields, self.width) and not any(cells[named:])
-        if self.trailing and (count == named or spare):
-            return ""
-        if count > self.text.options.max_columns:
-            return f"expected {self.width} fields, found more than `max_columns` allows"
-        hint = self.hint
-        if count == 1:
-            hint = "; if the line is no data, `skip_footer` or `comment` skips it"
-        expected = named if self.trailing and count <= self.fields else self.width
-        return f"expected {expected} field{'s' * (expected > 1)}, found {count}{hint}"
+    def _misfit(self, record: Record) -> Misfit:
+        count, options = len(record.cells), self.text.options
+        expected = self.finder.named if self._trails and count <= self.fields else self.width
+        reason = record.fault or f"expected {expected} field{'s' * (expected > 1)}, found {count}"
+        if count > options.max_columns:
+            reason = f"expected {self.width} fields, found more than `max_columns` allows"
+        advice = "" if "`max_" in reason else self._advice(record)
+        return Misfit(record.line, record.text, record.cells, reason, advice)
+
+    def _advice(self, record: Record) -> str:
+        """The setting that fits the likeliest cause."""
+        text, cells = self.text, record.cells
+        if record.open_ended and len(cells) < self.fields:
+            return "the file ends in the middle of this line, so it may have been cut short"
+        if comment := _COMMENT.match(record.text):
+            return f'if such lines are comments, set `comment="{comment[0]}"`'
+        mended = remedy(record, self.fields, self.dialect, text.options)
+        if mended or record.fault:
+            return mended
+        if self.width == 1:
+            return f"if there is one column, set {one_column_setting(text)}"
+        if len(cells) > self.fields and any(
+            is_word(cells[i]) for i in self._value_columns if i < self.width
+        ):
+            return f"a value seems to hold {self.dialect.delimiter!r} and lack its quotes"
+        return "if its cells are in the right columns, set `ragged=True`"
+
+    def _swallows(self, cells: Sequence[str]) -> bool:
+        """Whether the lines of a record are rows, which two stray quotes have joined."""
+        delimiter = self.dialect.delimiter
+        lines = [line.split(delimiter) for line in _LINE_END.split(delimiter.join(cells))]
+        if self.text.options.stray_quotes is False or len(lines) < 2 or self.fields < 2:
+            return False
+        if any(len(line) != self.fields for line in lines):
+            return False
+        if self._value_columns:
+            columns = [[line[i] for line in lines] for i in self._value_columns if i < self.fields]
+            numeric = any(all(map(is_value, column)) for column in columns)
+            return numeric and not any(is_word(cell) for column in columns for cell in column)
+        in_prose = any(cell.startswith(" ") for line in lines for cell in line)
+        return delimiter == "\t" or (self.fields > 2 and not in_prose)
+
+    def _swallows_any(self, columns: Sequence[pa.Array]) -> bool:
+        """Only a value that holds a row's worth of delimiters can."""
+        for column in columns:
+            counts = pc.count_substring(column, self.dialect.delimiter)
+            full = (arrays.numbers(counts) >= max(1, self.fields - 1)) & arrays.present(counts)
+            if full.any():
+                full &= arrays.truths(pc.match_substring_regex(column, r"[\r\n]"))
+                rows = [each.filter(arrays.mask(full)).to_pylist() for each in columns]
+                if any(self._swallows([c or "" for c in row]) for row in zip(*rows, strict=True)):
+                    return True
+        return False
+
+    def _swallowed(self, record: Record) -> ReadError:
+        last = record.line + count_lines(record.text.encode())
+        return ReadError(
+            f"{self.text.label}, line {record.line}: a quote opens here and closes on line {last}, "
+            "but each of these lines looks like a row. Set `quote=None` if quotes are text here, "
+            "or `stray_quotes=False` if they enclose one value."
+        )
 
 
-def _line_start(data: bytes, start: int, end: int) -> int:
-    """The start of the line that holds the byte at `end`."""
-    feed = data.rfind(b"\n", start, end)
-    back = data.rfind(b"\r", max(feed, start), end - (data[end : end + 1] == b"\n"))
-    return max(feed + 1, back + 1, start)
-
-
-def _well_formed(block: bytes, dialect: Dialect) -> bool:
-    """Whether every quoted value closes, and does so at the end of its field."""
-    delimiter, quote = (
-        f"\\x{ord(mark):02x}" for mark in (dialect.delimiter[0], str(dialect.quote))
-    )
-    ends = rf"{delimiter}\r\n"
-    field = f"(?:{quote}(?:[^{quote}]|{quote}{quote})*{quote}|[^{quote}{ends}][^{ends}]*)?"
-    buffers = [None, pa.py_buffer(struct.pack("qq", 0, len(block))), pa.py_buffer(block)]
-    whole = pa.Array.from_buffers(pa.large_binary(), 1, buffers)
-    # Arrow's regular expressions run several times faster than Python's, and outside its lock.
-    return bool(pc.match_substring_regex(whole, rf"\A(?:{field}[{ends}])*{field}\z").true_count)
+def _blank(cells: Sequence[str]) -> bool:
+    return not "".join(cells).strip()

@@ -1,20 +1,30 @@
-"""Finding a delimited file's delimiter and header from its first rows."""
+"""Finding a delimited file's dialect and header from its first rows."""
 
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import islice, zip_longest
 from typing import NamedTuple
 
 from ketl.errors import ReadError
-from ketl.formats.header import BODY, SEARCHED, Row, find_header, heads_values
 from ketl.formats.options import DelimitedOptions
-from ketl.formats.splitter import Dialect, Record, next_record
+from ketl.formats.splitter import Dialect, Record, next_record, split_line
+from ketl.formats.table import SEARCHED, Header, Row, find_header
+from ketl.formats.table.rows import BODY, heads_values, is_value, typical, value_columns
 from ketl.formats.text import Buffer, no_table
 
+Text = Buffer[DelimitedOptions]
+
 # In order of trust: a comma turns up in values most often.
-DELIMITERS = "\t|;,"
+DELIMITERS = "\x01\x1f\t|;,"
+# These are tried only where none of the others splits the first row.
+_RARE_DELIMITERS = ("::", "^", "~", "¦", "#", "*", ":", " ")
 # The rows that decide are those that begin in this many bytes, and at least three.
 _SAMPLE_BYTES = 1 << 16
 _SEP_LINE = re.compile(rb'"?sep=([^\r\n])"?[,;\t ]*(?:\r\n?|\n)', re.IGNORECASE)
+_PIPES = re.compile(r"[~^*#@!$%:|]{0,3}\|[~^*#@!$%:|]{0,3}")
+# One value, though it has colons or spaces.
+_TIME_OR_URL = re.compile(r"\b\d\d?:\d\d\b(?![.,])|\d:\d\d:|\b[A-Z][a-z]{2,8},? \d{4}\b|://")
 
 
 class Head(NamedTuple):
@@ -23,79 +33,168 @@ class Head(NamedTuple):
     dialect: Dialect
     rows: list[Row]
     faults: list[Record]
-    # The index of the header, or why there is none.
-    header: int | ReadError
+    # The header, or why there is none.
+    header: Header | ReadError
+
+    @property
+    def start(self) -> int:
+        """The index of the table's first row."""
+        return self.rows.index(self.header.first) if isinstance(self.header, Header) else 0
+
+    @property
+    def width(self) -> int:
+        return len(self.rows[self.start].cells) if self.rows else 0
 
 
-def read_head(text: Buffer[DelimitedOptions], name: str, notes: list[str]) -> Head:
+def read_head(text: Text, name: str, notes: list[str]) -> Head:
     """Settle the dialect. Only a `sep=` line is consumed."""
-    options = text.options
     text.fill(_SAMPLE_BYTES)
-    delimiter = options.delimiter
+    delimiter = text.options.delimiter
     if hint := _SEP_LINE.match(text.data, text.at):
         delimiter = delimiter or hint[1].decode()
         notes.append(f"skipped line {text.line}, which names the delimiter")
         text.take(len(hint[0]))
-    if delimiter:
-        return _head(text, delimiter)
-
     size = max(_SAMPLE_BYTES, text.line_end())
-    sample = text.data[text.at : text.at + size]
-    present = [d for d in DELIMITERS if d.encode() in sample]
+    sample = text.data[text.at : text.at + size].decode(errors="ignore")
+    head = _head(text, delimiter, sample) if delimiter else _find_delimiter(text, name, sample)
+    if head.dialect.quote and head.dialect.quote != text.options.quote:
+        notes.append("read single quotes as quoting; `quote=None` keeps them as text")
+    return head
+
+
+def _find_delimiter(text: Text, name: str, sample: str) -> Head:
+    present = [delimiter for delimiter in DELIMITERS if delimiter in sample]
     default = "\t" if name.lower().endswith((".tsv", ".tab")) else ","
     if default == "\t" and default in present:
-        return _head(text, default)
-    heads = [_head(text, delimiter) for delimiter in present]
-    tables = [head for head in heads if _width(head) > 1]
+        return _head(text, default, sample)
+    heads = [_head(text, _whole(delimiter, sample), sample) for delimiter in present]
+    tables = [head for head in heads if head.width > 1]
     if len(tables) > 1:
         return _best(tables, text.label)
-    return tables[0] if tables else _one_column(text, heads, default)
+    if tables:
+        return tables[0]
+    return _rare(text, sample) or _one_column(text, heads, _head(text, default, sample))
 
 
-def _head(text: Buffer[DelimitedOptions], delimiter: str) -> Head:
+def _whole(delimiter: str, sample: str) -> str:
+    """A pipe may be part of a longer delimiter, such as `~|~`, if it never stands outside one."""
+    if delimiter != "|":
+        return delimiter
+    lines = [line for line in sample.splitlines()[:BODY] if "|" in line]
+    longer = min(_PIPES.findall("".join(lines[:1])), key=len, default="|")
+    if longer != longer[::-1] or any("|" in line.replace(longer, "") for line in lines[:-1]):
+        return delimiter
+    return longer
+
+
+def _head(text: Text, delimiter: str, sample: str) -> Head:
+    """The settings' dialect, and on evidence what they leave open."""
     options = text.options
-    padded = delimiter != " " and options.skip_initial_space
-    dialect = Dialect(
-        delimiter, options.quote or None, options.escape, options.comment, bool(padded)
-    )
-    head = _sample(text, dialect)
-    if padded is None and _is_padded(head):
-        return _sample(text, dialect._replace(padded=True))
+    padded = delimiter != " " and bool(options.skip_initial_space)
+    marks = (options.quote or None, options.escape, options.comment)
+    head = _sample(text, Dialect(delimiter, *marks, padded, bool(options.stray_quotes)))
+    if options.skip_initial_space is None and delimiter != " " and _is_padded(head):
+        head = _sample(text, head.dialect._replace(padded=True))
+    for other, _ in _variants(head.dialect, options, sample):
+        gain = _count_misfits(text, head.dialect) - _count_misfits(text, other)
+        if gain > 0 or _leaves_quotes(head, other):
+            return _sample(text, other)
     return head
+
+
+def _variants(
+    dialect: Dialect, options: DelimitedOptions, sample: str
+) -> Iterator[tuple[Dialect, str]]:
+    """The dialects of which this text shows a sign, each with the advice that chooses it."""
+    delimiter, quote = dialect.delimiter, dialect.quote
+
+    def opens_field(mark: str) -> bool:
+        starts = ("\n", "\r", delimiter, f"{delimiter} ")
+        return sample.startswith(mark) or any(start + mark in sample for start in starts)
+
+    if quote == '"' and "'" in sample and opens_field("'") and not opens_field('"'):
+        escape = dialect.escape or ("\\" if "\\'" in sample else None)
+        yield dialect._replace(quote="'", escape=escape), """set `quote="'"`"""
+    if not dialect.escape and any(f"\\{mark}" in sample for mark in (quote, delimiter) if mark):
+        yield dialect._replace(escape="\\"), 'set `escape="\\\\"`'
+    may_pad = options.skip_initial_space is None and delimiter != " " and not dialect.padded
+    if may_pad and quote and f"{delimiter} {quote}" in sample:
+        yield dialect._replace(padded=True), "set `skip_initial_space=True`"
+
+
+def remedy(record: Record, fields: int, dialect: Dialect, options: DelimitedOptions) -> str:
+    """Advice on a setting under which a bad row has the right number of fields, if there is one."""
+    line = record.text.splitlines()[0]
+    others = list(_variants(dialect, options, line))
+    if dialect.quote and dialect.quote in line:
+        stray = dialect._replace(stray_quotes=True), "if it is text, set `stray_quotes=True`"
+        plain = dialect._replace(quote=None), "if quotes are text here, set `quote=None`"
+        # Most programs that write tabs quote nothing.
+        if dialect.delimiter == "\t" and not line.startswith(dialect.quote):
+            others.append(plain)
+        others += [stray, plain] if record.fault else []
+    for other, advice in others:
+        if other != dialect and len(split_line(line, other, options)) == fields:
+            return advice
+    return others[0][1] if others and record.fault and others[0][0] != dialect else ""
 
 
 def _is_padded(head: Head) -> bool:
     """Whether a space follows every delimiter, in the header and in the row beneath it."""
-    start = head.header if isinstance(head.header, int) else 0
-    rows = head.rows[start : start + 2]
+    rows = head.rows[head.start :][:2]
     # A cell with the delimiter inside was quoted, and some writers put no space before a quote.
     cells = [c for row in rows for c in row.cells[1:] if c and head.dialect.delimiter not in c]
     return bool(cells) and all(cell.startswith(" ") for cell in cells)
 
 
-def _sample(text: Buffer[DelimitedOptions], dialect: Dialect) -> Head:
+def _leaves_quotes(head: Head, other: Dialect) -> bool:
+    """Whether the header, or a whole column, is still inside the other dialect's quotes."""
+    if not head.rows or (other.quote, other.padded) == (head.dialect.quote, head.dialect.padded):
+        return False
+    quote = re.escape(str(other.quote))
+    # Under the same quote, only one behind a space was not seen as such.
+    spaces = " +" if other.quote == head.dialect.quote else " *"
+    wrapped = re.compile(f"(?s){spaces}{quote}.*{quote} *")
+    first, *body = head.rows[head.start :]
+    columns = zip_longest(*(row.cells for row in body))
+    groups = [first.filled, *(list(filter(None, column)) for column in columns)]
+    return any(len(cells) > 1 and all(map(wrapped.fullmatch, cells)) for cells in groups)
+
+
+def _records(text: Text, dialect: Dialect) -> Iterator[Record]:
+    """The first records, which stay unread."""
     ahead = Buffer(_replay(text), text.label, text.options, text.line)
+    size = count = 0
+    while (size <= _SAMPLE_BYTES or count < 3) and (record := next_record(ahead, dialect)):
+        if record.fault or "".join(record.cells).strip():
+            size, count = size + len(record.text), count + 1
+        yield record
+
+
+def _count_misfits(text: Text, dialect: Dialect) -> int:
+    records = islice(_records(text, dialect), 5 * SEARCHED)
+    counts = Counter(len(record.cells) for record in records if record.cells or record.fault)
+    faults = counts.pop(0, 0)
+    return faults + counts.total() - max(counts.values(), default=0)
+
+
+def _sample(text: Text, dialect: Dialect) -> Head:
     rows: list[Row] = []
     faults: list[Record] = []
-    size, alike, blank = 0, 0, False
-    while alike <= BODY and len(rows) + len(faults) < SEARCHED:
-        if (size > _SAMPLE_BYTES and len(rows) > 2) or not (record := next_record(ahead, dialect)):
-            break
+    alike, blank = 0, False
+    for record in _records(text, dialect):
         if record.fault:
             faults.append(record)
-            size += len(record.text)
         elif "".join(cells := record.cells).strip():
-            size += len(record.text)
             wide = len(cells) - cells.count("") > 1 and not cells[0].startswith("#")
             alike = alike + 1 if wide and rows and len(cells) == len(rows[-1].cells) else 0
             rows.append(Row(record.line, cells, blank))
         blank = not (record.cells or record.fault or record.comment)
+        if alike > BODY or len(rows) + len(faults) >= SEARCHED:
+            break
     try:
-        if faults and text.options.has_header and (not rows or faults[0].line < rows[0].line):
-            raise ReadError(
-                f"{text.label}, line {faults[0].line}: {faults[0].fault}. "
-                "If the line is a title, set `skip_rows`."
-            )
+        if faults and (not rows or (text.options.has_header and faults[0].line < rows[0].line)):
+            raise _faulty_start(faults[0], rows, dialect, text)
         if not rows:
             raise no_table(text.label)
         return Head(dialect, rows, faults, find_header(rows, text.label, text.options))
@@ -103,7 +202,14 @@ def _sample(text: Buffer[DelimitedOptions], dialect: Dialect) -> Head:
         return Head(dialect, rows, faults, error)
 
 
-def _replay(text: Buffer[DelimitedOptions]) -> Iterator[bytes]:
+def _faulty_start(record: Record, rows: Sequence[Row], dialect: Dialect, text: Text) -> ReadError:
+    mended = remedy(record, len(rows[0].cells) if rows else 0, dialect, text.options)
+    title = f"if the line is a title, set `skip_rows={record.line}`"
+    message = "; ".join(filter(None, (record.fault, mended, title)))
+    return ReadError(f"{text.label}, line {record.line}: {message}.")
+
+
+def _replay(text: Text) -> Iterator[bytes]:
     """The unread text, which stays unread."""
     offset = 0
     while (held := text.fill(2 * offset + 1)) > offset:
@@ -114,41 +220,71 @@ def _replay(text: Buffer[DelimitedOptions]) -> Iterator[bytes]:
             raise text.options.past("max_row_bytes", text.label, what)
 
 
-def _width(head: Head) -> int:
-    index = head.header if isinstance(head.header, int) else 0
-    return len(head.rows[index].cells) if head.rows else 0
-
-
 def _fit(head: Head) -> tuple[bool, bool, bool, int, float]:
     """How well a dialect explains the rows. The greatest is the best."""
-    index = head.header if isinstance(head.header, int) else 0
-    row, *body = head.rows[index:]
+    row, *body = head.rows[head.start :]
     width = len(row.cells)
     fitting = sum(
         len(row.filled) <= len(other.cells) and not any(other.cells[width:]) for other in body
     )
     count = len(body) + len(head.faults)
     share = fitting / count if count else 1.0
-    return share >= 0.5, share == 1 and not index, heads_values(row, body), -index, share
+    return share >= 0.5, share == 1 and not head.start, heads_values(row, body), -head.start, share
 
 
 def _best(heads: list[Head], label: str) -> Head:
     best, second, *_ = sorted(heads, key=_fit, reverse=True)
-    if _fit(best) == _fit(second) and _width(best) <= _width(second):
+    if _fit(best) == _fit(second) and best.width <= second.width:
         delimiters = best.dialect.delimiter, second.dialect.delimiter
-        row = second.rows[second.header if isinstance(second.header, int) else 0]
+        row = second.rows[second.start]
         in_prose = all(cell.startswith(" ") for cell in row.cells[1:]) or second.dialect.padded
-        if "\t" not in delimiters and not in_prose:
-            if _width(second) > 2 * _width(best):
+        if delimiters[0].isprintable() and not in_prose:
+            if second.width > 2 * best.width:
                 return second
             raise ReadError(
                 f"{label}: both {delimiters[0]!r} and {delimiters[1]!r} split its rows evenly. "
-                "Set `delimiter` to the one that separates its columns."
+                f"Set {_setting(delimiters[0])} or {_setting(delimiters[1])}."
             )
     return best
 
 
-def _one_column(text: Buffer[DelimitedOptions], heads: list[Head], default: str) -> Head:
+def _setting(delimiter: str) -> str:
+    return f'`delimiter="{repr(delimiter)[1:-1]}"`'
+
+
+def one_column_setting(text: Text) -> str:
+    """The setting that reads the file as one column."""
+    absent = (mark for mark in reversed(DELIMITERS) if mark.encode() not in text.data)
+    return _setting(next(absent, "\x1f"))
+
+
+def _rare(text: Text, sample: str) -> Head | None:
+    """A single column may hold these too, so each must split every row alike, and show more."""
+    lines = sample.splitlines()[:BODY]
+    for delimiter in _RARE_DELIMITERS:
+        if 2 * sum(delimiter in line for line in lines) <= len(lines):
+            continue
+        head = _head(text, delimiter, sample)
+        rows = typical(head.rows[head.start :]) if head.width > 1 else ()
+        if len(rows) < 2 or head.faults or any(len(row.cells) != head.width for row in rows):
+            continue
+        if delimiter not in ": ":
+            if head.width > 2 or value_columns(rows[1:]):
+                return head
+        elif sample.count(f'"{delimiter}"') or sample.count(f'"{delimiter}') >= len(rows):
+            return head
+        elif value_columns(rows[1:]) and not any(map(_TIME_OR_URL.search, lines[1:2])):
+            if head.width > 2 and all(map(is_value, rows[1].cells)):
+                return head
+            raise ReadError(
+                f"{text.label}: {delimiter!r} splits each row into {head.width} fields. Set "
+                f"{_setting(delimiter)} if they are columns, or {one_column_setting(text)} "
+                "if there is only one."
+            )
+    return None
+
+
+def _one_column(text: Text, heads: list[Head], single: Head) -> Head:
     """No delimiter splits the first row. Make sure that it heads a single column."""
     for head in heads:
         split = [row for row in head.rows if len(row.cells) > 1]
@@ -156,25 +292,27 @@ def _one_column(text: Buffer[DelimitedOptions], heads: list[Head], default: str)
             return head
         beneath = len(head.rows) - 1
         if split and (len(split) >= beneath or 2 * len(split) >= beneath > 2):
+            nameless = " and `header=False`" if any(map(is_value, split[0].cells)) else ""
             raise ReadError(
                 f"{text.label}, line {split[0].line}: {head.dialect.delimiter!r} splits this row "
                 f"into {len(split[0].cells)} fields, but line {head.rows[0].line} has 1. Set "
-                "`skip_rows` if the file starts with titles, or, if it has one column, set "
-                "`delimiter` to a character that it does not hold."
+                f"`skip_rows={split[0].line - 1}`{nameless} if the file starts with titles, or "
+                f"{one_column_setting(text)} if it has one column."
             )
-    head = _head(text, default)
-    for delimiter in DELIMITERS if len(head.rows) > 1 else ():
-        counts = {row.cells[0].count(delimiter) for row in head.rows}
-        name = head.rows[0].cells[0]
+    rows = single.rows
+    for delimiter in DELIMITERS if len(rows) > 1 else ():
+        counts = {row.cells[0].count(delimiter) for row in rows}
+        name = rows[0].cells[0]
         if len(counts) == 1 and delimiter in name and f"{delimiter} " not in name:
             raise ReadError(
                 f"{text.label}: each line is one quoted field with {delimiter!r} inside, as when a "
                 "spreadsheet saves rows that it did not split. Have it published again, or set "
-                "`delimiter` if it has one column."
+                f"{_setting(single.dialect.delimiter)} if it has one column."
             )
-    if len(head.rows) > 1 and all(re.search(r"\S  +\S", row.cells[0]) for row in head.rows[:2]):
+    if len(rows) > 1 and all(re.search(r"\S  +\S", row.cells[0]) for row in rows[:2]):
         raise ReadError(
             f"{text.label} has no delimiter, and its columns seem to be aligned with spaces. "
-            "Read it with ketl.FixedWidthTransformer, or set `delimiter`."
+            f"Read it with ketl.FixedWidthTransformer, or set {one_column_setting(text)} "
+            "if it has one column."
         )
-    return head
+    return single

@@ -2,25 +2,18 @@
 
 from collections import Counter, deque
 from collections.abc import Iterator
-from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 from itertools import chain, islice
 from typing import Any
 
+import pyarrow as pa
+
 from ketl.errors import ReadError, require
 from ketl.files import CachedFile
 from ketl.formats.cells import MAX_CELLS, columns_of, must_stay_text
-from ketl.formats.header import (
-    SEARCHED,
-    Layout,
-    Row,
-    column_names,
-    find_header,
-    title_notes,
-    total_notes,
-)
 from ketl.formats.options import ExcelOptions
 from ketl.formats.raw import Chunk
+from ketl.formats.table import SEARCHED, Block, TableFinder, find_header, gaps_in, numbered
 from ketl.formats.text import no_table
 from ketl.formats.workbook import inspect
 from ketl.settings import suggest
@@ -38,32 +31,32 @@ def read(file: CachedFile, options: ExcelOptions) -> Iterator[Chunk]:
     first = list(islice(lines, SEARCHED))
     if not first:
         raise no_table(label)
-    befores = [first[0][0], *(line for line, _ in first)]
-    rows = [
-        Row(line, list(map(_spell, cells)), line > before + 1)
-        for (line, cells), before in zip(first, befores, strict=False)
-    ]
-    start = find_header(rows, label, options)
-    end = start + (options.header_rows if options.has_header else 0)
-    notes += title_notes(rows[:start])
-    names = column_names(rows[start:end], rows[start], label, options)
-    if len(names) > sheet.width:
-        raise ReadError(f"{label} has {sheet.width} columns, but `names` has {len(names)}.")
-    layout = Layout(names + [""] * (sheet.width - len(names)), rows[end:])
+    rows = numbered((line, list(map(_spell, cells))) for line, cells in first)
+    header = find_header(rows, label, options)
 
-    lines = chain(first[end:], lines)
+    def rows_from(start: int) -> int:
+        return sum(line >= start for line, _ in _lines(sheet, options, []))
+
+    finder = TableFinder(header, label, options, notes, rows_from)
+    if len(finder.names) > sheet.width:
+        raise ReadError(f"{label} has {sheet.width} columns, but `names` has {len(finder.names)}.")
+    body = chain(first[len(first) - len(header.body) :], lines)
     count = max(1, min(MAX_CELLS, options.chunk_bytes // 16) // sheet.width)
-    batch = list(islice(lines, count))
+    yield from finder.chunks(_blocks(body, count, sheet.width, notes))
+
+
+def _blocks(lines: Iterator[Line], count: int, width: int, notes: list[str]) -> Iterator[Block]:
     errors: Counter[str] = Counter()
-    while following := list(islice(lines, count)):
-        yield _chunk(batch, layout, errors)
-        batch = following
-    chunk = _chunk(batch, layout, errors)
+    batch, before = list(islice(lines, count)), 0
+    while True:
+        yield Block(_chunk(batch, width, errors), gaps_in([line for line, _ in batch], before))
+        if not (following := list(islice(lines, count))):
+            break
+        batch, before = following, batch[-1][0]
     notes += [
         f"{n:,} cell(s) hold the error {code}; `na_values` makes it null"
         for code, n in sorted(errors.items())
     ]
-    yield replace(chunk, notes=(*notes, *total_notes(chunk.table)))
 
 
 def _open_sheet(file: CachedFile, options: ExcelOptions) -> Any:
@@ -135,12 +128,12 @@ def _lines(sheet: Any, options: ExcelOptions, notes: list[str]) -> Iterator[Line
         notes.append(f"skipped the footer, from row {held[0][0]}")
 
 
-def _chunk(batch: list[Line], layout: Layout, errors: Counter[str]) -> Chunk:
+def _chunk(batch: list[Line], width: int, errors: Counter[str]) -> Chunk:
     rows = [list(map(_spell, cells)) for _, cells in batch]
-    table = layout.table(columns_of(rows, len(layout.names)))
+    table = pa.Table.from_arrays(columns_of(rows, width), [""] * width)
     text = set()
-    for position, source in enumerate(layout.order[: table.num_columns]):
-        cells = [cells[source] for _, cells in batch]
+    for position in range(width):
+        cells = [cells[position] for _, cells in batch]
         if must_stay_text(cells):
             text.add(position)
         errors.update(

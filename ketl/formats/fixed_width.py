@@ -1,8 +1,9 @@
 """Text whose columns are aligned."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import accumulate, chain, islice, pairwise
 
 import pyarrow as pa
@@ -10,13 +11,20 @@ import pyarrow as pa
 from ketl.errors import ReadError
 from ketl.files import CachedFile
 from ketl.formats.cells import MAX_CELLS, columns_of
-from ketl.formats.header import SEARCHED, Row, column_names, find_header, title_notes
 from ketl.formats.options import FixedWidthOptions
 from ketl.formats.raw import Chunk
-from ketl.formats.text import excerpt, no_table, open_text
-from ketl.rows import Reject
+from ketl.formats.table import (
+    RULE,
+    SEARCHED,
+    Block,
+    Misfit,
+    TableFinder,
+    find_header,
+    gaps_in,
+    numbered,
+)
+from ketl.formats.text import excerpt, lines_from, no_table, open_text
 
-_RULE = re.compile(r"[-=+ ]*[-=]{2}[-=+ ]*")
 _INK = bytes(0 if byte == 32 else 1 for byte in range(256))
 
 
@@ -26,7 +34,7 @@ def read(file: CachedFile, options: FixedWidthOptions) -> Iterator[Chunk]:
         options, widths = replace(options, names=options.names or list(widths)), [*widths.values()]
     notes: list[str] = []
     lines = _lines(file, options, notes)
-    first = list(islice(lines, 3 if widths is None else SEARCHED))
+    first = list(islice(lines, SEARCHED))
     if not first:
         raise no_table(file.label)
     if widths is None:
@@ -36,45 +44,40 @@ def read(file: CachedFile, options: FixedWidthOptions) -> Iterator[Chunk]:
         cuts = [slice(start, end) for start, end in pairwise([0, *ends])]
     options.check_columns(len(cuts), file.label)
 
-    befores = [first[0][0], *(line for line, _ in first)]
-    rows = [
-        Row(line, [text[cut].strip() for cut in cuts], line > before + 1)
-        for (line, text), before in zip(first, befores, strict=False)
-    ]
-    start = find_header(rows, file.label, options)
-    end = start + (options.header_rows if options.has_header else 0)
-    notes += title_notes(rows[:start])
-    names = column_names(rows[start:end], rows[start], file.label, options)
-    if len(names) != len(cuts):
-        raise ReadError(f"{file.label} has {len(cuts)} columns, but `names` has {len(names)}.")
-    if 0 < end < len(first) and _RULE.fullmatch(first[end][1]):
-        notes.append(f"skipped line {first[end][0]}, which underlines the header")
-        end += 1
+    rows = numbered((line, [text[cut].strip() for cut in cuts]) for line, text in first)
+    header = find_header(rows, file.label, options)
+    finder = TableFinder(header, file.label, options, notes, partial(lines_from, file, options))
+    if len(finder.names) != len(cuts):
+        raise ReadError(
+            f"{file.label} has {len(cuts)} columns, but `names` has {len(finder.names)}."
+        )
+    body = chain(first[len(first) - len(header.body) :], lines)
+    yield from finder.chunks(_blocks(body, cuts, options.chunk_bytes))
 
-    places: list[tuple[int, str]] = []
-    rejects: list[Reject] = []
-    size = 0
-    for line, text in chain(first[end:], lines):
-        if size >= options.chunk_bytes or (len(places) + len(rejects)) * len(cuts) > MAX_CELLS:
-            yield _chunk(places, rejects, cuts, names)
-            places, rejects, size = [], [], 0
-        size += len(text)
+
+def _blocks(lines: Iterable[tuple[int, str]], cuts: list[slice], most: int) -> Iterator[Block]:
+    batch: list[tuple[int, str]] = []
+    size = before = 0
+    for line in lines:
+        if size >= most or len(batch) * len(cuts) > MAX_CELLS:
+            yield _block(batch, cuts, before)
+            batch, size, before = [], 0, batch[-1][0]
+        batch.append(line)
+        size += len(line[1])
+    yield _block(batch, cuts, before)
+
+
+def _block(lines: list[tuple[int, str]], cuts: list[slice], before: int) -> Block:
+    rows = [[text[cut].strip() for cut in cuts] for _, text in lines]
+    misfits = {}
+    for index, (line, text) in enumerate(lines):
         if len(text) > cuts[-1].stop:
-            reason = (
-                f"expected at most {cuts[-1].stop} characters, found {len(text)}; check `widths`"
-            )
-            rejects.append(Reject(line, text, reason))
-        else:
-            places.append((line, text))
-    yield replace(_chunk(places, rejects, cuts, names), notes=tuple(notes))
-
-
-def _chunk(
-    places: list[tuple[int, str]], rejects: list[Reject], cuts: list[slice], names: list[str]
-) -> Chunk:
-    rows = [[text[cut].strip() for cut in cuts] for _, text in places]
-    table = pa.Table.from_arrays(columns_of(rows, len(cuts)), names)
-    return Chunk(table, places.__getitem__, rejects=tuple(rejects))
+            reason = f"expected at most {cuts[-1].stop} characters, found {len(text)}"
+            advice = "if the last column runs on, end `widths` with None"
+            misfits[index] = Misfit(line, text, [], reason, advice)
+    table = pa.Table.from_arrays(columns_of(rows, len(cuts)), [""] * len(cuts))
+    gaps = gaps_in([line for line, _ in lines], before)
+    return Block(Chunk(table, lines.__getitem__), gaps, misfits)
 
 
 def _lines(
@@ -98,7 +101,7 @@ def _find_cuts(file: CachedFile, options: FixedWidthOptions) -> list[slice]:
     # One byte for each position, set where some row beneath the header has a character.
     body = 0
     for _, text in lines if options.has_header else chain([(0, header)], lines):
-        if not _RULE.fullmatch(text):
+        if not RULE.fullmatch(text):
             body |= _ink(text)
     every = body | _ink(header)
     size = (every.bit_length() + 7) // 8

@@ -46,6 +46,7 @@ class TableOptions(Options):
     names: Sequence[str] | None = None
     skip_rows: int | None = None
     skip_footer: int = 0
+    check_footer: bool = True
     comment: str | None = None
 
     @property
@@ -59,6 +60,8 @@ class DelimitedOptions(TableOptions):
     quote: str | None = '"'
     escape: str | None = None
     skip_initial_space: bool | None = None
+    stray_quotes: bool | None = None
+    ragged: bool = False
 
 
 @dataclass(frozen=True)

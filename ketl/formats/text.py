@@ -14,6 +14,8 @@ AnyTable = TypeVar("AnyTable", bound=TableOptions)
 
 # Fixed, so that what is detected does not depend on `chunk_bytes`.
 PIECE = 1 << 18
+# A line of nothing else is blank to `skip_footer`.
+_BLANKS = b" \t\r\n,;|\x1a"
 
 # Offered more code pages, chardet takes short Windows-1252 files for them.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
@@ -133,7 +135,7 @@ def without_footer(
         held += piece
         cut = len(held)
         for _ in range(options.skip_footer):
-            cut = len(held[:cut].rstrip(b" \t\r\n,;|\x1a"))
+            cut = len(held[:cut].rstrip(_BLANKS))
             cut = max(held.rfind(b"\n", 0, cut), held.rfind(b"\r", 0, cut)) + 1
         if len(held) - cut > options.max_row_bytes:
             cut = len(held)
@@ -141,6 +143,12 @@ def without_footer(
             yield held[:cut]
             held = held[cut:]
     notes.append(f"skipped the footer: {excerpt(held.decode())}")
+
+
+def lines_from(file: CachedFile, options: Options, first: int) -> int:
+    """The `skip_footer` that would end the text above this line."""
+    lines = Buffer(pieces(file, options, []), file.label, options).lines()
+    return sum(number >= first and bool(line.strip(_BLANKS)) for number, line in lines)
 
 
 def excerpt(text: str) -> str:
@@ -169,9 +177,13 @@ class Buffer(Generic[AnyOptions]):
 
     def take(self, size: int) -> bytes:
         taken = self.data[self.at : self.at + size]
-        self.at += len(taken)
-        self.line += count_lines(taken)
+        self.skip(len(taken), count_lines(taken))
         return taken
+
+    def skip(self, size: int, lines: int) -> None:
+        """Pass over text that the caller has read, and whose lines it has counted."""
+        self.at += size
+        self.line += lines
 
     def line_end(self, offset: int = 0) -> int:
         """How far it is to just past the first line end at or after `offset`."""

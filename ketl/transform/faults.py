@@ -11,6 +11,8 @@ from ketl.transform.transformer import Transformer
 
 P = ParamSpec("P")
 R = TypeVar("R")
+# Bad rows are counted this far past the limit, so that the message can give their number.
+_COUNTED = 1000
 
 
 def attempt(label: str, work: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R | KetlError:
@@ -26,7 +28,7 @@ def attempt(label: str, work: Callable[P, R], *args: P.args, **kwargs: P.kwargs)
 
 
 class Tolerance:
-    """Collects one file's bad rows, and fails it as soon as they are known to be too many."""
+    """Collects one file's bad rows, and fails it if they are too many."""
 
     def __init__(self, transformer: Transformer, label: str) -> None:
         self._limit, self._label = transformer.max_bad_rows, label
@@ -36,19 +38,25 @@ class Tolerance:
     def add(self, rejects: Iterable[Reject]) -> None:
         for reject in rejects:
             self._rejects.append(reject)
-            if not self._is_share and len(self._rejects) > self._limit:
-                raise self._refusal(f"It has more than {self._limit:g} bad rows")
+            if not self._is_share and len(self._rejects) > self._limit + _COUNTED:
+                raise self._refusal(f"More than {len(self._rejects) - 1:,} rows are bad")
 
     def settle(self, good: int) -> tuple[Reject, ...]:
         """The bad rows of a file that also has `good` ones."""
         bad = len(self._rejects)
-        if self._is_share and bad and bad / (bad + good) > self._limit:
-            raise self._refusal(f"{bad:,} of its {bad + good:,} rows are bad")
+        if bad and (bad / (bad + good) if self._is_share else bad) > self._limit:
+            # Where most rows are bad, the fault lies elsewhere, and a tolerance would hide it.
+            enough = bad if bad <= max(good, 1) else None
+            raise self._refusal(f"{bad:,} of its {bad + good:,} rows are bad", enough)
         return tuple(sorted(self._rejects))
 
-    def _refusal(self, count: str) -> ReadError:
+    def _refusal(self, count: str, enough: int | None = None) -> ReadError:
         first = min(self._rejects)
-        found = f"{self._label}, line {first.line}: {first.reason.rstrip('.')}."
-        if not self._limit:
-            return ReadError(f"{found} To set such rows aside instead, allow `max_bad_rows`.")
-        return ReadError(f"{found} {count}, and `max_bad_rows` is {self._limit:g}.")
+        message = f"{self._label}, line {first.line}: {first.reason.rstrip('.')}."
+        if self._limit:
+            message += f" {count}, and `max_bad_rows` is {self._limit:g}."
+        elif enough:
+            message += f" To set such rows aside instead, set `max_bad_rows={enough}`."
+        else:
+            message += f" {count}."
+        return ReadError(message)

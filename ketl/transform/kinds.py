@@ -41,6 +41,7 @@ class _Tabular(_Kind):
     names: Sequence[str] | None = None
     skip_rows: int | None = None
     skip_footer: int = 0
+    check_footer: bool = TableOptions.check_footer
     comment: str | None = None
 
     def _check(self) -> None:
@@ -63,6 +64,8 @@ class CSVTransformer(_Tabular):
     quote: str | None = DelimitedOptions.quote
     escape: str | None = None
     skip_initial_space: bool | None = None
+    stray_quotes: bool | None = None
+    ragged: bool = False
 
     def _check(self) -> None:
         super()._check()

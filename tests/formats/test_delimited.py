@@ -36,6 +36,8 @@ UNTIDY = {
     "title with another delimiter": "Crates, by town\n" + CLEAN.replace(",", ";"),
     "export details": "Exported:,2031-07-04\nSource:,Harbour office\n\n" + CLEAN,
     "many comments": "# a; b, c | d\n" * 60 + CLEAN,
+    "joined": CLEAN.replace("2,K", "id,town,crates\n2,K"),
+    "joined with marks": "\ufeff" + CLEAN.replace("2,K", '\ufeff"id",town,crates\n2,K'),
     "blank rows": "\n" + CLEAN.replace("12\n", "12\n\n,,\n  \n") + ",,\n\n",
     "trailing delimiter": CLEAN.replace("\n", ",\n"),
     "trailing delimiter in rows": "id,town,crates\n" + BODY.replace("\n", ",\n"),
@@ -84,7 +86,7 @@ def test_overrides(text, settings):
         ("a;b\n1\n2\n3\n", ["line 2"]),
         ("van,stop,boxes\nv1,Mill,3\nv2,Quay, North,\n", ["line 3"]),
         ("van,stop,boxes,\nv1,Mill,3\nv2,Quay, North,8\n", ["line 3"]),
-        ("name\nAnn\nSmith, John\nBob\n", ["line 3", "`delimiter`"]),
+        ("name\nAnn\nSmith, John\nBob\n", ["line 3", "`delimiter="]),
         ("name\nSmith, John\nDoe, Jane\n", ["skip_rows"]),
         ("name\nx,1\ny,2\n", ["line 2"]),
         ("Crates by town\na;b\n1;2;3\n4;5;6\n", ["line 3"]),
@@ -93,17 +95,15 @@ def test_overrides(text, settings):
         ('a,"b\n1,2\n', ["line 1", "quote"]),
         (CLEAN + "Source: harbour office\n", ["line 4", "skip_footer"]),
         (BODY, ["`names`", "header=True"]),
-        ("a,b;c\n1,2;3\n", ["`delimiter`"]),
+        ("a,b;c\n1,2;3\n", ["`delimiter="]),
         ("Place,,Stock\n" + CLEAN, ["header_rows=2"]),
         ("id,town,crates\n,,(kg)\n" + BODY, ["line 2", "units", "header_rows=2"]),
-        (CLEAN + CLEAN, ["line 4", "header is repeated"]),
-        (CLEAN.encode("utf-8-sig") * 2, ["line 4", "header is repeated"]),
         ("id,name\n\nx,a,p\ny,b,q\n", ["line 3"]),
         ("Full name\nAnn Lee\nSmith,John\nDoe,Jane\n", ["skip_rows"]),
         ("name, town\nAnn,unknown\nBob,5\n", ["skip_rows"]),
         ("id   town\n1    Bern\n", ["FixedWidthTransformer"]),
         pytest.param(gzip.compress(b"n\n1\n"), ["archive", ".gz"], id="gzip"),
-        ('"id,town"\n"1,Bern"\n', ["one quoted field", "`delimiter`"]),
+        ('"id,town"\n"1,Bern"\n', ["one quoted field", "`delimiter="]),
         (CLEAN.encode() + "3,Genève,1\n".encode("cp1252"), ["`encoding`"]),
     ],
 )
@@ -138,9 +138,9 @@ def test_skipped_lines_are_reported():
     assert "Crates by town" in report and "1 blank" in report
 
 
-def test_a_row_of_totals_is_kept_and_reported():
-    loaded = load("a.csv", "town,crates\nBern,2\nTotal,2\n")
-    assert loaded.rows[-1] == ("Total", 2) and "skip_footer" in loaded.report
+def test_a_total_that_is_no_sum_is_kept_and_reported():
+    loaded = load("a.csv", "firm,wells\nNorth Oil,5\nBay Gas,3\nTotal,4\n")
+    assert loaded.rows[-1] == ("Total", 4) and "no sum" in loaded.report
 
 
 def test_header_rows_are_joined():

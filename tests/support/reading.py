@@ -1,6 +1,8 @@
 """Load one file through a whole pipeline, and see what became of it."""
 
+import ast
 import itertools
+import re
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -55,3 +57,9 @@ def refusal(name, content, transformer=None):
         load(name, content, transformer)
     assert name in str(failure.value)
     return str(failure.value)
+
+
+def advice(message):
+    """The settings that a message names with a value, in its order."""
+    found = re.findall(r"`(\w+)=([^`]+)`", message)
+    return [{name: ast.literal_eval(value)} for name, value in found]

@@ -1,0 +1,126 @@
+"""Delimited text through pyarrow, for blocks that it is known to split as `splitter` does.
+
+pyarrow is never left to find a record's end, since it hides an unclosed quote and can break a
+quoted CRLF at the edge of one of its own blocks.
+"""
+
+import re
+import struct
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from ketl import arrays
+from ketl.formats.options import DelimitedOptions
+from ketl.formats.splitter import Dialect
+from ketl.formats.text import Buffer
+
+_AS_TEXT = csv.ConvertOptions(
+    default_column_type=pa.string(), null_values=[""], strings_can_be_null=True, check_utf8=False
+)
+_BLANK_LINE = re.compile(rb"(?<![^\r\n])(?:[ \t\x1a]+(?![^\r\n])|\r|(?<!\r)\n)")
+# pyarrow's delimiter is one byte, so this stands in for a longer one.
+_STAND_IN = "\x1f"
+
+
+def next_block(text: Buffer[DelimitedOptions], dialect: Dialect, size: int) -> bytes:
+    """Up to `size` bytes that probably end with a record. They stay unread."""
+    held = text.fill(size + 1)
+    data, start = text.data, text.at
+    if held <= size:
+        return data[start:]
+    end = _line_start(data, start, start + size)
+    quote = (dialect.quote or "").encode()
+    if quote and data.find(quote, start, end) >= 0 and data.count(quote, start, end) % 2:
+        # Step back out of a quoted value. If a stray quote made the count odd, stay.
+        earlier, odd = end, 1
+        for _ in range(64):
+            last = data.rfind(quote, start, earlier)
+            if last < 0:
+                break
+            before = _line_start(data, start, last)
+            odd ^= data.count(quote, before, earlier) % 2
+            earlier = before
+            if not odd:
+                return data[start : end if _well_formed(data[start:end], dialect) else earlier]
+    return data[start:end]
+
+
+def prepared(block: bytes, dialect: Dialect, fields: int) -> bytes | None:
+    """A block as `parse` takes it, or None if it needs the splitter."""
+    delimiter, comment = dialect.delimiter.encode(), (dialect.comment or "").encode()
+    if block.startswith(b"\xef\xbb\xbf") or (dialect.escape and dialect.escape.encode() in block):
+        return None
+    if comment and (block.startswith(comment) or any(e + comment in block for e in (b"\n", b"\r"))):
+        return None
+    if fields == 1 and _BLANK_LINE.search(block):
+        return None
+    if dialect.quote and dialect.quote.encode() in block:
+        plain = len(delimiter) == 1 and not dialect.padded
+        return block if plain and _well_formed(block, dialect) else None
+    if len(delimiter) > 1:
+        if _STAND_IN.encode() in block:
+            return None
+        block, delimiter = block.replace(delimiter, _STAND_IN.encode()), _STAND_IN.encode()
+    if dialect.padded:
+        # Without its spaces, a last line of nothing else would go uncounted.
+        block += b"" if block.endswith((b"\n", b"\r")) else b"\n"
+        return re.sub(b"(?<![^\r\n%b]) +" % re.escape(delimiter), b"", block)
+    return block
+
+
+def parse(data: bytes, dialect: Dialect, fields: int) -> list[pa.Array] | None:
+    """The columns of a prepared block, unless a row has another number of fields."""
+    delimiter = dialect.delimiter if len(dialect.delimiter.encode()) == 1 else _STAND_IN
+    try:
+        table = csv.read_csv(
+            pa.BufferReader(data),
+            csv.ReadOptions(
+                use_threads=False, block_size=len(data) + 1, column_names=[""] * fields
+            ),
+            csv.ParseOptions(
+                delimiter=delimiter,
+                quote_char=dialect.quote or False,
+                newlines_in_values=bool(dialect.quote and dialect.quote.encode() in data),
+                ignore_empty_lines=False,
+            ),
+            _AS_TEXT,
+        )
+    except pa.ArrowInvalid:
+        return None
+    return list(map(arrays.whole, table.columns))
+
+
+def filled_rows(columns: Sequence[pa.Array]) -> arrays.Vector | None:
+    """Which rows hold something, or None if all do."""
+    if not all(column.null_count for column in columns):
+        return None
+    filled = np.zeros(len(columns[0]), bool)
+    for column in columns:
+        filled |= arrays.present(column)
+        if filled.all():
+            return None
+    return filled
+
+
+def _line_start(data: bytes, start: int, end: int) -> int:
+    """The start of the line that holds the byte at `end`."""
+    feed = data.rfind(b"\n", start, end)
+    back = data.rfind(b"\r", max(feed, start), end - (data[end : end + 1] == b"\n"))
+    return max(feed + 1, back + 1, start)
+
+
+def _well_formed(block: bytes, dialect: Dialect) -> bool:
+    """Whether every quoted value closes, and does so at the end of its field."""
+    delimiter, quote = (
+        f"\\x{mark.encode()[0]:02x}" for mark in (dialect.delimiter, str(dialect.quote))
+    )
+    ends = rf"{delimiter}\r\n"
+    field = f"(?:{quote}(?:[^{quote}]|{quote}{quote})*{quote}|[^{quote}{ends}][^{ends}]*)?"
+    buffers = [None, pa.py_buffer(struct.pack("qq", 0, len(block))), pa.py_buffer(block)]
+    whole = pa.Array.from_buffers(pa.large_binary(), 1, buffers)
+    # Arrow's regular expressions run several times faster than Python's, and outside its lock.
+    return bool(pc.match_substring_regex(whole, rf"\A(?:{field}[{ends}])*{field}\z").true_count)

@@ -1,0 +1,146 @@
+"""Where a table ends: at footnotes, a row of totals or a second table.
+
+These rules only suspect. No row is dropped on their word, since any of them may be data.
+"""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+
+from ketl.formats.table.header import Header
+from ketl.formats.table.rows import (
+    Row,
+    heads_values,
+    is_data,
+    is_value,
+    is_word,
+    is_wordy,
+    same_cells,
+    typical,
+    value_columns,
+)
+
+_TOTAL = re.compile(
+    r"\W*(?:(?:grand|overall) )?(?:totals?|totale|totaal|sum|summe|gesamt|insgesamt)\b.{0,30}",
+    re.IGNORECASE,
+)
+_NOTE = re.compile(
+    r"\s*(?:[*#©†]+ ?\w+ |[(\[]\w[)\]] |(?:(?:data )?sources?|(?:foot)?notes?|quelle) ?:)",
+    re.IGNORECASE,
+)
+_NUMBER = re.compile(r"[$€£ ]*([-−(]?)[$€£ ]*([\d.,' ]*\d)[)%€ ]*")
+# How far a total may be from the sum of figures that were rounded.
+_ROUNDING = 0.005
+
+
+class FooterRules:
+    """Judges later rows by a table's first ones."""
+
+    def __init__(self, header: Header) -> None:
+        self._header = header
+
+    @cached_property
+    def _values(self) -> list[int]:
+        return value_columns(self._header.body)
+
+    @cached_property
+    def _usual(self) -> int:
+        """How many cells a row of data fills."""
+        counts = sorted(len(row.filled) for row in typical(self._header.body))
+        return counts[len(counts) // 2] if counts else 0
+
+    def may_end(self, last: Row) -> bool:
+        """Whether a last row calls for a look at those above it."""
+        return self._is_sparse(last) or self._is_total(last)
+
+    def second_header(self, rows: Sequence[Row]) -> Row | None:
+        """The header of another table, among rows that follow a blank one or do not fit."""
+        index = next((i for i, row in enumerate(rows) if len(row.filled) > 1), len(rows))
+        if index + 1 >= len(rows):
+            return None
+        row, body = rows[index], rows[index + 1 :]
+        if any(same_cells(row, head) for head in self._header.rows):
+            return row if index else None
+        if not is_wordy(row) or is_data(row, body) or len(body[0].cells) < len(row.filled):
+            return None
+        over = [row.cell(position) for position in self._values]
+        if any(len(cell) > 1 and is_word(cell) for cell in over):
+            return row
+        resized = len(row.cells) == len(body[0].cells) != len(self._header.first.cells)
+        if (resized or (len(body) > 1 and not self._values)) and heads_values(row, body):
+            return row if resized or index else None
+        return row if resized and rows[0].after_blank else None
+
+    def notes_start(self, rows: Sequence[Row]) -> int:
+        """The index at which the footnotes begin among a table's last rows, or their count."""
+        start = len(rows)
+        while start > 1 and self._is_sparse(rows[start - 1]):
+            start -= 1
+        data = rows[:start]
+        # Blank rows, and rows with one cell, mean nothing in a table that is full of them.
+        spaced = 3 * sum(row.after_blank for row in data[1:]) > len(data)
+        patchy = any(map(self._is_sparse, data))
+        for index, row in enumerate(rows[start:], start):
+            prose = " " in row.filled[0].strip() and any(map(row.cell, self._values))
+            set_off = row.after_blank and not spaced
+            if _NOTE.match(row.filled[0]) or (not patchy and (set_off or prose)):
+                return index
+        return len(rows)
+
+    def _is_sparse(self, row: Row) -> bool:
+        filled = row.filled
+        if not 0 < len(filled) <= 2 or all(not is_word(cell) for cell in filled):
+            return False
+        if 2 * len(filled) > self._usual and not _NOTE.match(filled[0]):
+            return False
+        return self._usual > 1 and not any(is_value(row.cell(i)) for i in self._values)
+
+    def _is_total(self, row: Row) -> bool:
+        """Whether it says so, or has figures and nothing where other rows have their label."""
+        if total_label(row):
+            return True
+        if row.cell(0) or any(map(is_word, row.cells)):
+            return False
+        return all(other.cell(0) for other in typical(self._header.body)[:-1])
+
+    def sums_up(self, rows: Sequence[Row], whole: bool) -> bool:
+        """Whether the last row totals the others. They are all of the table's if `whole`."""
+        *above, last = rows
+        label = total_label(last)
+        if not self._is_total(last) or len(above) < (1 if label else 3):
+            return False
+        # A label that other rows have too is a category, as in Men, Women, Total for each year.
+        if label and any(label == total_label(row) for row in above):
+            return False
+        above = [row for row in above if not total_label(row)]
+        return any(
+            _is_sum(last.cell(i), [row.cell(i) for row in above], mark, whole)
+            for i in self._values
+            for mark in ".,"
+        )
+
+
+def total_label(row: Row) -> str:
+    """A row's only words, if they call it a total."""
+    if not any(map(_TOTAL.fullmatch, row.cells)):
+        return ""
+    words = [cell.strip() for cell in row.cells if is_word(cell)]
+    return words[0] if len(words) == 1 else ""
+
+
+def _is_sum(cell: str, cells: Sequence[str], mark: str, whole: bool) -> bool:
+    total = _number(cell, mark)
+    found = sum(_number(each, mark) for each in cells)
+    if not total or not found:
+        return False
+    if whole:
+        return abs(total - found) <= _ROUNDING * abs(total)
+    return abs(total) >= (1 - _ROUNDING) * abs(found)
+
+
+def _number(cell: str, mark: str) -> float:
+    """Its value with this decimal mark, or 0 if it has none."""
+    if not (found := _NUMBER.fullmatch(cell)) or cell.count(mark) > 1:
+        return 0
+    digits = re.sub(rf"[^\d{mark}]", "", found[2]).replace(mark, ".")
+    return -float(digits) if found[1] else float(digits)

@@ -1,0 +1,276 @@
+"""Where a table starts: its titles, its header and its names.
+
+Lines above the header are titles only on evidence. Without it the first row is the header, or,
+where that could load a wrong table, the file is refused.
+"""
+
+import re
+import string
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ketl.errors import ReadError
+from ketl.formats.options import TableOptions
+from ketl.formats.table.rows import (
+    BODY,
+    Row,
+    beneath,
+    heads_values,
+    is_data,
+    is_header,
+    is_value,
+    is_word,
+    is_wordy,
+    same_cells,
+    typical,
+    value_columns,
+)
+
+RULE = re.compile(r"[-=+ ]*[-=]{2}[-=+ ]*")
+_UNIT = re.compile(r"[(\[][^\d]{2,}[)\]]|[(\[]?(?:[-$€£¥%]|°[CF]?|[kcm]?[gm]|EUR|USD|GBP)[)\]]?")
+_FLAG = re.compile(r"[(\[]?\w[)\]]?|\W+")
+_ADDRESS = re.compile(r"[a-z]+://\S+|www\.\S+|[^\s@]+@[^\s@]+\.\w+|(?:/[\w.-]+){2,}/?")
+_SHAPES = str.maketrans(string.ascii_letters + string.digits, "a" * 26 + "A" * 26 + "9" * 10)
+_MOST_HEADER_ROWS = 4
+_MOST_LABELS = 4
+
+
+class Header(NamedTuple):
+    """The first rows of a file, by the part that each plays."""
+
+    # Titles, and a rule beneath the header.
+    skipped: Sequence[Row]
+    # Empty for a file with no header.
+    rows: Sequence[Row]
+    body: Sequence[Row]
+
+    @property
+    def first(self) -> Row:
+        """The table's first row."""
+        return (self.rows or self.body)[0]
+
+    @property
+    def last_line(self) -> int:
+        """Where the last row that is no data starts."""
+        return max((row.line for row in (*self.skipped, *self.rows)), default=0)
+
+    def names(self, label: str, options: TableOptions) -> list[str]:
+        """The names that the header or the settings give."""
+        width = max(len(row.cells) for row in self.rows or [self.first])
+        options.check_columns(width, f"{label}, line {self.first.line}")
+        if options.names:
+            if self.rows and not len(self.rows[-1].filled) <= len(options.names) <= width:
+                raise ReadError(
+                    f"{label}, line {self.first.line}: the header has {width} columns, "
+                    f"but `names` has {len(options.names)}. Give one name for each."
+                )
+            return list(options.names)
+        if not self.rows:
+            return [f"column_{number}" for number in range(1, width + 1)]
+        if len(self.rows) == 1:
+            return self.rows[0].cells
+        rows = [row.cells + [""] * (width - len(row.cells)) for row in self.rows]
+        for row in rows[:-1]:
+            # A group's name stands over its first column only.
+            for position in range(1, width):
+                if not row[position] and rows[-1][position]:
+                    row[position] = row[position - 1]
+        return [" ".join(filter(None, map(str.strip, parts))) for parts in zip(*rows, strict=True)]
+
+
+def find_header(rows: Sequence[Row], label: str, options: TableOptions) -> Header:
+    """`rows` are a file's first, up to `SEARCHED` of them."""
+    if not options.has_header:
+        start = 0 if options.skip_rows is not None else _after_comments(rows)
+        return Header(rows[:start], (), rows[start:])
+    start = 0 if options.skip_rows is not None else _after_titles(rows, label)
+    end = start + options.header_rows
+    titles, heads, body = rows[:start], rows[start:end], rows[end:]
+    if body and all(map(RULE.fullmatch, body[0].filled)):
+        return Header([*titles, body[0]], heads, body[1:])
+    if options.header == "auto" and options.header_rows == 1:
+        others = [row for row in body if not same_cells(heads[0], row)]
+        if options.skip_rows is None:
+            _refuse_more_names(heads[0], others, label)
+        _refuse_data(heads[0], others, label)
+    return Header(titles, heads, body)
+
+
+def _refuse_data(row: Row, body: Sequence[Row], label: str) -> None:
+    if not heads_values(row, body) and (is_data(row, body) or _is_like(row, typical(body))):
+        raise ReadError(
+            f"{label}, line {row.line}: expected column names, but {row.shown} looks like data. "
+            "If the file has no header, set `header=False`, or give `names`. "
+            "If these are its names, set `header=True`."
+        )
+
+
+def _is_like(row: Row, body: Sequence[Row]) -> bool:
+    """Whether a cell is what those beneath it are: an address, a code of one shape, a category."""
+    for position, cell in enumerate(map(str.strip, row.cells)):
+        below = beneath(position, body)
+        if below and _ADDRESS.fullmatch(cell) and all(map(_ADDRESS.fullmatch, below)):
+            return True
+        if len(below) > 1:
+            shape = cell.translate(_SHAPES)
+            is_code = shape.count("9") > 1 and not is_value(cell)
+            if is_code and all(other.translate(_SHAPES) == shape for other in below):
+                return True
+            if below.count(cell) > 1:
+                return True
+    return False
+
+
+def _after_comments(rows: Sequence[Row]) -> int:
+    """With no header to go by, only a line of prose that has too few fields is a title."""
+
+    def is_title(row: Row) -> bool:
+        text = row.cells[0].strip()
+        prose = text.startswith("#") or (len(row.cells) == 1 and " " in text and is_word(text))
+        return prose and len(row.cells) < len(rows[-1].cells)
+
+    return next(index for index, row in enumerate(rows) if not is_title(row))
+
+
+def _is_sentence(row: Row) -> bool:
+    """Whether its delimiters are punctuation, as in `Sales, March` or `Source:,Treasury`."""
+    first, *others = row.filled
+    return first.rstrip().endswith(":") or all(cell.startswith(" ") for cell in others)
+
+
+def _after_titles(rows: Sequence[Row], label: str) -> int:
+    if all(len(row.filled) <= 1 for row in rows):
+        return _in_one_column(rows, label)
+    usual = sorted(len(row.cells) for row in rows[-BODY:])[len(rows[-BODY:]) // 2]
+    labelled = _after_labels(rows)
+
+    def may_be_title(index: int) -> bool:
+        row = rows[index]
+        if index < labelled or len(row.filled) <= 1:
+            return True
+        if index + 1 == len(rows):
+            return False
+        if row.cells[0].startswith("#") and (
+            len(row.cells) != usual or rows[index + 1].cells[0].startswith("# ")
+        ):
+            return True
+        return _is_sentence(row) and not all(
+            len(last.filled) > 1 and _is_sentence(last) for last in rows[-2:]
+        )
+
+    index = next((i for i in range(len(rows)) if not may_be_title(i)), 0)
+    if index and _are_titles(rows[:index], rows[index], rows[index + 1 :], label):
+        return index
+    return 0
+
+
+def _after_labels(rows: Sequence[Row]) -> int:
+    """The end of a few lines such as `Exported,2031-07-04` that stand apart from a wider table."""
+    end = next((index for index, row in enumerate(rows) if len(row.filled) > 2), 0)
+    pairs = [row for row in rows[:end] if len(row.filled) == 2]
+    if not 0 < len(pairs) <= _MOST_LABELS or not is_wordy(rows[end]):
+        return 0
+    if any(is_value(pair.filled[0]) for pair in pairs):
+        return 0
+    if len(pairs) > 2 and heads_values(pairs[0], pairs[1:]):
+        return 0
+    narrower = all(len(pair.cells) < len(rows[end].filled) for pair in pairs)
+    return end if rows[end].after_blank or (narrower and rows[end + 1 :]) else 0
+
+
+def _are_titles(titles: Sequence[Row], row: Row, body: Sequence[Row], label: str) -> bool:
+    width = len(row.cells)
+    set_off = row.after_blank and not (body and all(r.after_blank for r in body))
+    near = typical(body)
+    fitting = sum(len(row.filled) <= len(r.cells) <= width + 1 for r in near)
+    if is_data(row, body) or 2 * fitting < len(near):
+        return False
+    if all(title.cells[0].startswith("# ") for title in titles):
+        return True
+    # A lone number may be a data row whose other cells are missing.
+    if not set_off and any(is_value("".join(title.filled)) for title in titles[1:]):
+        return False
+    named = is_header(row, body)
+    if split := [title for title in titles if len(title.filled) > 1]:
+        narrower = all(len(title.filled) < width for title in split)
+        if not named:
+            return set_off and narrower and all(map(_is_sentence, split))
+        if narrower or set_off or all(t.shown.count(" ") > 1 or ":" in t.shown for t in split):
+            return True
+        raise _two_readings(titles[0], row, label)
+    if set_off:
+        return True
+    if len(titles[0].cells) == width == 2 and not titles[0].cells[0]:
+        return False  # The header of an index and one column.
+    if named:
+        return True
+    if body and not _is_sentence(row):
+        wordy = all(" " in "".join(title.filled).strip() for title in titles)
+        # Several lines over two columns may be one column, in which some values have a comma.
+        wordy = wordy and (len(titles) == 1 or width > 2)
+        if wordy or (len(titles) == 1 and len(titles[0].cells) == width > 2):
+            return True
+    if not body and len(titles[0].cells) != width:
+        return False
+    raise _two_readings(titles[0], row, label)
+
+
+def _in_one_column(rows: Sequence[Row], label: str) -> int:
+    comments = next((i for i, row in enumerate(rows) if not row.cells[0].startswith("# ")), 0)
+    gaps = [i for i, row in enumerate(rows) if i and row.after_blank]
+    index = comments or (gaps[0] if len(gaps) == 1 else 0)
+    if not index or any(" " not in "".join(row.filled).strip() for row in rows[:index]):
+        return 0
+    if heads_values(rows[index], rows[index + 1 :]):
+        return index
+    if (index > 1 and not comments) or is_data(rows[index], rows[index + 1 :]):
+        return 0
+    raise _two_readings(rows[0], rows[index], label)
+
+
+def _refuse_more_names(first: Row, body: Sequence[Row], label: str) -> None:
+    """Stop where a later row also looks like names: more of the header, or the true one."""
+    count = 0
+    for index, row in enumerate(body[: _MOST_HEADER_ROWS - 1]):
+        if not is_wordy(row) or row.after_blank:
+            break
+        if _continues(first, row, body[index + 1 :]):
+            count = index + 2
+    if count:
+        last = body[count - 2]
+        raise ReadError(
+            f"{label}, line {last.line}: {last.shown} looks like more column names, or units, "
+            f"beneath those on line {first.line}. Set `header_rows={count}` to join them, "
+            f"`skip_rows={last.line - 1}` to use only these, or `header=True` if the row is data."
+        )
+    fullest = max(body, key=lambda row: len(row.filled), default=first)
+    if len(fullest.filled) > len(first.filled) + 1 and len(fullest.cells) == len(first.cells):
+        for index, row in enumerate(body):
+            if len(row.filled) + 1 >= len(fullest.filled):
+                sparse = 2 * len(first.filled) <= len(row.filled) and is_wordy(row)
+                if sparse or is_header(row, body[index + 1 :]):
+                    raise _two_readings(first, row, label)
+                break
+
+
+def _continues(first: Row, row: Row, body: Sequence[Row]) -> bool:
+    """Whether it fills the header's gaps with names, or has a name or unit over every number."""
+    if not is_header(row, body):
+        return False
+    pairs = list(zip(first.cells, row.cells, strict=False))
+    if any(below.strip() and not above.strip() for above, below in pairs[1:]):
+        return True
+    if all(_UNIT.fullmatch(cell.strip()) for cell in row.filled):
+        return True
+    over = [row.cell(position) for position in value_columns(body)]
+    distinct = len(set(over)) > 1 and not all(map(_FLAG.fullmatch, over))
+    return len(body) > 1 and distinct and all(map(is_word, over))
+
+
+def _two_readings(first: Row, other: Row, label: str) -> ReadError:
+    return ReadError(
+        f"{label}: line {first.line} ({first.shown}) may be the header, or a title above a "
+        f"header on line {other.line} ({other.shown}). If it is a title, set "
+        f"`skip_rows={other.line - 1}`. If it is the header, set `skip_rows={first.line - 1}`"
+        + (", and `delimiter` if there is only one column." if len(first.cells) == 1 else ".")
+    )

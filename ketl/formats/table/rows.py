@@ -1,0 +1,125 @@
+"""Rows as text, and what their cells look like. This is evidence about layout, not about types."""
+
+import re
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
+from typing import NamedTuple
+
+from ketl.formats.text import excerpt
+
+# How far from its ends a table is searched, and how many rows beneath a row are evidence.
+SEARCHED = 200
+BODY = 20
+
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
+_PERIOD = re.compile(
+    r"(?:1[89]|2[01])\d\d(?:[-/]\d+)*|\d\d?[-/.]\d\d?[-/.]\d\d(?:\d\d)?|\d{4}[- ]?[QM]\d\d?"
+    rf"|(?:\d\d?[- ])?{_MONTH}[- ]\d\d(?:\d\d)?"
+)
+_VALUE = re.compile(
+    r"[-+−$€£(]*[.,]?\d[\d.,:/'\s+TZ-]*(?:[eE][-+]?\d+)?[%)€]?|(?i:true|false)|" + _PERIOD.pattern
+)
+_MISSING = frozenset(
+    {"", "na", "n/a", "#n/a", "null", "none", "nan", "\\n", ".", "..", ":", "-", "--", "?"}
+)
+
+
+class Row(NamedTuple):
+    """A row that is not blank."""
+
+    line: int
+    cells: list[str]
+    after_blank: bool = False
+
+    @property
+    def filled(self) -> list[str]:
+        return [cell for cell in self.cells if cell.strip()]
+
+    @property
+    def shown(self) -> str:
+        return excerpt(" ".join(cell.strip() for cell in self.filled))
+
+    def cell(self, position: int) -> str:
+        return self.cells[position].strip() if position < len(self.cells) else ""
+
+
+def numbered(lines: Iterable[tuple[int, list[str]]]) -> list[Row]:
+    """Rows from their line numbers and cells. A number that is left out is a blank row."""
+    rows: list[Row] = []
+    for line, cells in lines:
+        rows.append(Row(line, cells, bool(rows) and line > rows[-1].line + 1))
+    return rows
+
+
+def is_value(cell: str) -> bool:
+    """Whether it is a number, a date or a boolean."""
+    return bool(_VALUE.fullmatch(cell.strip()))
+
+
+def is_period(cell: str) -> bool:
+    """Whether it is a year or a date, which may also name a column."""
+    return bool(_PERIOD.fullmatch(cell.strip()))
+
+
+def is_word(cell: str) -> bool:
+    return cell.strip().lower() not in _MISSING and not is_value(cell)
+
+
+def is_wordy(row: Row) -> bool:
+    """Whether every cell could be a name."""
+    return all(is_period(cell) or not is_value(cell) for cell in row.filled)
+
+
+def typical(body: Sequence[Row]) -> Sequence[Row]:
+    """The first rows, without what a blank row sets off or a line of text among them."""
+    body = body[:BODY]
+    gaps = [index for index, row in enumerate(body) if index and row.after_blank]
+    if gaps and 3 * len(gaps) <= len(body):
+        body = body[: gaps[0]]
+    return [row for row in body if any(row.cells[1:]) or not is_word(row.cells[0])] or body
+
+
+def beneath(position: int, body: Sequence[Row]) -> list[str]:
+    """The cells of one column that are not missing."""
+    return [cell for row in body if (cell := row.cell(position)).lower() not in _MISSING]
+
+
+def holds_values(position: int, body: Sequence[Row]) -> bool:
+    cells = beneath(position, body)
+    return bool(cells) and all(map(_VALUE.fullmatch, cells))
+
+
+def value_columns(body: Sequence[Row]) -> list[int]:
+    """The positions of the columns that hold only numbers or dates."""
+    body = typical(body)
+    width = max((len(row.cells) for row in body), default=0)
+    return [position for position in range(width) if holds_values(position, body)]
+
+
+def heads_values(row: Row, body: Sequence[Row]) -> bool:
+    """Whether a word stands over a column of numbers or dates, as only a name does."""
+    body = typical(body)
+    return any(is_word(cell) and holds_values(i, body) for i, cell in enumerate(row.cells))
+
+
+def is_data(row: Row, body: Sequence[Row]) -> bool:
+    """Whether it holds a number or date. Years and dates over other values are names."""
+    if not is_wordy(row):
+        return True
+    periods = [position for position, cell in enumerate(row.cells) if is_period(cell)]
+    body = typical(body) if periods else ()
+    below = [cell for position in periods for cell in beneath(position, body)]
+    return bool(below) and all(map(is_period, below))
+
+
+def is_header(row: Row, body: Sequence[Row]) -> bool:
+    """Whether it evidently names the columns of these rows, with words or with years."""
+    if is_data(row, body):
+        return False
+    return heads_values(row, body) or sum(map(is_period, row.cells)) > 1
+
+
+def same_cells(row: Row, other: Row) -> bool:
+    """Joined files keep the byte-order mark of each, which also shields a quote behind it."""
+    pairs = zip_longest(row.cells, other.cells, fillvalue="")
+    return all(a.strip('\ufeff" ') == b.strip('\ufeff" ') for a, b in pairs)
