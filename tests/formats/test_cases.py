@@ -13,9 +13,19 @@ from tests.support.collecting import publish
 from tests.support.reading import advice
 
 CASES = Path(__file__).parent / "cases"
-UNMENDED = """backslash_n_nulls central_european deflate64 excel_before_1900 excel_padded_format
-formulas_not_calculated half_emoji hive_folders int96_far_dates japanese_text locked_workbook
-long_fractions merged_cells padded_streams readme_in_zip xml_same_local_name""".split()  # noqa: SIM905
+UNMENDED = {
+    "central_european",
+    "japanese_text",
+    "half_emoji",
+    "hive_folders",
+    "int96_far_dates",
+    "xml_same_local_name",
+    "excel_before_1900",
+    "excel_padded_format",
+    "formulas_not_calculated",
+    "locked_workbook",
+    "merged_cells",
+}
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
@@ -29,12 +39,14 @@ def load(target, transformer=None):
     return ketl.Pipeline(route).run()
 
 
-def matches(found, expected):
+def matches(found, expected, fractions):
     """The answers are JSON, so dates and long numbers are text in them."""
     if isinstance(expected, bool):
         return found == expected
     if not isinstance(expected, str):
-        return found == expected and type(found) is type(expected)
+        return found == expected and (
+            type(found) is type(expected) or (fractions and type(found) is float)
+        )
     if isinstance(found, Decimal):
         return found == Decimal(expected)
     if expected.endswith("+00:00"):
@@ -72,8 +84,10 @@ def test_case(name, target, request):
         found = [list(row.values()) for row in found]
     expected = answer.get("values") or [list(row.values()) for row in answer["rows"]]
     assert len(found) == len(expected)
+    # JSON writes 20.0 as 20, so a column is one of floats if any of its values is.
+    floats = [float in map(type, column) for column in zip(*expected, strict=True)]
     for row in expected:
-        assert any(all(map(matches, candidate, row)) for candidate in found), (row, found)
+        assert any(all(map(matches, each, row, floats)) for each in found), (row, found)
 
 
 def test_text_after_a_million_rows(target):
