@@ -2,6 +2,7 @@
 
 import json
 import re
+import uuid
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import Any, Self
@@ -9,7 +10,10 @@ from typing import Any, Self
 from ketl.files import digest
 from ketl.redact import is_secret
 
-_text = json.encoder.encode_basestring_ascii
+# The json module would round a long fraction. Between two marks that no reply can hold, it passes
+# through that module's C code as text, with every digit.
+_MARK = uuid.uuid4().hex
+_marked = f"{_MARK}<{{}}>{_MARK}".format
 
 
 class _Number(Decimal):
@@ -26,21 +30,41 @@ class _Number(Decimal):
         return self.text
 
 
+def _plain(value: Any) -> Any:
+    if isinstance(value, Decimal):
+        return _marked(str(value))
+    return dict(value) if isinstance(value, Mapping) else str(value)
+
+
+_ENCODER = json.JSONEncoder(separators=(",", ":"), default=_plain)
+
+
 def from_json(content: bytes | str) -> Any:
-    return json.loads(content, parse_float=_Number)
+    """Its fractions are marked text, which `to_json` and `exact` understand."""
+    return json.loads(content, parse_float=_marked)
+
+
+def is_fraction(text: str) -> bool:
+    return text.startswith(_MARK)
+
+
+def exact(value: Any) -> Any:
+    """Part of what `from_json` gave, with its fractions as Decimals."""
+    return json.loads(to_json(value), parse_float=_Number)
 
 
 def to_json(value: Any) -> str:
     """Unlike `json.dumps`, this writes a Decimal as a number with every digit."""
-    if isinstance(value, str):
-        return _text(value)
-    if type(value) is int or isinstance(value, Decimal):
-        return str(value)
-    if isinstance(value, Mapping):
-        return "{" + ",".join([f"{_text(str(k))}:{to_json(v)}" for k, v in value.items()]) + "}"
-    if isinstance(value, list | tuple):
-        return "[" + ",".join(map(to_json, value)) + "]"
-    return "null" if value is None else json.dumps(value, default=str)
+    return _ENCODER.encode(value).replace(f'"{_MARK}<', "").replace(f'>{_MARK}"', "")
+
+
+def to_lines(records: list[Any]) -> list[str]:
+    """`to_json` of each, in one call."""
+    if not records:
+        return []
+    parted = [_MARK] * (2 * len(records) - 1)
+    parted[::2] = records
+    return to_json(parted)[1:-1].split(f',"{_MARK}",')
 
 
 def distinct(names: Iterable[str]) -> list[str]:

@@ -1,39 +1,15 @@
 import base64
 import json
-import traceback
 from decimal import Decimal
 
 import cloudpickle
 import pytest
 
 import ketl
+from tests.support.rest import read, refusal, serve
 
 ITEMS = [{"id": n} for n in range(1, 8)]
 SECRET = "sesame-0123456789"
-
-
-def serve(web, answer, path="items"):
-    """`answer` gives a request's JSON, or its status, headers and JSON."""
-
-    def route(request):
-        reply = answer(request) if callable(answer) else answer
-        status, headers, body = reply if isinstance(reply, tuple) else (200, {}, reply)
-        text = body if isinstance(body, str) else json.dumps(body)
-        return status, {"Content-Type": "application/json", **headers}, text
-
-    web.routes[path] = route
-    return web.url + path
-
-
-def read(source, **api):
-    [file] = ketl.Extractor(ketl.API(sources=[source], **{"retries": 0, **api})).extract()
-    return [json.loads(line) for line in file.local_path.read_text().splitlines() if line]
-
-
-def refusal(source, **api):
-    with pytest.raises(ketl.KetlError) as caught:
-        read(source, **api)
-    return "".join(traceback.format_exception(caught.value))
 
 
 def pipeline(sqlite, *sources, **api):
@@ -321,7 +297,7 @@ def test_oauth_renews_an_expired_token_and_explains_a_refusal(web):
     auth = ketl.OAuthClientCredentials(token_url, "me", SECRET, location="body")
     source = ketl.RESTSource(url=serve(web, page), paging="page")
     read(source, auth=auth)
-    assert [request.path for request in web.requests] == ["token", "items"] * 4
+    assert [request.path for request in web.requests] == ["token", "items"] * 5
     assert f"client_secret={SECRET}".encode() in web.requests[0].body
     serve(web, (400, {}, {"error": f"invalid_client {SECRET}"}), "token")
     message = refusal(source, auth=auth)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 from ketl.errors import DefinitionError
-from ketl.settings import suggest
+from ketl.settings import as_list, label_of, overrides, secrets_of, suggest
 from ketl.sources.api import Session, check_number
-from ketl.sources.records import sift
+from ketl.sources.records import exact, mark, sift
 from ketl.sources.source import Source
 from ketl.sources.transport import Transport
 from ketl.sources.urls import is_http
@@ -39,21 +39,23 @@ class RESTSource(Source):
     safe: bool = False
     # This and the settings that end in `_at` are dotted paths into a reply.
     records: str | None = None
-    # The fields that identify a record.
-    unique: str | Sequence[str] = ()
+    # The fields that identify a record. False says that none do, and that records may be equal.
+    unique: str | Sequence[str] | Literal[False] = ()
 
-    # None follows a Link header if there is one. False takes the first page only.
+    # None follows a link to the next page if there is one. False takes the first page only.
     paging: Literal["page", "offset", "cursor", "link", "header", False] | None = None
     # The parameter for the page, offset or cursor. By default it has the name of the `paging`.
     page_param: str | None = None
     # By default these go in the body if there is one.
     page_in: Literal["query", "body"] | None = None
+    # Unless this is set, paging starts at 0 if the API has such a page.
     first_page: int = 1
     page_size: int | None = None
     size_param: str = "limit"
     next_at: str | None = None
     more_at: str | None = None
-    total_at: str | None = None
+    # None looks for a total. False says that what looks like one is none.
+    total_at: str | Literal[False] | None = None
     max_pages: int = 10_000
 
     _neutral_settings = Source._neutral_settings | {"safe", "max_pages", "page_size"}
@@ -64,9 +66,10 @@ class RESTSource(Source):
 
     def parse(self, response: Response) -> Iterable[Any]:
         """`records = "a.b"` is short for `return response.json()["a"]["b"]`, with every digit."""
-        from ketl.sources.rest.transport import Reply
+        from ketl.sources.rest.reply import Reply
 
-        return Reply(response).records(self.records)
+        records: list[Any] = exact(Reply(response).records(self.records))
+        return records
 
     def validate(self, response: Response) -> bool | None:
         """Called for each reply that has content."""
@@ -80,9 +83,40 @@ class RESTSource(Source):
         return url + ("&" if "?" in url else "?") * bool(pairs) + urlencode(pairs, doseq=True), ""
 
     def _transport(self, session: Session) -> Transport:
+        from ketl.sources.rest.endpoint import Endpoint
         from ketl.sources.rest.transport import RESTTransport
 
-        return RESTTransport(self, session.client)
+        method = self.method.upper()
+        below = type(self).__mro__[: type(self).__mro__.index(RESTSource)]
+        says_first = any("first_page" in vars(part) for part in (self, *below))
+        endpoint = Endpoint(
+            source=self,
+            label=label_of(self),
+            secrets=secrets_of(self),
+            url=self._address[0],
+            method=method,
+            body=self.body,
+            repeatable=self.safe or method == "GET",
+            records=self.records,
+            unique=None if self.unique is False else as_list(self.unique),
+            paging=self.paging,
+            page_param=self.page_param or str(self.paging),
+            in_body=self.page_in != "query" and isinstance(self.body, Mapping),
+            first_page=self.first_page if says_first else None,
+            page_size=self.page_size,
+            size_param=self.size_param,
+            next_at=self.next_at,
+            more_at=self.more_at,
+            total_at=self.total_at,
+            max_pages=self.max_pages,
+            parse=self.parse if overrides(self, "parse") else None,
+            validate=self.validate if overrides(self, "validate") else None,
+            next_page=self.next_page if overrides(self, "next_page") else None,
+        )
+        stem = quote(self.name or "records", safe="")
+        if method != "GET" or self.records:
+            stem += mark(method, self.body, self.records)
+        return RESTTransport(f"{stem}.jsonl", endpoint, session.client)
 
     def _secrets(self) -> set[str]:
         found = super()._secrets()
