@@ -1,116 +1,269 @@
-"""The frames that users' code gets: Arrow-backed, with the traps in pandas' Arrow arrays mended.
+"""The frames that users' code gets.
 
-pandas keeps an array's class through its operations, so nothing global is patched. Some of these
-methods are private to pandas: tests/transform/test_frames.py fails if one is no longer called.
+Text, floats, dates and timestamps have pandas' default dtypes. pandas has no default that keeps
+an integer exact beside a gap, so integers, booleans, decimals, times and bytes are `ExactArray`s,
+whose gaps behave as NaN does. A column's dtype never depends on whether it has gaps.
 """
 
 import operator
-from contextlib import suppress
-from datetime import date
+from collections.abc import Callable, Iterator
+from decimal import Decimal, localcontext
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
+from pandas.api.types import infer_dtype, is_list_like
 from pyarrow import types
 
+from ketl.columns import DECIMAL_DIGITS
+
 if TYPE_CHECKING:
-    # The stubs leave out the methods that extension arrays override.
+    # The stubs leave out the methods that extension arrays override, and `api.internals`.
     ArrowExtensionArray: Any
     ArrowStringArray: Any
+    create_dataframe_from_blocks: Any
 else:
+    from pandas.api.internals import create_dataframe_from_blocks
     from pandas.arrays import ArrowExtensionArray, ArrowStringArray
+
+# What pandas makes of `datetime.date`. Timestamps have microseconds, so the two can be told apart.
+DATE = pa.timestamp("s")
+_TEXT = pd.StringDtype("pyarrow", np.nan)
+_COMPARISONS = {operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge}
+_LOGIC = {operator.and_, operator.or_, operator.xor}
+_UFUNCS: dict[np.ufunc, Callable[..., Any]] = {
+    np.absolute: pc.abs_checked,
+    np.maximum: partial(pc.max_element_wise, skip_nulls=False),
+    np.minimum: partial(pc.min_element_wise, skip_nulls=False),
+}
+_KINDS = {
+    "integer": types.is_integer,
+    "boolean": types.is_boolean,
+    "floating": types.is_floating,
+    "decimal": types.is_decimal,
+}
+_WHOLE = {"integer", "boolean"}
+_EXACT = _WHOLE | {"decimal"}
+_FRACTIONS = {"floating", "mixed-integer-float", "decimal"}
+_Operator = Callable[[Any, Any], Any]
 
 
 def to_frame(table: pa.Table) -> pd.DataFrame:
-    arrays = (Text(each) if types.is_string(each.type) else Values(each) for each in table.columns)
-    columns = dict(zip(table.column_names, arrays, strict=True))
-    return pd.DataFrame(columns, index=pd.RangeIndex(table.num_rows), copy=False)
+    # `pd.DataFrame` checks and infers so much that it would be the main cost of a small file.
+    columns = enumerate(map(_column, table.columns))
+    blocks = [(_block(values), np.array([place])) for place, values in columns]
+    names = _names(tuple(table.column_names)).copy()
+    frame: pd.DataFrame = create_dataframe_from_blocks(blocks, pd.RangeIndex(len(table)), names)
+    return frame
 
 
-class Text(ArrowStringArray):  # type: ignore[misc]
-    """pandas' own Arrow strings, for which all of `.str` and `pd.to_numeric` work."""
-
-    def _cmp_method(self, other: Any, op: Any) -> Any:
-        return _truths(super()._cmp_method(other, op), op is operator.ne)
-
-    def _convert_bool_result(self, *args: Any, **options: Any) -> Any:
-        return _truths(super()._convert_bool_result(*args, **options))
+@lru_cache(maxsize=16)
+def _names(names: tuple[str, ...]) -> "pd.Index[str]":
+    return pd.Index(names, dtype=_TEXT)
 
 
-class Values(ArrowExtensionArray):  # type: ignore[misc]
-    """Numbers, dates and booleans."""
+def _block(values: Any) -> Any:
+    return values if isinstance(values, ArrowExtensionArray) else values.reshape(1, -1)
 
-    def _cmp_method(self, other: Any, op: Any) -> Any:
-        if self.dtype.kind == "M" and isinstance(other, str | date | np.datetime64):
-            # pandas finds a date unequal to every string and timestamp, without a word.
-            zone = getattr(self.dtype.pyarrow_dtype, "tz", None)
-            with suppress(ValueError):  # As when `frame.replace` looks for a word everywhere.
-                other = pd.Timestamp(other)
-                other = other.tz_localize(zone) if zone and not other.tz else other
-        result = ArrowExtensionArray._cmp_method(_timed(self), _timed(other), op)
-        return _truths(result, op is operator.ne)
 
-    def __mod__(self, other: Any) -> Any:
-        return _remainder(self, other)
+def _column(values: pa.ChunkedArray) -> Any:
+    if types.is_string(values.type):
+        return ArrowStringArray(values, dtype=_TEXT)
+    if types.is_null(values.type):
+        # Undecided. NaN objects allow both arithmetic and `.str`.
+        return np.full(len(values), np.nan, object)
+    if types.is_date(values.type):
+        values = values.cast(DATE)
+    if not types.is_floating(values.type) and not types.is_timestamp(values.type):
+        return ExactArray(values)
+    # Arrow lends its memory read-only, and hooks assign to cells.
+    plain = np.require(values.to_numpy(), requirements="W")
+    return pd.array(plain).tz_localize("UTC") if getattr(values.type, "tz", None) else plain
 
-    def __rmod__(self, other: Any) -> Any:
-        return _remainder(other, self)
 
-    def _dt_strftime(self, format: str) -> Any:
-        # Arrow's %S brings six decimals, and it has no %f.
-        if not any(code in format for code in ("%S", "%T", "%X", "%f")):
-            return Text(super()._dt_strftime(format).__arrow_array__())
-        moments = pa.array(self).to_pandas(date_as_object=False)
-        return Text(pa.array(moments.dt.strftime(format), pa.large_string()))
+class ExactDtype(pd.ArrowDtype):
+    @property
+    def na_value(self) -> Any:
+        return np.nan
 
-    # Arrow cuts the fraction off a value that is put among integers.
+    def construct_array_type(self) -> type[Any]:
+        return ExactArray
 
-    def fillna(self, value: Any, *args: Any, **options: Any) -> Any:
-        return ArrowExtensionArray.fillna(self._holding(value), value, *args, **options)
 
-    def shift(self, periods: int = 1, fill_value: Any = None) -> Any:
-        return ArrowExtensionArray.shift(self._holding(fill_value), periods, fill_value)
+def _operator(op: _Operator, reflected: bool = False) -> _Operator:
+    def method(self: Any, other: Any) -> Any:
+        if isinstance(other, pd.Series | pd.DataFrame | pd.Index):
+            return NotImplemented
+        sides = (other, self) if reflected else (self, other)
+        return _calculate(op, *sides, len(self))
 
-    def _where(self, mask: Any, value: Any) -> Any:
-        return ArrowExtensionArray._where(self._holding(value), mask, value)
+    return method
+
+
+class ExactArray(ArrowExtensionArray):  # type: ignore[misc]
+    """pandas keeps this class through its operations, so nothing global is patched."""
+
+    __eq__, __ne__ = _operator(operator.eq), _operator(operator.ne)
+    __lt__, __le__ = _operator(operator.lt), _operator(operator.le)
+    __gt__, __ge__ = _operator(operator.gt), _operator(operator.ge)
+    __and__ = __rand__ = _operator(operator.and_)
+    __or__ = __ror__ = _operator(operator.or_)
+    __xor__ = __rxor__ = _operator(operator.xor)
+    __add__, __radd__ = _operator(operator.add), _operator(operator.add, True)
+    __sub__, __rsub__ = _operator(operator.sub), _operator(operator.sub, True)
+    __mul__, __rmul__ = _operator(operator.mul), _operator(operator.mul, True)
+    __mod__, __rmod__ = _operator(operator.mod), _operator(operator.mod, True)
+    __pow__, __rpow__ = _operator(operator.pow), _operator(operator.pow, True)
+    __truediv__, __rtruediv__ = _operator(operator.truediv), _operator(operator.truediv, True)
+    __floordiv__, __rfloordiv__ = _operator(operator.floordiv), _operator(operator.floordiv, True)
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        bare = not options and not any(isinstance(each, pd.Series | pd.Index) for each in inputs)
+        exact = _UFUNCS.get(ufunc) if bare and method == "__call__" else None
+        if exact and {*map(_kind, inputs)} == {"integer"}:
+            return ExactArray(exact(*(_integers(each, len(self)) for each in inputs)))
+        return super().__array_ufunc__(ufunc, method, *inputs, **options)
+
+    @cached_property
+    def dtype(self) -> ExactDtype:
+        return ExactDtype(_arrow(self).type)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (np.nan if value is pd.NA else value for value in super().__iter__())
+
+    def __getitem__(self, key: Any) -> Any:
+        found = super().__getitem__(key)
+        return np.nan if found is pd.NA else found
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if self._would_cut(value):
-            raise TypeError('A column of integers holds no fraction: use .astype("Float64") first')
+        if wider := _wider_type(self, value):
+            # `where` and `clip` assign to a fresh copy, whose dtype nothing has relied on yet.
+            if "dtype" in vars(self):
+                dtype = "float64" if types.is_floating(wider) else "str"
+                raise TypeError(f'Integers cannot hold this value: use .astype("{dtype}") first')
+            super().__init__(_arrow(self).cast(wider))
         super().__setitem__(key, value)
 
-    def _holding(self, value: Any) -> Any:
-        return Values(pa.array(self).cast(pa.float64())) if self._would_cut(value) else self
+    def fillna(self, value: Any, limit: int | None = None, copy: bool = True) -> Any:
+        if isinstance(value, str):
+            # pandas would give objects, and of its extension arrays only this one mixes types.
+            mixed = _objects(self).fillna(value, limit=limit)
+            return pd.Categorical(mixed)
+        if _kind(self) == "boolean" and _kind(value) == "integer":
+            return ExactArray(_integers(self, len(self))).fillna(value, limit)
+        return ArrowExtensionArray.fillna(_holding(self, value), value, limit, copy)
 
-    def _would_cut(self, value: Any) -> bool:
-        if self.dtype.kind not in "iu":
-            return False
-        given = pd.Series(value if np.ndim(value) else [value])
-        numbers = pd.to_numeric(given, errors="coerce")
-        return numbers.dtype.kind == "f" and bool((numbers.astype(float) % 1 > 0).any())
+    def shift(self, periods: int = 1, fill_value: Any = None) -> Any:
+        return ArrowExtensionArray.shift(_holding(self, fill_value), periods, fill_value)
+
+    def isin(self, values: Any) -> Any:
+        if _kind(self) == _kind(values) == "integer":
+            return np.asarray(pc.is_in(_arrow(self), _arrow(values)))
+        return _objects(self).isin(values).to_numpy(copy=True)
+
+    def map(self, mapper: Any, na_action: Any = None) -> Any:
+        if not callable(mapper):
+            return _objects(self).map(mapper, na_action).to_numpy(copy=True)
+        results = [v if na_action and v is np.nan else mapper(v) for v in self.to_numpy(object)]
+        # pandas would make floats of integers that have a gap among them.
+        mapped = pd.Series(results, dtype=object)
+        if _kind(mapped) == "integer" and mapped.abs().max() < 2**63:
+            return ExactArray(_arrow(mapped))
+        return mapped.infer_objects().to_numpy(copy=True)
 
 
-def _truths(result: Any, gaps: bool = False) -> Any:
-    """Plain booleans, as NaN gives. With nulls, `frame[frame.a != 1]` would lose their rows."""
-    if isinstance(result, pd.api.extensions.ExtensionArray):
-        return result.to_numpy(bool, na_value=gaps)
-    return result
+def _calculate(op: _Operator, left: Any, right: Any, size: int) -> Any:
+    """Exactly where both sides are exact, and otherwise as pandas does for its default dtypes."""
+    kinds = {_kind(left), _kind(right)}
+    if kinds == {"boolean"} and op in _LOGIC:
+        return op(*(np.asarray(_integers(each, size).fill_null(0)) != 0 for each in (left, right)))
+    if kinds <= _WHOLE and op is not operator.truediv:
+        return _in_arrow(op, _integers(left, size), _integers(right, size))
+    if kinds <= _EXACT and op is not operator.truediv:
+        # Arrow refuses a result whose type could need more than 38 digits, whatever its values.
+        with localcontext(prec=2 * DECIMAL_DIGITS):
+            result = _in_pandas(op, _decimals(left), _decimals(right))
+        return result if op in _COMPARISONS else ExactArray(_arrow(result))
+    return _in_pandas(op, _inexact(left), _inexact(right))
 
 
-def _timed(values: Any) -> Any:
-    if isinstance(values, ArrowExtensionArray) and values.dtype.type is date:
-        return Values(pa.array(values).cast(pa.timestamp("us")))
-    return values
+def _in_arrow(op: _Operator, left: pa.Array, right: pa.Array) -> Any:
+    """Arrow reports an overflow, where NumPy would wrap round."""
+    if op in (operator.mod, operator.floordiv):
+        # Arrow lacks Python's signs. Dividing by zero gives a gap, since no integer is infinite.
+        divisors = np.asarray(right.fill_null(0))
+        gaps = np.asarray(left.is_null()) | (divisors == 0)
+        values = op(np.asarray(left.fill_null(0)), np.where(gaps, 1, divisors))
+        return ExactArray(pa.array(values, mask=gaps))
+    result = op(ArrowExtensionArray(left), ArrowExtensionArray(right))
+    if op in _COMPARISONS:
+        return result.to_numpy(bool, copy=True, na_value=op is operator.ne)
+    return ExactArray(_arrow(result))
 
 
-def _remainder(left: Any, right: Any) -> Any:
-    """pandas has no % for Arrow arrays. This one has Python's signs, and is null for 0."""
-    size = len(left if isinstance(left, Values) else right)
-    left, right = (
-        Values(pa.array(each, from_pandas=True) if np.ndim(each) else pa.repeat(each, size))
-        for each in (left, right)
-    )
-    gaps = left.isna() | right.isna() | (right == 0)
-    rest = np.mod(left._where(~gaps, 1).to_numpy(), right._where(~gaps, 1).to_numpy())
-    return Values(pa.array(rest, mask=gaps, from_pandas=True))
+def _in_pandas(op: _Operator, left: Any, right: Any) -> Any:
+    sides = (pd.Series(each, copy=False) if is_list_like(each) else each for each in (left, right))
+    return op(*sides).to_numpy(copy=True)
+
+
+def _kind(values: Any) -> str:
+    """What one value or several are, in the words of `infer_dtype`."""
+    if not isinstance(values, ArrowExtensionArray):
+        return infer_dtype(values if is_list_like(values) else [values])
+    arrow = _arrow(values).type
+    return next((kind for kind, test in _KINDS.items() if test(arrow)), "mixed")
+
+
+def _arrow(values: Any) -> Any:
+    if isinstance(values, ArrowExtensionArray):
+        return values.__arrow_array__()
+    return pa.array(values, from_pandas=True)
+
+
+def _objects(array: ExactArray) -> "pd.Series[Any]":
+    return pd.Series(array.to_numpy(object), dtype=object)
+
+
+def _integers(values: Any, size: int) -> Any:
+    return (_arrow(values) if is_list_like(values) else pa.repeat(values, size)).cast(pa.int64())
+
+
+def _decimals(values: Any) -> Any:
+    if is_list_like(values):
+        return np.array([np.nan if pd.isna(v) else _decimals(v) for v in values], object)
+    return values if isinstance(values, Decimal) else Decimal(int(values))
+
+
+def _inexact(values: Any) -> Any:
+    """Numbers as floats, which is what pandas makes of those that have a gap."""
+    if isinstance(values, Decimal):
+        return float(values)
+    if not isinstance(values, ArrowExtensionArray):
+        return values
+    if _kind(values) == "mixed":
+        return values.to_numpy(object, na_value=np.nan)
+    if _kind(values) == "decimal":
+        # Arrow's own cast can miss the nearest float.
+        return values.to_numpy(object, na_value=np.nan).astype(float)
+    return _arrow(values).cast(pa.float64(), safe=False).to_numpy()
+
+
+def _wider_type(array: ExactArray, value: Any) -> pa.DataType | None:
+    """The type that integers need to take a value, of which Arrow would drop any fraction."""
+    if _kind(array) != "integer":
+        return None
+    if (kind := _kind(value)) == "string":
+        return pa.string()
+    fractional = kind in _FRACTIONS and (pd.Series(_inexact(value)).astype(float) % 1 > 0).any()
+    return pa.float64() if fractional else None
+
+
+def _holding(array: ExactArray, value: Any) -> ExactArray:
+    wider = _wider_type(array, value)
+    return ExactArray(_arrow(array).cast(wider)) if wider else array

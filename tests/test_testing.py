@@ -28,7 +28,7 @@ def test_a_transformer_runs_on_a_sample(kind, workdir):
     sample = {str: text, bytes: text.encode(), Path: path}.get(kind, "sample.csv")
     frame = testing.transform(Double(), sample, meta={"year": 2024})
     assert frame["zip"].tolist() == ["007", "008", "010"]
-    assert frame["twice"].tolist() == [10, pd.NA, 6]
+    assert frame["twice"].fillna(-1).tolist() == [10, -1, 6]
     assert frame["origin"][0] == "sample.csv {'year': 2024}"
     assert frame.attrs["types"]["twice"] == "integer"
     assert [reject.line for reject in frame.attrs["rejects"]] == [4]

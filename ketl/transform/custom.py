@@ -18,6 +18,7 @@ class Asides:
 
     # Settings apply once more to what the user yields, so they must meet the names as typed.
     typed: dict[str, str] = field(default_factory=dict)
+    dates: list[str] = field(default_factory=list)
     rejects: list[Reject] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -34,7 +35,7 @@ def spool_read(transformer: Transformer, file: CachedFile, scratch: Path) -> Spo
     token = asides.set(found := Asides())
     try:
         for frame in each_frame(transformer, "read", file.label, file):
-            table = to_table(frame, origin, exact=False)
+            table = to_table(frame, origin, found.dates, exact=False)
             table = table.rename_columns([found.typed.get(n, n) for n in table.column_names])
             parts += write_parts(table, scratch)
     except BaseException:

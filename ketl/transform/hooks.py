@@ -17,7 +17,7 @@ from ketl.frames import to_frame
 from ketl.globs import natural
 from ketl.rows import Part, Rows
 from ketl.settings import overrides, suggest
-from ketl.transform.canonical import column_of
+from ketl.transform.canonical import column_of, kind_of
 from ketl.transform.inputs import discard, write_parts
 from ketl.transform.names import check_reserved, distinct, keys_of
 from ketl.transform.outputs import each_frame, to_table
@@ -41,15 +41,6 @@ def tables_of(rows: Rows, streaming: bool) -> Iterator[pa.Table]:
         yield pa.concat_tables(tables)
 
 
-def frame_of(table: pa.Table) -> pd.DataFrame:
-    """An undecided column holds NaN objects, which allow both arithmetic and `.str`."""
-    frame = to_frame(table)
-    for field in table.schema:
-        if pa.types.is_null(field.type):
-            frame[field.name] = pd.Series(np.nan, index=frame.index, dtype=object)
-    return frame
-
-
 class Frames(Sequence[pd.DataFrame]):
     """One frame for each file, in natural order of paths. A path or a file's name picks one."""
 
@@ -71,7 +62,7 @@ class Frames(Sequence[pd.DataFrame]):
             return [self[place] for place in range(len(self))[key]]
         place = self._place(key) if isinstance(key, str) else range(len(self))[key]
         if place not in self._frames:
-            self._frames[place] = frame_of(next(tables_of(self._rows[place], streaming=False)))
+            self._frames[place] = to_frame(next(tables_of(self._rows[place], streaming=False)))
         return self._frames[place]
 
     def __contains__(self, key: object) -> bool:
@@ -109,7 +100,7 @@ def transform(transformer: Transformer, file: CachedFile, rows: Rows, scratch: P
     def results() -> Iterator[pa.Table]:
         for table in tables_of(rows, transformer.streaming):
             if changes:
-                frame = frame_of(table)
+                frame = to_frame(table)
                 try:
                     with calling(transformer, "transform", file.label):
                         frame = transformer.transform(frame, file)
@@ -160,7 +151,7 @@ def _undecided(error: HookError, columns: Columns) -> list[str]:
 
 
 def _output(frame: Any, origin: str, given: Columns) -> pa.Table:
-    table = to_table(frame, origin)
+    table = to_table(frame, origin, [name for name in given if given[name].kind == "date"])
     names = distinct(keys_of(table.column_names), table.column_names)
     check_reserved(names, origin)
     undecided = any(column.kind == "null" for column in given.values())
@@ -201,7 +192,7 @@ def _validate(transformer: Transformer, table: pa.Table, file: CachedFile) -> No
     if not overrides(transformer, "validate"):
         return
     with calling(transformer, "validate", file.label):
-        verdict = transformer.validate(frame_of(table), file)
+        verdict = transformer.validate(to_frame(table), file)
     if isinstance(verdict, pd.Series) and pd.api.types.is_bool_dtype(verdict):
         verdict = verdict.all()
     if isinstance(verdict, bool | np.bool_) and not verdict:
@@ -211,8 +202,15 @@ def _validate(transformer: Transformer, table: pa.Table, file: CachedFile) -> No
         )
 
 
-def _is_arrow(dtype: Any) -> bool:
-    return isinstance(getattr(dtype, "type", None), pd.ArrowDtype)
+def _as_expected(values: pa.ChunkedArray, dtype: Any) -> Any:
+    """The same values in the dtype that pandera's type means, if frames hold them in another."""
+    wanted = getattr(dtype, "type", None)
+    if isinstance(wanted, pd.ArrowDtype):
+        return pd.arrays.ArrowExtensionArray(values)
+    as_objects = pa.types.is_date(values.type) and getattr(wanted, "kind", None) != "M"
+    if dtype is not None and (as_objects or kind_of(values.type) in ("decimal", "time", "binary")):
+        return values.to_pandas()
+    return None
 
 
 def _check_schema(transformer: Transformer, table: pa.Table, label: str) -> None:
@@ -221,17 +219,17 @@ def _check_schema(transformer: Transformer, table: pa.Table, label: str) -> None
     schema = transformer.schema
     schema = schema.to_schema() if hasattr(schema, "to_schema") else schema
     expected = getattr(schema, "columns", {})
-    frame = frame_of(table)
+    frame = to_frame(table)
     for field in table.schema:
         dtype = getattr(expected.get(field.name), "dtype", None)
         if pa.types.is_null(field.type) and dtype is not None:
             # It has no type yet, so only its nulls can be wrong.
             schema = schema.update_column(field.name, dtype=None, checks=[])
-        elif not (pa.types.is_integer(field.type) or _is_arrow(dtype)):
-            # pandera's `str`, `bool` and dates mean pandas' default dtypes.
-            gappy = pa.types.is_boolean(field.type) and table[field.name].null_count
-            values = table[field.name].to_pandas()
-            frame[field.name] = values.astype("boolean") if gappy else values
+        elif pa.types.is_boolean(field.type) and str(dtype) in ("bool", "boolean"):
+            # pandera's `bool` holds no gap, whatever `nullable` says.
+            schema = schema.update_column(field.name, dtype=None)
+        elif (values := _as_expected(table[field.name], dtype)) is not None:
+            frame[field.name] = values
     try:
         schema.validate(frame)
     except Exception as error:

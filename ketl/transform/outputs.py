@@ -1,6 +1,6 @@
 """Whatever frames a user's hook returns, as Arrow tables of ketl's kinds."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import date, datetime, time
 from decimal import Decimal
 from typing import Any
@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from ketl.columns import DECIMAL_DIGITS, FLOAT_DIGITS, Column
 from ketl.errors import ReadError, calling
+from ketl.frames import DATE
 from ketl.transform.canonical import canonical, kind_of
 from ketl.values import as_text
 
@@ -35,8 +37,11 @@ def each_frame(owner: object, hook: str, label: str, *args: Any) -> Iterator[Any
         yield frame
 
 
-def to_table(frame: Any, origin: str, exact: bool = True) -> pa.Table:
-    """Names may repeat. Unless `exact`, values that no kind holds become text."""
+def to_table(frame: Any, origin: str, dates: Collection[str], exact: bool = True) -> pa.Table:
+    """Names may repeat. Unless `exact`, values that no kind holds become text.
+
+    `dates` are the columns of dates that the hook was given.
+    """
     if not is_frame(frame):
         found = "None" if frame is None else f"a {type(frame).__name__}"
         hint = " Does it end with `return frame`?" if frame is None else ""
@@ -53,7 +58,9 @@ def to_table(frame: Any, origin: str, exact: bool = True) -> pa.Table:
     for name, values in given:
         try:
             array = _array(values) if isinstance(values, pd.Series) else values
-            columns.append(canonical(array))
+            if dates and (array.type == DATE or name in dates):
+                array = _as_dates(array)
+            columns.append(_canonical(array))
         except (pa.ArrowException, TypeError, ValueError) as error:
             raise ReadError(
                 f"{origin} gave a column {name!r} that cannot be stored: {error}. "
@@ -66,6 +73,21 @@ def to_table(frame: Any, origin: str, exact: bool = True) -> pa.Table:
                 'Round them with .dt.round("us"), or keep them with .astype("string").'
             )
     return pa.Table.from_arrays(columns, names=[name for name, _ in given])
+
+
+def _as_dates(array: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """pandas holds dates as timestamps. They are still dates unless one has gained a time."""
+    if kind_of(array.type) != "timestamp":
+        return array
+    days = array.cast(pa.date32())
+    return array if pc.any(pc.not_equal(days.cast(array.type), array)).as_py() else days
+
+
+def _canonical(array: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """Chunk by chunk where that gives the same, so that nothing is copied to join them."""
+    if pa.types.is_int64(array.type) or pa.types.is_boolean(array.type):
+        return array
+    return array.cast(pa.string()) if pa.types.is_large_string(array.type) else canonical(array)
 
 
 def _name(label: Any) -> str:
@@ -96,7 +118,9 @@ def _array(values: "pd.Series[Any]") -> pa.Array | pa.ChunkedArray:
     if isinstance(dtype, odd) or pd.api.types.is_object_dtype(dtype):
         gaps = values.isna().tolist()
         return _objects([None if gap else v for v, gap in zip(values.tolist(), gaps, strict=True)])
-    return pa.array(values, from_pandas=True)
+    # Given a Series, Arrow first asks pandas many questions about it.
+    bare = values.to_numpy() if isinstance(dtype, np.dtype) else values.array
+    return pa.array(bare, from_pandas=True)
 
 
 def _objects(values: list[Any]) -> pa.Array:

@@ -110,6 +110,7 @@ def combine(
 
 def read_alone(transformer: Transformer, file: CachedFile) -> Iterator[pd.DataFrame]:
     """The base class's `read`: one file, typed by its own values."""
+    from ketl.frames import to_frame
     from ketl.transform import hooks
 
     check_settings(transformer)
@@ -126,9 +127,10 @@ def read_alone(transformer: Transformer, file: CachedFile) -> Iterator[pd.DataFr
         if asides := custom.asides.get():
             names = profiler.layout(found.keys).names
             asides.typed.update({name: key[0] for key, name in names.items() if not key[1]})
+            asides.dates += [name for name, each in rows.columns.items() if each.kind == "date"]
             asides.rejects += rows.rejects
             asides.notes += [n for n in rows.notes if n not in profiler.layout(found.keys).notes()]
-        yield from map(hooks.frame_of, hooks.tables_of(rows, transformer.streaming))
+        yield from map(to_frame, hooks.tables_of(rows, transformer.streaming))
 
 
 def _typed(

@@ -24,7 +24,10 @@ class Collector(ketl.Loader):
         self._tables[file.label], self._rejects[file.label] = [], []
 
     def load(self, frame, file):
-        self._tables[file.label].append(pa.Table.from_pandas(frame, preserve_index=False))
+        table = pa.Table.from_pandas(frame, preserve_index=False)
+        # Frames hold dates as whole seconds, and timestamps as microseconds.
+        fields = [f.with_type(pa.date32()) if f.type == "timestamp[s]" else f for f in table.schema]
+        self._tables[file.label].append(table.cast(pa.schema(fields)))
 
     def reject(self, frame, file):
         self._rejects[file.label] += frame.to_dict("records")

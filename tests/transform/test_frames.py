@@ -1,4 +1,9 @@
-"""Everyday pandas on the frames that hooks and loaders get."""
+"""Everyday pandas gives in a hook what it gives after `pd.read_csv`."""
+
+import io
+import pickle
+from datetime import date, time
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -6,63 +11,447 @@ import pytest
 
 import ketl
 from ketl.testing import transform
-from tests.support.collecting import publish
+from tests.support.collecting import Table, publish
 
-SAMPLE = """n,gap,word,day,seen
-1,3,a b,2031-07-04,2031-07-04T09:30:05.25Z
--7,,,,
-10,0,12,2031-01-31,2031-01-31T00:00:00Z
+GAPS = """n,gap,x,y,word,code,key,flag,day,seen,zoned
+1,3,1.5,10.25,a b,12,p,true,2031-07-04,2031-07-04 09:30:05.25,2031-07-04T09:30:05Z
+-7,,,20.5,,,q,,,,
+10,0,-2.25,,Hi,0,p,false,2031-01-31,2031-01-31 00:00:00,2031-01-31T00:00:00Z
+4,12,0.0,7.75,a b,x7,,true,2030-12-30,2030-12-30 23:59:59,2030-12-30T23:59:59Z
+4,3,8.5,1.5,ünï,5,r,false,2031-07-04,2031-07-05 12:00:00,2031-07-05T12:00:00Z
 """
-T, F = True, False
+FULL = "".join(line for line in GAPS.splitlines(True) if ",," not in line) + (
+    "-7,5,2.5,3.5,Hi,x7,p,true,2031-01-31,2031-01-31 00:00:00,2031-01-31T00:00:00Z\n"
+)
+IDIOMS = """
+f[f.word.str.len() != 2]
+f[f.word.str.count("a") != 1]
+f[pd.to_numeric(f.code, errors="coerce") != 0]
+f[f.word != "Hi"]
+f[~f.word.str.contains("a")]
+f[f.gap != 3]
+f[~(f.gap > 2)]
+f[f.gap + 1 != 4]
+f[f.gap / 2 != 1.5]
+f[f.gap != f.n]
+f[f.x != f.gap]
+f[f.gap.abs() != 3]
+f[f.gap.between(1, 5)]
+f[~f.gap.between(1, 5)]
+f[f.gap.isin([3, 12.0, "a"])]
+f[~f.gap.isin([np.nan, 0])]
+f[f.n.isin(f.gap + 1)]
+f[f.x.isin(f.gap)]
+f[f.gap == "3"]
+f[f.flag == True]
+f[f.flag != True]
+f[f.flag == 1]
+f[f.flag & (f.n > 0)]
+f[~(f.flag & (f.n < 0))]
+f[~((f.n > 0) | f.flag)]
+f[f.day >= "2031-07-01"]
+f[f.day != "2031-07-04"]
+f[f.day < pd.Timestamp("2031-02-01")]
+f[f.day == f.seen]
+f[f.zoned > "2031-02-01"]
+f[f.day.isin(pd.to_datetime(["2031-07-04"]))]
+f[f.day.dt.year != 2031]
+f[f.groupby("key").gap.transform("max") != 3]
+f[f.groupby("key").gap.cumsum() != 3]
+f[~(f.x > f.groupby("key").gap.transform("mean"))]
+f[f.gap.shift() != 3]
+f[f.gap.diff() != 12]
+f.query("gap != 3 and n < 5")
+f.eval("n * gap + x")
+f.day.dt.strftime("%-d")
+f.day.dt.strftime("%Y-%m") + f.word
+f.seen.dt.strftime("%H:%M:%S")
+f.seen.dt.strftime("%S.%f")
+f.day.dt.isocalendar()
+f.day.dt.day_name()
+f.day.dt.to_period("M")
+f.day.dt.date
+f.day.astype(str)
+f.day + pd.offsets.MonthEnd(0)
+f.day + pd.DateOffset(months=1)
+f.day + pd.Timedelta(hours=1.5)
+f.day + pd.to_timedelta(f.gap, unit="D")
+f.day + f.gap * pd.Timedelta(days=1)
+(f.seen - f.day).dt.total_seconds()
+(f.day.max() - f.day).dt.days
+f.day.fillna(f.seen)
+f.day.where(f.n > 1, f.seen)
+f.day.fillna(pd.Timestamp("2000-01-01"))
+f.day.map({pd.Timestamp("2031-07-04"): "holiday"})
+f.merge(pd.DataFrame({"day": pd.to_datetime(["2031-07-04"]), "is": ["holiday"]}), how="left")
+f.zoned.dt.tz_convert("Asia/Tokyo").dt.hour
+f.dropna(subset="day").resample("MS", on="day").gap.sum()
+f.groupby(pd.Grouper(key="day", freq="YE")).n.sum()
+pd.to_datetime(f.gap, unit="s")
+pd.to_datetime(dict(year=f.n + 2000, month=1, day=2))
+pd.to_datetime(f.n + 2000, format="%Y")
+f.apply(lambda row: "big" if row.gap > 2 else "small", axis=1)
+f.apply(lambda row: row.x > 0 or row.word == "Hi", axis=1)
+f[["n", "gap"]].apply(lambda row: row.n if row.gap > 2 else 0, axis=1)
+f[["gap", "x"]].apply(lambda row: max(row.gap, row.x), axis=1)
+[row.gap > 2 or row.x < 0 or row.flag == False for row in f.itertuples()]
+[row["gap"] != 3 for _, row in f.iterrows()]
+[f.gap[1] > 2, f.gap.iloc[1] > 2, f.at[1, "gap"] > 2, f.loc[1].gap > 2]
+[value > 2 for value in f.gap.tolist()]
+[record["gap"] == 3 for record in f.to_dict("records")]
+f.gap.apply(lambda value: "big" if value > 2 else "small")
+f.gap.apply(lambda value: value * 2)
+f.gap.map(lambda value: value > 2, na_action="ignore")
+f.gap.map({3: "three", 0: "none"})
+f.gap.map({3: 1.5})
+f.n.map(f.groupby("n").x.sum())
+f.flag.map({True: "yes", False: "no"})
+f.n.map("{:04d}".format)
+f[["n", "gap"]].map(lambda value: value > 2)
+f.n.astype(str).str.zfill(3)
+f.n.astype(float)
+f.n.astype(int)
+f.n.astype(bool)
+f.gap.astype("Int64")
+f.gap.astype("category")
+f.gap.astype(object)
+f.flag.astype(float)
+f.fillna("")[["n", "gap", "x", "word", "flag"]]
+f.fillna("").gap == ""
+f.fillna("").gap == 3
+f.drop(columns=["day", "seen", "zoned"]).fillna(0)
+f.fillna({"gap": -1, "word": "?", "flag": False})
+f.gap.fillna(f.gap.mean())
+f.gap.fillna(f.y)
+f.gap.fillna(f.n)
+f.x.fillna(f.gap)
+f.word.fillna(f.n)
+f.merge(f, on="n").gap_x.fillna(0.5)
+f.ffill()
+f.gap.bfill()
+f.gap.interpolate()
+f.gap.combine_first(f.y)
+f.dropna()
+f.isna().sum()
+f.n.clip(0.5, 2.5)
+f.gap.clip(lower=1)
+f.gap.clip(upper=f.x)
+f[["n", "gap"]].clip(0.5, 2.5)
+f.n.where(f.gap > 2, 0.5)
+f.n.where(f.gap > 2, f.x)
+f.n.where(f.gap > 2)
+f.x.where(f.n > 2, f.gap)
+f.n.mask(f.gap > 2, 0)
+f.n.mask(f.gap > 2, 0.5).fillna(0) != 0.5
+f.n.case_when([(f.gap > 2, 0.5)])
+f.n.shift(fill_value=0.5)
+f.gap.replace(0, np.nan)
+f.gap.replace({3: 4})
+f.gap.replace(3, 0.5)
+f.gap.replace({0: "none", 3: "few", 5: "some", 12: "many"})
+f.n.where(f.n > 99, "small")
+f.replace("a b", "x")
+f.replace(["Hi", "-"], np.nan).word
+f.n % 3
+f.gap % -5
+f.x % f.n
+f.n // 3
+f.gap // 2.5
+f.n / f.gap
+1 / f.gap
+f.gap**2
+f.gap**0.5
+2.0**f.n
+-f.gap
+f.gap * 1.1 + f.x
+f.flag * f.n
+divmod(f.n, 3)[1]
+f.n.add(f.gap, fill_value=0)
+f.gap.add(f.y, fill_value=0.5)
+f[["n", "gap"]] * 1.5
+f[["n", "gap"]].div(f.y, axis=0)
+f[["n", "gap"]] != 3
+f.gap.round(-1)
+(f.gap / 7).round(2)
+np.radians(f[["x", "y"]].values)
+np.radians(f[["gap", "x"]].to_numpy(float))
+np.radians(f[["n", "gap"]])
+np.sqrt(f[["n", "gap"]].to_numpy(float) ** 2)
+np.log1p(f.gap)
+np.log1p(f.gap) != 0
+np.log1p(f.gap.values)
+np.isnan(f.gap)
+np.maximum(f.gap, f.n)
+np.where(f.gap > 2, "a", "b")
+np.where(f.n > 2, f.gap, f.x)
+np.select([f.gap > 5, f.gap > 2], [2, 1], 0)
+pd.cut(f.gap, [0, 5, 20])
+pd.qcut(f.gap, 2, labels=False, duplicates="drop")
+pd.to_numeric(f.gap)
+pd.get_dummies(f.key)
+pd.get_dummies(f.n)
+pd.crosstab(f.key, f.n)
+f[["n", "gap"]].sum(axis=1)
+f[["n", "gap"]].mean(axis=1)
+f[["n", "gap", "x"]].max(axis=1)
+f[["n", "gap"]].max(axis=1) != 3
+f[["n", "gap", "x"]].agg(["sum", "mean", "min", "std", "median", "count", "nunique"])
+f[["n", "gap", "x"]].describe()
+f[["n", "gap", "x"]].corr()
+f.select_dtypes("number")
+f.select_dtypes("datetime")
+f.select_dtypes("str")
+[f.gap.quantile(0.3), f.gap.idxmax(), f.gap.mode()[0], f.flag.sum(), f.flag.any()]
+f.gap.cumsum()
+f.gap.cummax()
+f.gap.pct_change()
+f.gap.rank()
+f.gap.rank() != 1
+f.gap.rolling(2, min_periods=1).mean()
+f.gap.value_counts().sort_index()
+f.gap.value_counts(dropna=False, normalize=True).sort_index()
+f.gap.unique()
+f.gap.duplicated()
+f.drop_duplicates(["gap", "day"])
+f.sort_values(["gap", "day"], ascending=False)
+f.nlargest(2, "gap")
+f.groupby("key").agg(total=("gap", "sum"), mean=("gap", "mean"), last=("day", "max"))
+f.groupby("gap").x.sum()
+f.groupby("gap", dropna=False).size()
+f.groupby(["day", "flag"]).n.first()
+f.groupby("key").gap.apply(lambda values: values.max() - values.min())
+f.groupby("key").gap.agg(lambda values: values.mean())
+f.groupby("key").n.agg(list)
+f.groupby("key").n.agg(lambda values: ",".join(map(str, values)))
+f.groupby("key").gap.transform(lambda values: values - values.mean())
+f.groupby("key").gap.transform(lambda values: values.fillna(values.mean()))
+f.groupby("key").gap.rank()
+f.groupby("key").flag.sum()
+f.pivot_table(index="key", columns="n", values="gap", aggfunc="mean")
+f.pivot_table(index="key", columns="word", values="gap", aggfunc="sum", fill_value=0)
+f.melt("key", ["n", "gap", "x"])
+f.melt("key", ["n", "word"])
+f[["n", "gap"]].stack()
+f[["n", "gap"]].T
+f.merge(pd.DataFrame({"gap": [3, 7], "name": ["c", "g"]}), how="left")
+f.merge(pd.DataFrame({"gap": [3.0, np.nan], "name": ["c", "g"]}), how="left")
+f.merge(pd.DataFrame({"n": [4, 5], "m": [1, 2]}), how="outer")
+f.join(pd.Series({4: "four"}, name="name"), on="n")
+f.set_index("n").loc[[4]]
+pd.concat([f, f.head(1)])
+pd.concat([f.gap, f.x])
+pd.concat([f[["gap"]], pd.DataFrame({"gap": [1]})]).gap != 3
+pd.concat([f.n, f.word])
+f.assign(word=f.word.str.split()).explode("word")
+f.word.str.split().str[0]
+f.word.str.extract("(a) (b)")
+f.word + "-" + f.n.astype(str)
+pickle.loads(pickle.dumps(f)).gap != 3
+f.loc.__setitem__((f.gap > 2, ["n", "x"]), 0) or f
+f.loc.__setitem__((f.gap != 3, "n"), np.nan) or f
+f.loc.__setitem__((f.n > 2, "x"), f.gap) or f
+f.loc.__setitem__((f.n > 2, "day"), pd.Timestamp("2000-01-01")) or f
+f.loc.__setitem__((0, ["word", "y", "seen", "zoned"]), None) or f
+""".strip().splitlines()
 
 
-def result(code):
+def given(sample, **settings):
+    """The frame that `transform` gets."""
+    frames = []
+
+    class Keep(ketl.Transformer):
+        def transform(self, frame, file):
+            frames.append(frame)
+            return frame
+
+    transform(Keep(**settings), sample)
+    return frames[0]
+
+
+def evaluate(code, frame):
+    return eval(code, {**globals(), "f": frame, "pickle": pickle, "time": time})
+
+
+def cells(result):
+    """Labels and values, whatever their dtypes."""
+    frame = pd.DataFrame(result if np.ndim(result) == 2 else pd.Series(result))
+    columns = [frame.columns, frame.index, *(values for _, values in frame.items())]
+    return [[cell(value) for value in column] for column in columns]
+
+
+def cell(value):
+    if isinstance(value, tuple | list):
+        return [cell(each) for each in value]
+    if pd.isna(value):
+        return None
+    return round(value, 9) if isinstance(value, float) else value
+
+
+@pytest.fixture(scope="module", params=[GAPS, FULL], ids=["gaps", "full"])
+def frames(request):
+    dates = {"parse_dates": ["day", "seen", "zoned"], "date_format": "ISO8601"}
+    return given(request.param), pd.read_csv(io.StringIO(request.param), **dates)
+
+
+@pytest.mark.parametrize("code", IDIOMS)
+def test_pandas_gives_what_it_gives_after_read_csv(code, frames):
+    ours, plain = (cells(evaluate(code, frame.copy(deep=True))) for frame in frames)
+    assert ours == plain
+
+
+def test_dtypes_are_the_defaults_and_do_not_depend_on_gaps():
+    dtypes = given(GAPS).dtypes
+    assert dtypes.equals(given(FULL).dtypes)
+    assert list(map(str, dtypes[["x", "word", "day", "seen", "zoned"]])) == [
+        "float64",
+        "str",
+        "datetime64[s]",
+        "datetime64[us]",
+        "datetime64[us, UTC]",
+    ]
+
+
+def test_nothing_private_to_pandas_is_overridden():
+    frame = given(GAPS)
+    for made in (frame, *frame.dtypes, *(values.array for _, values in frame.items())):
+        for own in (each for each in type(made).__mro__ if each.__module__.startswith("ketl")):
+            inherited = [name for name in vars(own) if hasattr(own.__base__, name)]
+            assert not [name for name in inherited if name[0] == "_" and name[1] != "_"]
+
+
+BIG = 2**60 + 1
+EXACT = f"""id,n,price,at,day,seen
+{BIG},3,1234567890123456.10,09:30:00,2031-07-04,2031-07-04 00:00:00
+,0,,,,
+5,-7,0.05,17:00:00,9999-12-31,2031-01-31 00:00:00
+"""
+PRICE = Decimal("1234567890123456.10")
+
+
+def loaded(code):
     class Custom(ketl.Transformer):
         version = 1
 
         def transform(self, frame, file):
-            return pd.DataFrame({"v": eval(code, {"np": np, "pd": pd, "f": frame})})
+            return evaluate(code, frame)
 
-    return [None if pd.isna(v) else v for v in transform(Custom(), SAMPLE)["v"]]
+    return transform(Custom(dtypes={"at": "time"}), EXACT)
 
 
 @pytest.mark.parametrize(
     ("code", "expected"),
     [
-        ("f[f.word != '12'].n", [1, -7]),
-        ("f[f.gap != 3].n", [-7, 10]),
-        ("f[~f.word.str.contains('a')].n", [-7, 10]),
-        ("f.n.mask(f.gap > 2, 0)", [0, -7, 10]),
-        ("np.where(f.gap > 2, 'a', 'b')", ["a", "b", "b"]),
-        ("f.day == '2031-07-04'", [T, F, F]),
-        ("f.day < pd.Timestamp('2031-02-01')", [F, F, T]),
-        ("f.seen > '2031-02-01'", [T, F, F]),
-        ("f.day == f.seen.dt.tz_localize(None)", [F, F, T]),
-        ("f.gap.fillna(f.gap.mean())", [3, 1.5, 0]),
-        ("f.merge(f, on='n').gap_x.fillna(0.5)", [3, 0.5, 0]),
-        ("f.n.clip(0.5, 2.5)", [1, 0.5, 2.5]),
-        ("f.n.shift(fill_value=0.5)", [0.5, 1, -7]),
-        ("f.n % 3", [1, 2, 1]),
-        ("7 % f.gap", [1, None, None]),
-        ("(f.n + 2**60) % 10", [7, 9, 6]),
-        ("f.seen.dt.strftime('%H:%M:%S')", ["09:30:05", None, "00:00:00"]),
-        ("f.day.dt.strftime('%Y-%m') + f.word", ["2031-07a b", None, "2031-0112"]),
-        ("pd.to_datetime(f.day).dt.isocalendar().week", [27, None, 5]),
-        ("pd.to_datetime(f.day).dt.to_period('M')", ["2031-07", None, "2031-01"]),
-        ("f.replace(['a b', '', '-'], None).word", [None, None, "12"]),
-        ("f.replace('a b', 'x').word", ["x", None, "12"]),
-        ("f.word.str.split().str[0]", ["a", None, "12"]),
-        ("pd.to_numeric(f.word, errors='coerce').fillna(0)", [0, 0, 12]),
+        ("f.id", [BIG, None, 5]),
+        ("f.id + 1", [BIG + 1, None, 6]),
+        ("f.id % 10", [7, None, 5]),
+        ("f.id // 1", [BIG, None, 5]),
+        ("7 % f.n", [1, None, 0]),
+        ("7 // f.n", [2, None, -1]),
+        ("f.id == BIG - 1", [False, False, False]),
+        ("f.id.isin([BIG - 1, 5])", [False, False, True]),
+        ("np.maximum(np.abs(-f.id), 7)", [BIG, None, 7]),
+        ("f.id.shift()", [None, BIG, None]),
+        ("f.id.fillna(0)", [BIG, 0, 5]),
+        ("f.id.where(f.n > 0)", [BIG, None, None]),
+        ("f.id.astype(str)", [str(BIG), None, "5"]),
+        ("f.id.map(lambda value: value - 1)", [BIG - 1, None, 4]),
+        ("pd.Series([str(row.id) for row in f.itertuples()])", [str(BIG), "nan", "5"]),
+        ("f.apply(lambda row: str(row.id), axis=1)", [str(BIG), "nan", "5"]),
+        ("f.groupby('n').id.max().reset_index(drop=True)", [5, None, BIG]),
+        ("f[['n']].merge(f.head(1), how='left').id", [BIG, None, None]),
+        ("f.price", [PRICE, None, Decimal("0.05")]),
+        ("f.price * f.n + 1", [PRICE * 3 + 1, None, Decimal("0.65")]),
+        ("f.price - Decimal('0.001')", [PRICE - Decimal("0.001"), None, Decimal("0.049")]),
+        ("f.price * 2.0", [float(PRICE) * 2, None, 0.1]),
+        ("f.price != Decimal('0.05')", [True, True, False]),
+        ("f.price > 1", [True, False, False]),
+        ("f.price.fillna(0)", [PRICE, Decimal(0), Decimal("0.05")]),
+        ("pd.Series([f.price.sum()])", [PRICE + Decimal("0.05")]),
+        ("f['at'] > time(12)", [False, False, True]),
     ],
 )
-def test_everyday_pandas_is_right(code, expected):
-    assert result(code) == expected
+def test_integers_and_decimals_stay_exact(code, expected):
+    (found,) = cells(loaded(code))[2:]
+    assert found == expected and list(map(type, found)) == list(map(type, expected))
 
 
-@pytest.mark.parametrize("code", ["f.n.replace(1, 0.5)", "f.loc.__setitem__(([0], 'n'), [0.5])"])
-def test_a_fraction_is_never_cut_to_fit_integers(code):
-    with pytest.raises(ketl.KetlError, match="Float64"):
-        result(code)
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [
+        ("f.loc.__setitem__(([0], 'n'), [0.5])", "float64"),
+        ("f.copy().loc.__setitem__((f.n > 0, 'n'), 0.5)", "float64"),
+        ("f.id * f.id", "overflow"),
+    ],
+)
+def test_an_integer_is_never_cut_to_fit(code, words):
+    with pytest.raises(ketl.KetlError, match=words):
+        loaded(code)
+
+
+@pytest.mark.parametrize(
+    ("code", "kinds"),
+    [
+        ("f", "integer integer decimal time date timestamp"),
+        ("f[f.n == 0]", "integer integer decimal time date timestamp"),
+        ("f.head(0)", "integer integer decimal time date timestamp"),
+        ("f[['day', 'seen']].rename(columns={'day': 'a', 'seen': 'b'})", "date timestamp"),
+        ("f[['n', 'day']].merge(f[['n', 'day']], on='n')", "integer date date"),
+        ("f[['day']].merge(pd.DataFrame({'day': pd.to_datetime(['2031-07-04'])}))", "date"),
+        ("f.groupby('day').agg(first=('seen', 'min'))", "date timestamp"),
+        ("f.groupby('n').agg(first=('day', 'min'))", "integer date"),
+        ("pd.concat([f[['day']], f[['n']]])", "date integer"),
+        ("f.head(1).day + pd.Timedelta(days=1)", "date"),
+        ("f.head(1).day + pd.Timedelta(hours=1)", "timestamp"),
+        ("f.seen.dt.date.rename('on')", "date"),
+        ("pd.to_datetime(f.n * 0, unit='s').to_frame('n')", "timestamp"),
+    ],
+)
+def test_a_column_that_passes_through_keeps_its_type(code, kinds):
+    assert list(loaded(code).attrs["types"].values()) == kinds.split()
+
+
+def test_dates_stay_dates_through_read_and_combine():
+    class Both(ketl.Transformer):
+        def read(self, file):
+            yield from super().read(file)
+
+        def combine(self, frames):
+            return pd.concat(frames).rename(columns={"day": "on"})
+
+    assert Table(Both()).load(EXACT)["on"] == [date(2031, 7, 4), None, date(9999, 12, 31)]
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [
+        ("id", int),
+        ("id", "Int64"),
+        ("id", "int64[pyarrow]"),
+        ("price", "decimal"),
+        ("day", date),
+        ("day", "datetime64[ns]"),
+        ("day", "date32[pyarrow]"),
+        ("seen", "datetime64[ns]"),
+        ("x", float),
+        ("x", "double[pyarrow]"),
+        ("word", str),
+        ("flag", bool),
+        ("flag", "boolean"),
+    ],
+)
+def test_a_pandera_schema_may_name_a_type_in_any_of_its_ways(name, dtype):
+    import pandera.pandas as pandera
+
+    def checking(column):
+        return ketl.Transformer(schema=pandera.DataFrameSchema({column: expected}))
+
+    expected = pandera.Column(
+        pandera.Decimal(20, 2) if dtype == "decimal" else dtype, nullable=True
+    )
+    sample, other = (EXACT, "at") if name in ("id", "price") else (GAPS, "n")
+    assert name in transform(checking(name), sample)
+    with pytest.raises(ketl.KetlError, match="does not satisfy"):
+        transform(checking(other), sample)
 
 
 def test_a_file_without_rows_needs_no_types():
@@ -75,13 +464,17 @@ def test_a_file_without_rows_needs_no_types():
         transform(Yearly(), "n,day\n1,\n")
 
 
-def test_loaders_get_the_same_frames():
+def test_loaders_previews_and_tests_get_the_same_frames():
     seen = []
 
-    class Odd(ketl.Loader):
+    class Keep(ketl.Loader):
         def load(self, frame, file):
-            seen.extend(frame[(frame.n % 2 == 1) & (frame.word != "a b")].to_dict("records"))
+            seen.append(frame)
 
-    publish(SAMPLE)
-    ketl.Pipeline(ketl.Extractor("in/") >> ketl.Transformer() >> Odd(), name="odd").run()
-    assert seen == [{"n": -7, "gap": None, "word": None, "day": None, "seen": None}]
+    publish(GAPS)
+    pipeline = ketl.Pipeline(ketl.Extractor("in/") >> ketl.Transformer() >> Keep(), name="keep")
+    seen += [*pipeline.preview().values(), transform(ketl.Transformer(), GAPS)]
+    pipeline.run()
+    assert len(seen) == 3
+    for frame in seen:
+        pd.testing.assert_frame_equal(frame, given(GAPS))

@@ -85,7 +85,7 @@ def test_streaming_gets_chunks_with_the_same_dtypes():
 
     table = Table(transforming(describe, streaming=True, chunk_bytes=50)).load(SALES + "n,0.5\n")
     assert len(table.rows) == 101 and max(table["size"]) < 50
-    assert set(table["dtype"]) == {"double[pyarrow]"}
+    assert set(table["dtype"]) == {"float64"}
 
 
 def test_ordinary_code_works_on_an_undecided_column_and_leaves_it_so():
