@@ -18,8 +18,6 @@ import pyarrow.compute as pc
 from pandas.api.types import infer_dtype, is_list_like
 from pyarrow import types
 
-from ketl.columns import DECIMAL_DIGITS
-
 if TYPE_CHECKING:
     # The stubs leave out the methods that extension arrays override, and `api.internals`.
     ArrowExtensionArray: Any
@@ -32,6 +30,8 @@ else:
 # What pandas makes of `datetime.date`. Timestamps have microseconds, so the two can be told apart.
 DATE = pa.timestamp("s")
 _TEXT = pd.StringDtype("pyarrow", np.nan)
+# The product of two decimals of 38 digits.
+_DECIMAL_PRECISION = 76
 _COMPARISONS = {operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge}
 _LOGIC = {operator.and_, operator.or_, operator.xor}
 _UFUNCS: dict[np.ufunc, Callable[..., Any]] = {
@@ -187,7 +187,7 @@ def _calculate(op: _Operator, left: Any, right: Any, size: int) -> Any:
         return _in_arrow(op, _integers(left, size), _integers(right, size))
     if kinds <= _EXACT and op is not operator.truediv:
         # Arrow refuses a result whose type could need more than 38 digits, whatever its values.
-        with localcontext(prec=2 * DECIMAL_DIGITS):
+        with localcontext(prec=_DECIMAL_PRECISION):
             result = _in_pandas(op, _decimals(left), _decimals(right))
         return result if op in _COMPARISONS else ExactArray(_arrow(result))
     return _in_pandas(op, _inexact(left), _inexact(right))
