@@ -1,21 +1,37 @@
 """The second pass: a file's rows in the types of its table."""
 
-from collections.abc import Iterator
+import json
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from ketl import arrays
+from ketl.columns import Column
 from ketl.errors import ReadError
 from ketl.files import CachedFile
 from ketl.formats.raw import Chunk
+from ketl.formats.registry import Reader
 from ketl.rows import Part, Reject, Rows, write_part
 from ketl.transform import statistics as st
 from ketl.transform.cells import examine
 from ketl.transform.faults import Tolerance
-from ketl.transform.inputs import chunks_of, discard, is_here, overlapped
+from ketl.transform.inputs import (
+    Spool,
+    asides,
+    chunks_of,
+    discard,
+    is_here,
+    overlapped,
+    tables_of,
+    with_folders,
+)
+from ketl.transform.names import ColumnSettings
 from ketl.transform.profiles import Profile, Profiler
-from ketl.transform.schema import Parsers, misfits
+from ketl.transform.schema import Parsers, Schema, blaming, decide, misfits, notes_for, parsers_for
 
 _EXPECTED = {
     "integer": "whole numbers",
@@ -29,11 +45,63 @@ _EXPECTED = {
     "text": "text",
     "binary": "bytes",
 }
+# By a column's kind and that of a file that it refuses, the name in `dtypes` that holds both.
+_WIDER = {
+    ("integer", "float"): "float64",
+    ("integer", "decimal"): "decimal",
+    ("float", "decimal"): "decimal",
+    ("float", "integer"): "decimal",
+    ("date", "timestamp"): "datetime64[us]",
+}
+_SHOWN = 80
 # The bad values of one column of a chunk: its name, which they are, and all its values.
 _Bad = tuple[str, arrays.Vector, pa.Array]
 
 
-def reuse(profile: Profile, parsers: Parsers) -> Rows | None:
+def typed(
+    profiler: Profiler,
+    file: CachedFile,
+    profile: Profile,
+    schema: Schema,
+    *,
+    bars_nul: bool = False,
+    spool_again: Callable[[], Spool] | None = None,
+) -> Rows:
+    """`spool_again` makes the profile's spool anew, should that be on another machine."""
+    parsers = parsers_for(schema, profile)
+    if bars_nul:
+        texts = {name: each for name, each in parsers.items() if each.column.kind == "text"}
+        parsers |= {name: each._replace(barred=st.NUL) for name, each in texts.items()}
+    if not (rows := _reuse(profile, parsers)):
+        parsers = blaming(schema, profile, parsers)
+        lost = profile.spool and not is_here(profile.spool.parts)
+        spool = spool_again() if lost and spool_again else None
+        try:
+            rows = _reread(profiler, file, spool or profile.spool, profile, parsers)
+        finally:
+            discard(spool.parts if spool else ())
+    notes = notes_for(schema, profile)
+    return replace(rows, notes=(*rows.notes, *notes)) if notes else rows
+
+
+def read_alone(
+    settings: ColumnSettings, reader: Reader, file: CachedFile, streaming: bool
+) -> Iterator[pa.Table]:
+    """One file, typed by its own values."""
+    with tempfile.TemporaryDirectory(prefix="ketl-", ignore_cleanup_errors=True) as folder:
+        profiler = Profiler(settings, reader, Path(folder))
+        profile = profiler.one(file)
+        rows = typed(profiler, file, profile, decide([profile], [], None))
+        if found := asides.get():
+            names = profiler.header(profile.keys).names
+            found.typed.update({name: key[0] for key, name in names.items() if not key[1]})
+            found.dates += [name for name, each in rows.columns.items() if each.kind == "date"]
+            found.rejects += rows.rejects
+            found.notes += profile.notes
+        yield from tables_of(rows, streaming)
+
+
+def _reuse(profile: Profile, parsers: Parsers) -> Rows | None:
     """The rows that the profile kept, if reading them again would give the same."""
     if misfits(profile, parsers):
         return None
@@ -69,12 +137,15 @@ def _agrees(guessed: st.ColumnParser, parser: st.ColumnParser, flags: int) -> bo
     return same or kinds[0] == "null" or kinds == ("date", "timestamp")
 
 
-def reread(profiler: Profiler, file: CachedFile, profile: Profile, parsers: Parsers) -> Rows:
-    layout = profiler.layout(profile.keys)
+def _reread(
+    profiler: Profiler, file: CachedFile, spool: Spool | None, profile: Profile, parsers: Parsers
+) -> Rows:
+    header = profiler.header(profile.keys)
 
     def convert(chunk: Chunk) -> tuple[Chunk, Part, list[_Bad]]:
-        typed, faults = {}, []
-        for name, values, rules, mode in profiler.columns(chunk, layout):
+        chunk = with_folders(chunk, [profile.folders], [chunk.table.num_rows])
+        columns, faults = {}, []
+        for name, values, rules, mode in profiler.columns(chunk, header):
             parser = parsers[name]
             as_text = parser.column.kind == "text"
             cells = examine(values, rules._replace(declared="text") if as_text else rules, mode)
@@ -83,16 +154,16 @@ def reread(profiler: Profiler, file: CachedFile, profile: Profile, parsers: Pars
                 faults.append((name, bad, cells.array))
             if parser.format is None:
                 bad = np.ones_like(bad)
-            typed[name] = cells.convert(parser, bad)
-        table = pa.Table.from_arrays(list(typed.values()), names=list(typed))
+            columns[name] = cells.convert(parser, bad)
+        table = pa.Table.from_arrays(list(columns.values()), names=list(columns))
         if faults:
             table = table.filter(arrays.mask(~np.any([bad for _, bad, _ in faults], axis=0)))
         return chunk, write_part(table, profiler.scratch), faults
 
-    tolerance = Tolerance(profiler.transformer, file.label)
+    tolerance = Tolerance(profiler.settings.max_bad_rows, file.label)
     parts: list[Part] = []
     try:
-        chunks = chunks_of(profiler.transformer, file, profile.spool)
+        chunks = chunks_of(profiler.reader, file, spool)
         for chunk, part, faults in overlapped(convert, chunks, profiler.threads):
             parts.append(part)
             tolerance.add(chunk.rejects)
@@ -113,44 +184,49 @@ def _rejects(
     for name, bad, values in faults:
         if parsers[name].format is None:
             index = int(bad.argmax())
-            found = _two_readings(name, _shown(values, index), parsers[name])
+            found = _two_readings(name, str(values[index].as_py()), parsers[name])
             raise ReadError(f"{file.label}, line {chunk.locate(index)[0]}: {found}")
     if not faults:
         return
     for index in np.flatnonzero(np.any([bad for _, bad, _ in faults], axis=0)).tolist():
         name, _, values = next(fault for fault in faults if fault[1][index])
-        reason = _misfit(name, _shown(values, index), parsers[name], name in profile.declared)
+        reason = _misfit(name, str(values[index].as_py()), parsers[name], profile)
         yield Reject(*chunk.locate(index), reason)
 
 
-def _shown(values: pa.Array, index: int) -> str:
-    text = str(values[index].as_py())
-    return repr(text if len(text) <= 80 else f"{text[:77]}...")
+def _shown(value: str) -> str:
+    return repr(value if len(value) <= _SHOWN else f"{value[: _SHOWN - 3]}...")
 
 
 def _two_readings(name: str, value: str, parser: st.ColumnParser) -> str:
+    found = f"{_shown(value)} in column {name!r}"
     if parser.column.kind in st.TEMPORAL:
         return (
-            f"{value} in column {name!r} may have the day or the month first, and nothing settles "
-            'which. Set `date_format`, such as "%d/%m/%Y" or "%m/%d/%Y".'
+            f"{found} may have the day or the month first, and nothing settles which. "
+            'Set `date_format="%d/%m/%Y"` for the day, or `date_format="%m/%d/%Y"` for the month.'
         )
+    mark, other = ".," if "." in value else ",."
     return (
-        f"the separator of {value} in column {name!r} may be a decimal mark or group thousands, "
-        'and nothing settles which. Set `decimal` to "." or ",", or set `thousands`.'
+        f"the separator of {found} may be a decimal mark or group thousands, and nothing settles "
+        f'which. Set `decimal="{mark}"` for a decimal mark, or `decimal="{other}"` for thousands.'
     )
 
 
-def _misfit(name: str, value: str, parser: st.ColumnParser, declared: bool) -> str:
-    kind = parser.column.kind
-    if parser.barred & st.NUL and "\\x00" in value:
-        return f"{value} in column {name!r} has a NUL character, which the destination cannot hold."
-    fixes = ["list it in `na_values` if it means missing"]
-    if kind in st.TEMPORAL:
-        fixes.append("give its `date_format`")
-    elif kind in st.NUMERIC and ("," in value or "." in value):
-        fixes.append("check `decimal` and `thousands`")
-    return (
-        f"column {name!r} {'is declared to hold' if declared else 'holds'} {_EXPECTED[kind]}, "
-        f"and {value} does not fit. Give the column another type in `dtypes`, "
-        f"or {', or '.join(fixes)}."
-    )
+def _misfit(name: str, value: str, parser: st.ColumnParser, profile: Profile) -> str:
+    kind, shown = parser.column.kind, _shown(value)
+    if parser.barred & st.NUL and "\0" in value:
+        return f"{shown} in column {name!r} has a NUL character, which the destination cannot hold."
+    own = st.type_for(st.resolved(profile.columns[name], parser.format), Column("null"), None)
+    dtype = "binary" if own.kind == "binary" else _WIDER.get((kind, own.kind), "string")
+    fixes = [f"Set {_setting('dtypes', name, dtype)} to keep it"]
+    if dtype == "string" and len(value) <= _SHOWN:
+        fixes.append(f"{_setting('na_values', name, [value.strip()])} if it means missing")
+    if dtype == "string" and kind in st.TEMPORAL:
+        fixes.append("give its `date_format` if it is a date")
+    verb = "is declared to hold" if name in profile.declared else "holds"
+    found = f"column {name!r} {verb} {_EXPECTED[kind]}, and {shown} does not fit"
+    return f"{found}. {', or '.join(fixes)}."
+
+
+def _setting(setting: str, column: str, value: object) -> str:
+    return f"`{setting}={json.dumps({column: value}, ensure_ascii=False)}`"

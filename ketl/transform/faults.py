@@ -7,7 +7,6 @@ import pyarrow as pa
 
 from ketl.errors import KetlError, ReadError
 from ketl.rows import Reject
-from ketl.transform.transformer import Transformer
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -30,8 +29,8 @@ def attempt(label: str, work: Callable[P, R], *args: P.args, **kwargs: P.kwargs)
 class Tolerance:
     """Collects one file's bad rows, and fails it if they are too many."""
 
-    def __init__(self, transformer: Transformer, label: str) -> None:
-        self._limit, self._label = transformer.max_bad_rows, label
+    def __init__(self, limit: float, label: str) -> None:
+        self._limit, self._label = limit, label
         self._is_share = 0 < self._limit < 1
         self._rejects: list[Reject] = []
 

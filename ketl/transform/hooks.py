@@ -4,21 +4,21 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, overload
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ketl.columns import Column, Columns, conform, unify
+from ketl.columns import Column, Columns, unify
 from ketl.errors import HookError, ReadError, calling
 from ketl.files import CachedFile
 from ketl.frames import to_frame
-from ketl.globs import natural
 from ketl.rows import Part, Rows
-from ketl.settings import overrides, suggest
+from ketl.settings import overrides
 from ketl.transform.canonical import column_of, kind_of
-from ketl.transform.inputs import discard, write_parts
+from ketl.transform.file_frames import Frames
+from ketl.transform.inputs import discard, tables_of, write_parts
 from ketl.transform.names import check_reserved, distinct, keys_of
 from ketl.transform.outputs import each_frame, to_table
 from ketl.transform.transformer import Transformer, combines
@@ -27,69 +27,6 @@ from ketl.transform.transformer import Transformer, combines
 _UNTYPED = re.compile(
     r"\.dt accessor|dtype\W+object|object\W+dtype|'float'|type float|DatetimeIndex"
 )
-
-
-def tables_of(rows: Rows, streaming: bool) -> Iterator[pa.Table]:
-    """The rows in chunks or all at once, with the same types. There is at least one table."""
-    tables = (conform(table, rows.columns) for table in rows.tables())
-    if not rows.parts:
-        empty = [pa.nulls(0, column.arrow) for column in rows.columns.values()]
-        yield pa.Table.from_arrays(empty, names=list(rows.columns))
-    elif streaming:
-        yield from tables
-    else:
-        yield pa.concat_tables(tables)
-
-
-class Frames(Sequence[pd.DataFrame]):
-    """One frame for each file, in natural order of paths. A path or a file's name picks one."""
-
-    def __init__(self, files: Sequence[CachedFile], rows: Sequence[Rows]) -> None:
-        order = sorted(range(len(files)), key=lambda i: (natural(files[i].label), files[i].source))
-        self.files = [files[place] for place in order]
-        self._rows = [rows[place] for place in order]
-        self._frames: dict[int, pd.DataFrame] = {}
-
-    def __len__(self) -> int:
-        return len(self.files)
-
-    @overload
-    def __getitem__(self, key: int | str) -> pd.DataFrame: ...
-    @overload
-    def __getitem__(self, key: slice) -> list[pd.DataFrame]: ...
-    def __getitem__(self, key: int | str | slice) -> pd.DataFrame | list[pd.DataFrame]:
-        if isinstance(key, slice):
-            return [self[place] for place in range(len(self))[key]]
-        place = self._place(key) if isinstance(key, str) else range(len(self))[key]
-        if place not in self._frames:
-            self._frames[place] = to_frame(next(tables_of(self._rows[place], streaming=False)))
-        return self._frames[place]
-
-    def __contains__(self, key: object) -> bool:
-        return isinstance(key, str) and bool(self._places(key))
-
-    def _places(self, key: str) -> list[int]:
-        exact = [place for place, file in enumerate(self.files) if file.label == key]
-        named = (p for p, f in enumerate(self.files) if key in (f.path, f.member or f.path, f.name))
-        return exact or list(named)
-
-    def _place(self, key: str) -> int:
-        places = self._places(key)
-        if not places:
-            raise KeyError(f"No file is called {key!r}. {suggest(key, self.keys())}")
-        if len(places) > 1:
-            urls = ", ".join(self.files[place].url for place in places[:5])
-            raise KeyError(f"Several files are called {key!r}: {urls}. Use the whole path.")
-        return places[0]
-
-    def keys(self) -> list[str]:
-        return [file.label for file in self.files]
-
-    def values(self) -> list[pd.DataFrame]:
-        return list(self)
-
-    def items(self) -> list[tuple[str, pd.DataFrame]]:
-        return list(zip(self.keys(), self, strict=True))
 
 
 def transform(transformer: Transformer, file: CachedFile, rows: Rows, scratch: Path) -> Rows:

@@ -1,19 +1,23 @@
-"""Where a file's chunks come from: a format's reader, or rows that are already on disk."""
+"""Where a file's chunks come from: a format's reader, or rows that a hook has made."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
 import pyarrow as pa
 
+from ketl import arrays
+from ketl.columns import conform
 from ketl.files import CachedFile
 from ketl.formats.raw import Chunk
-from ketl.rows import Part, Reject, read_parts, write_part
-from ketl.transform.transformer import Transformer, reader_of
+from ketl.formats.registry import Reader
+from ketl.rows import Part, Reject, Rows, read_parts, write_part
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -29,9 +33,24 @@ class Spool:
     notes: tuple[str, ...] = ()
 
 
-def chunks_of(transformer: Transformer, file: CachedFile, spool: Spool | None) -> Iterator[Chunk]:
+@dataclass
+class Asides:
+    """What `super().read(file)` found that its frames cannot carry."""
+
+    # Settings apply once more to what the user yields, so they must meet the names as typed.
+    typed: dict[str, str] = field(default_factory=dict)
+    dates: list[str] = field(default_factory=list)
+    rejects: list[Reject] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+# Set only while a user's `read` is running.
+asides: ContextVar[Asides | None] = ContextVar("asides", default=None)
+
+
+def chunks_of(reader: Reader, file: CachedFile, spool: Spool | None) -> Iterator[Chunk]:
     if spool is None:
-        yield from reader_of(transformer).chunks(file)
+        yield from reader.chunks(file)
         return
     before = 0
     for number, table in enumerate(read_parts(spool.parts) if spool.parts else [pa.table({})]):
@@ -48,10 +67,34 @@ def _locator(table: pa.Table, before: int) -> Callable[[int], tuple[int, str]]:
     return locate
 
 
+def with_folders(
+    chunk: Chunk, folders: Sequence[Mapping[str, str | None]], counts: Sequence[int]
+) -> Chunk:
+    """With the columns that folders give to the files in it, which have so many rows each."""
+    if not folders[0] or not chunk.table.num_columns:
+        return chunk
+    table, owners = chunk.table, arrays.integers(np.repeat(np.arange(len(counts)), counts))
+    added = [arrays.strings([each[name] for each in folders]).take(owners) for name in folders[0]]
+    names = [*table.column_names, *folders[0]]
+    return replace(chunk, table=pa.Table.from_arrays([*table.columns, *added], names=names))
+
+
 def mode_of(chunk: Chunk, place: int, settled: bool) -> str:
     if place in chunk.text:
         return "settled" if settled else "text"
     return "plain" if place in chunk.plain else "spelled"
+
+
+def tables_of(rows: Rows, streaming: bool) -> Iterator[pa.Table]:
+    """The rows in chunks or all at once, with the same types. There is at least one table."""
+    tables = (conform(table, rows.columns) for table in rows.tables())
+    if not rows.parts:
+        empty = [pa.nulls(0, column.arrow) for column in rows.columns.values()]
+        yield pa.Table.from_arrays(empty, names=list(rows.columns))
+    elif streaming:
+        yield from tables
+    else:
+        yield pa.concat_tables(tables)
 
 
 def write_parts(table: pa.Table, scratch: Path) -> Iterator[Part]:

@@ -1,20 +1,52 @@
 """What a file's columns are called, and which settings apply to each."""
 
 import difflib
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import count
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 from ketl.columns import Kind
-from ketl.errors import ReadError
+from ketl.errors import DefinitionError, ReadError
+from ketl.files import CachedFile
 from ketl.settings import as_list, suggest
-from ketl.transform.transformer import Transformer, kind_named
 
 # A column's name as typed, and how many earlier columns have the same one.
 Key = tuple[str, int]
+
+_PARTITION = re.compile(r"([^=?&]+)=(.*)", re.DOTALL)
+_NULL_PARTITIONS = ("", "__HIVE_DEFAULT_PARTITION__")
+# The names that `dtypes` takes: pandas' own, and ketl's kinds.
+_DTYPES: dict[Kind, str] = {
+    "text": r"(large_)?string|str|text|object|category|utf8",
+    "integer": r"u?int(8|16|32|64)?|integer",
+    "float": r"float(16|32|64)?|double",
+    "decimal": r"decimal(128)?(\(\d+, ?\d+\))?",
+    "boolean": r"bool(ean)?",
+    "date": r"date(32|64)?(\[\w+\])?",
+    "time": r"time(32|64)?(\[\w+\])?",
+    "timestamp": r"(datetime(64)?|timestamp)(\[\w+\])?",
+    "instant": r"instant|(datetime64|timestamp)\[\w+, ?(tz=)?utc\]",
+    "binary": r"binary|bytes",
+}
+
+
+class ColumnSettings(NamedTuple):
+    """The settings of a transformer that name and type columns."""
+
+    normalize_names: bool
+    rename: Any
+    columns: Any
+    dtypes: Any
+    na_values: Any
+    date_format: Any
+    decimal: str | None
+    thousands: str | None
+    max_bad_rows: float
 
 
 class Rules(NamedTuple):
@@ -26,6 +58,26 @@ class Rules(NamedTuple):
     # The decimal mark, if a setting fixes it.
     mark: str | None = None
     thousands: str | None = None
+
+
+def kind_named(dtype: Any) -> Kind:
+    """The kind for a name such as "Int64", a Python type, or a pandas or Arrow type."""
+    name = dtype.__name__ if isinstance(dtype, type) else str(dtype)
+    bare = re.sub(r"\[(pyarrow|python)\]$", "", name.lower())
+    for kind, pattern in _DTYPES.items():
+        if re.fullmatch(pattern, bare):
+            return kind
+    known = ["string", "int64", "float64", "decimal", "boolean", "date", "time", "datetime64[us]"]
+    raise DefinitionError(f"dtypes has no type {name!r}. {suggest(name, [*known, 'instant'])}")
+
+
+def folder_columns(file: CachedFile) -> dict[str, str | None]:
+    """The values that `key=value` folders give to all of a file's rows, as Hive writes them."""
+    folders = [*file.path.split("/")[:-1], *file.member.split("/")[:-1]]
+    pairs = (found.groups() for found in map(_PARTITION.fullmatch, folders) if found)
+    return {
+        unquote(key): None if text in _NULL_PARTITIONS else unquote(text) for key, text in pairs
+    }
 
 
 @lru_cache(maxsize=4096)
@@ -78,23 +130,23 @@ def check_reserved(names: Iterable[str], label: str) -> None:
             )
 
 
-class Layout:
-    """A transformer's settings, applied to one header."""
+class Header:
+    """A transformer's settings, applied to one file's columns."""
 
-    def __init__(self, transformer: Transformer, keys: Sequence[Key], normalized: bool) -> None:
+    def __init__(self, settings: ColumnSettings, keys: Sequence[Key]) -> None:
         self.keys = tuple(keys)
-        self._transformer = transformer
-        wanted = [normalize(typed) if normalized else typed for typed, _ in keys]
+        self._settings = settings
+        wanted = [normalize(typed) if settings.normalize_names else typed for typed, _ in keys]
         plain = dict(zip(keys, distinct(keys, wanted), strict=True))
         # Each spelling that a setting may use for a column, the more exact ones last.
         self._known: dict[str, Key] = {name: key for key, name in plain.items()}
         self._known |= {key[0]: key for key in keys if not key[1]}
-        renamed = self._by_key(transformer.rename)
+        renamed = self._by_key(settings.rename)
         self._all = plain | renamed
         self._known |= {name: key for key, name in renamed.items()}
 
-        chosen = self._by_key(dict.fromkeys(as_list(transformer.columns)))
-        self.names = {key: self._all[key] for key in (chosen if transformer.columns else keys)}
+        chosen = self._by_key(dict.fromkeys(as_list(settings.columns)))
+        self.names = {key: self._all[key] for key in (chosen if settings.columns else keys)}
         self.rules = self._rules()
         self.declared = {self.names[k]: r.declared for k, r in self.rules.items() if r.declared}
 
@@ -108,7 +160,7 @@ class Layout:
         return dict.fromkeys(self.keys, setting)
 
     def _rules(self) -> dict[Key, Rules]:
-        t = self._transformer
+        t = self._settings
         markers, dtypes, dates = map(self._by_key, (t.na_values, t.dtypes, t.date_format))
         mark = t.decimal or {".": ",", ",": "."}.get(t.thousands or "")
         rules = {}
@@ -122,7 +174,7 @@ class Layout:
 
     def check(self, label: str) -> None:
         """Raise if the settings cannot work on a file with these columns."""
-        for name in as_list(self._transformer.columns):
+        for name in as_list(self._settings.columns):
             if not self.find(name):
                 raise ReadError(
                     f"{label}: `columns` names {name!r}, which this file lacks. "
@@ -137,26 +189,21 @@ class Layout:
                 )
         check_reserved(first, label)
 
-    def notes(self) -> tuple[str, ...]:
-        """Names that look mistyped. Other unknown ones may be meant for files of another shape."""
-        notes = []
+    @cached_property
+    def hints(self) -> dict[str, str]:
+        """For each name in a setting that these columns lack, a note if it looks mistyped."""
+        hints = {}
         for setting in ("rename", "dtypes", "na_values", "date_format"):
-            value = getattr(self._transformer, setting)
+            value = getattr(self._settings, setting)
             if not isinstance(value, Mapping):
                 continue
             used = self._by_key(value)
             unused = [name for key, name in self._all.items() if key not in used]
-            unknown = [str(name) for name in value if not self.find(name)]
-            near = {n: difflib.get_close_matches(normalize(n), unused, 1, 0.75) for n in unknown}
-            notes += [
-                f"`{setting}` names {name!r}, which this file lacks. Did you mean {found[0]!r}?"
-                for name, found in near.items()
-                if found
-            ]
-            if unknown and not used and not any(near.values()):
-                listed = ", ".join(map(repr, unknown[:5]))
-                notes.append(f"`{setting}` names no column of this file: {listed}.")
-        return tuple(notes)
+            for name in (str(name) for name in value if not self.find(name)):
+                near = difflib.get_close_matches(normalize(name), unused, 1, 0.8)
+                note = f"`{setting}` names {name!r}, which none of the table's files has."
+                hints[f"{setting} {name}"] = f"{note} Did you mean {near[0]!r}?" if near else ""
+        return hints
 
 
 def _markers(values: Any) -> tuple[str, ...]:

@@ -1,11 +1,12 @@
 """The first pass over files: gather statistics, and keep the rows in their likeliest types."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -14,58 +15,103 @@ from ketl.columns import Column, Kind
 from ketl.errors import KetlError
 from ketl.files import CachedFile
 from ketl.formats.raw import Bundle, Chunk
+from ketl.formats.registry import Reader
 from ketl.rows import Part, Reject, Rows, write_part
 from ketl.transform import statistics as st
 from ketl.transform.cells import examine
 from ketl.transform.faults import Tolerance, attempt
-from ketl.transform.inputs import Spool, chunks_of, discard, mode_of, overlapped, resumed
-from ketl.transform.names import Key, Layout, Rules, keys_of
+from ketl.transform.inputs import (
+    Spool,
+    chunks_of,
+    discard,
+    mode_of,
+    overlapped,
+    resumed,
+    with_folders,
+)
+from ketl.transform.names import (
+    ColumnSettings,
+    Header,
+    Key,
+    Rules,
+    folder_columns,
+    keys_of,
+    normalize,
+)
 from ketl.transform.schema import FileStatistics
-from ketl.transform.transformer import Transformer, reader_of
+from ketl.transform.statistics import ColumnParser, Statistics
 
 # Files with fewer cells than the first are examined together, up to the second.
 _SMALL_CELLS, _GROUP_CELLS = 100_000, 1_000_000
 
-
 # Takes a file's position, and one of its chunks in the types that the chunk itself suggests.
 OnRows = Callable[[int, Rows], None]
+Folders = Mapping[str, str | None]
 
 
 class Guess(NamedTuple):
     """Rows that were typed before the table's types were known."""
 
     part: Part
-    parsers: Mapping[str, st.ColumnParser]
+    parsers: Mapping[str, ColumnParser]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Profile(FileStatistics):
     """A file's statistics, and what the first pass kept of its rows."""
 
     keys: tuple[Key, ...]
+    # The columns that it takes from its folders.
+    folders: Folders
     count: int
-    rejects: tuple[Reject, ...]
+    rejects: tuple[Reject, ...] = ()
     notes: tuple[str, ...]
     # None for a chunk with bad values.
     guesses: tuple[Guess | None, ...]
-    spool: Spool | None = None
+    spool: Spool | None
 
     @property
     def parts(self) -> tuple[Part, ...]:
-        """The scratch files that it holds. Converted rows, and other profiles, may share them."""
+        """The rows that it holds. Converted rows, and other profiles, may share them."""
         guessed = tuple(guess.part for guess in self.guesses if guess)
         return guessed + (self.spool.parts if self.spool else ())
 
 
-class _Found(NamedTuple):
-    """What some rows of one file say. Only columns with text need have a tally."""
+class _Input(NamedTuple):
+    place: int
+    file: CachedFile
+    spool: Spool | None
 
-    columns: dict[str, st.Statistics]
-    tallies: dict[str, st.Tally]
+    def folders(self, own: Iterable[str]) -> Folders:
+        """A file's own column wins. Spooled rows already have the columns that they should."""
+        if self.spool or not (found := folder_columns(self.file)):
+            return {}
+        taken = set(map(normalize, own))
+        return {name: value for name, value in found.items() if normalize(name) not in taken}
+
+
+@dataclass
+class _Found:
+    """What some rows of one file say."""
+
+    count: int = 0
+    columns: dict[str, Statistics] = field(default_factory=dict)
+    tallies: dict[str, st.Tally] = field(default_factory=dict)
+    guesses: list[Guess | None] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    delimiter: str | None = None
+
+    def extend(self, later: Self) -> None:
+        self.count += later.count
+        self.guesses += later.guesses
+        self.delimiter = later.delimiter
+        for name, statistics in later.columns.items():
+            self.columns[name] = st.merge([self.columns.get(name, statistics), statistics])
+            self.tallies[name] = self.tallies.get(name, st.Tally()).plus(later.tallies[name])
 
 
 class _Renamed(Exception):
-    """A later chunk brought a column that changes an earlier one's name."""
+    """A later chunk brought a column that changes an earlier one's name, or displaces it."""
 
 
 class Profiler:
@@ -73,239 +119,233 @@ class Profiler:
 
     def __init__(
         self,
-        transformer: Transformer,
+        settings: ColumnSettings,
+        reader: Reader,
         scratch: Path,
         *,
         settled: bool = False,
         threads: int = 0,
         on_rows: OnRows | None = None,
     ) -> None:
-        self.transformer, self.scratch, self.threads = transformer, scratch, threads
-        self._on_rows = on_rows
-        self._normalized = transformer.normalize_names and not settled
-        self._settled = settled
-        self._layouts: dict[tuple[Key, ...], Layout] = {}
-        self._notes: dict[Layout, tuple[str, ...]] = {}
+        self.settings = settings._replace(normalize_names=False) if settled else settings
+        self.reader, self.scratch, self.threads = reader, scratch, threads
+        self._settled, self._on_rows = settled, on_rows
+        self._headers: dict[tuple[Key, ...], Header] = {}
 
-    def layout(self, keys: Iterable[Key]) -> Layout:
+    def header(self, keys: Iterable[Key]) -> Header:
         keys = tuple(keys)
-        if keys not in self._layouts:
-            self._layouts[keys] = Layout(self.transformer, keys, self._normalized)
-        return self._layouts[keys]
+        if keys not in self._headers:
+            self._headers[keys] = Header(self.settings, keys)
+        return self._headers[keys]
 
-    def columns(self, chunk: Chunk, layout: Layout) -> Iterator[tuple[str, pa.Array, Rules, str]]:
+    def columns(self, chunk: Chunk, header: Header) -> Iterator[tuple[str, pa.Array, Rules, str]]:
         """The name, values, rules and mode of each wanted column that the chunk has."""
         places = {key: place for place, key in enumerate(keys_of(chunk.table.column_names))}
         settled = self._settled or chunk.native_dates
-        for key, name in layout.names.items():
+        for key, name in header.names.items():
             if key in places:
-                mode = mode_of(chunk, places[key], settled and not layout.rules[key].date_formats)
-                yield name, chunk.table.column(places[key]), layout.rules[key], mode
+                mode = mode_of(chunk, places[key], settled and not header.rules[key].date_formats)
+                yield name, chunk.table.column(places[key]), header.rules[key], mode
+
+    def one(self, file: CachedFile, spool: Spool | None = None) -> Profile:
+        return self._alone(_Input(0, file, spool), chunks_of(self.reader, file, spool))
 
     def profile(
         self, files: Sequence[CachedFile], spools: Sequence[Spool | KetlError | None]
     ) -> list[Profile | KetlError]:
         results: dict[int, Profile | KetlError] = {}
+        inputs = []
+        for place, (file, spool) in enumerate(zip(files, spools, strict=True)):
+            if isinstance(spool, KetlError):
+                results[place] = spool
+            else:
+                inputs.append(_Input(place, file, spool))
         if len(files) > 1 and not any(spools):
-            from ketl.formats.bundles import bundles
+            results.update(self._bundled(inputs))
+        results.update(self._grouped([each for each in inputs if each.place not in results]))
+        return [results[place] for place in range(len(files))]
 
-            for places, bundle in bundles(files, reader_of(self.transformer)):
-                if not isinstance(each := attempt("", self._together, bundle), KetlError):
-                    results.update(zip(places, each, strict=True))
-        groups: dict[object, dict[int, Chunk]] = {}
+    def _bundled(self, inputs: Sequence[_Input]) -> Iterator[tuple[int, Profile]]:
+        """The small files that their reader can parse many at a time."""
+        from ketl.formats.bundles import bundles
 
-        def start(place: int, spool: Spool | None) -> Profile | Chunk:
-            chunks = chunks_of(self.transformer, files[place], spool)
-            head = list(islice(chunks, 2))
-            cells = head[0].table.num_rows * head[0].table.num_columns
-            if len(head) == 1 and 0 < cells < _SMALL_CELLS and not head[0].rejects:
-                return head[0]
-            return self._alone(place, files[place], spool, resumed(head, chunks))
+        alike: dict[tuple[str, ...], list[_Input]] = defaultdict(list)
+        for each in inputs:
+            alike[tuple(each.folders(()))].append(each)
+        for group in alike.values():
+            for places, bundle in bundles([each.file for each in group], self.reader):
+                yield from self._together([group[place] for place in places], bundle)
 
-        def flush() -> None:
-            while groups:
-                group = groups.popitem()[1]
-                found = attempt("", self._together, Bundle.of(list(group.values())))
-                for n, (place, chunk) in enumerate(group.items()):
-                    if isinstance(found, KetlError):
-                        file = files[place]
-                        results[place] = attempt(
-                            file.label, self._alone, place, file, None, [chunk]
-                        )
-                    else:
-                        results[place] = found[n]
-
+    def _grouped(self, inputs: Sequence[_Input]) -> Iterator[tuple[int, Profile | KetlError]]:
+        """Large files alone, and small ones with others of their shape."""
+        groups: dict[Hashable, list[tuple[_Input, Chunk]]] = defaultdict(list)
         held = 0
-        for place, spool in enumerate(spools):
-            if place in results:
-                continue
-            label = files[place].label
-            begun = spool if isinstance(spool, KetlError) else attempt(label, start, place, spool)
+        for each in inputs:
+            begun = attempt(each.file.label, self._begin, each)
             if not isinstance(begun, Chunk):
-                results[place] = begun
+                yield each.place, begun
                 continue
             table = begun.table
-            shape = (*table.column_names, *table.schema.types)
+            shape = (*table.column_names, *table.schema.types, *each.folders(()))
             shape += (begun.text, begun.plain, begun.delimiter, begun.native_dates)
-            groups.setdefault(shape, {})[place] = begun
+            groups[shape].append((each, begun))
             held += max(table.num_rows * table.num_columns, table.nbytes // 8)
             if held > _GROUP_CELLS:
-                flush()
+                yield from self._flush(groups)
                 held = 0
-        flush()
-        return [
-            replace(found, spool=spool)
-            if isinstance(found := results[place], Profile) and isinstance(spool, Spool)
-            else found
-            for place, spool in enumerate(spools)
-        ]
+        yield from self._flush(groups)
 
-    def _together(self, bundle: Bundle) -> list[Profile]:
-        """Small files with one header cost little more than one file with all their rows."""
-        joined, counts, notes = bundle
-        layout = self.layout(keys_of(joined.table.column_names))
-        layout.check("")
-        starts = [0, *np.cumsum(counts[:-1], dtype=int).tolist()]
-        found, guess = self._examine(joined, layout, starts)
+    def _begin(self, given: _Input) -> Profile | Chunk:
+        """The only chunk of a small file, or else its profile."""
+        chunks = chunks_of(self.reader, given.file, given.spool)
+        head = list(islice(chunks, 2))
+        cells = head[0].table.num_rows * head[0].table.num_columns
+        if len(head) == 1 and 0 < cells < _SMALL_CELLS and not head[0].rejects:
+            return head[0]
+        return self._alone(given, resumed(head, chunks))
+
+    def _flush(
+        self, groups: dict[Hashable, list[tuple[_Input, Chunk]]]
+    ) -> Iterator[tuple[int, Profile | KetlError]]:
+        while groups:
+            inputs, chunks = zip(*groups.popitem()[1], strict=True)
+            if profiles := self._together(inputs, Bundle.of(chunks)):
+                yield from profiles
+                continue
+            for each, chunk in zip(inputs, chunks, strict=True):
+                yield each.place, attempt(each.file.label, self._alone, each, [chunk])
+
+    def _together(self, inputs: Sequence[_Input], bundle: Bundle) -> list[tuple[int, Profile]]:
+        """Small files with one header cost little more than one file with all their rows.
+
+        After a fault there is no result, since only a file that is read alone can be blamed.
+        """
+        chunk, counts, notes = bundle
+        folders = [each.folders(chunk.table.column_names) for each in inputs]
+        chunk = with_folders(chunk, folders, counts)
+        header = self.header(keys_of(chunk.table.column_names))
+        if attempt("", header.check, ""):
+            return []
+        examined = attempt("", self._examine, chunk, header, counts)
+        if isinstance(examined, KetlError):
+            return []
         profiles = []
-        for each, start, count, noted in zip(found, starts, counts, notes, strict=True):
-            for name, statistics in each.columns.items():
-                if name not in each.tallies:
-                    each.tallies[name] = st.untallied(statistics, count)
-            own = guess and Guess(Part(guess.part.block, start, count), guess.parsers)
-            profiles.append(self._profile(layout, each, joined.delimiter, count, (), noted, [own]))
+        for each, found, own, noted in zip(inputs, examined, folders, notes, strict=True):
+            found.notes += noted
+            profiles.append((each.place, self._profile(each, header, own, found)))
         return profiles
 
-    def _alone(
-        self, place: int, file: CachedFile, spool: Spool | None, chunks: Iterable[Chunk]
-    ) -> Profile:
+    def _alone(self, given: _Input, chunks: Iterable[Chunk]) -> Profile:
         try:
-            return self._stream(place, file, chunks, ())
+            return self._stream(given, chunks, ())
         except _Renamed:
-            headers = (c.table.column_names for c in chunks_of(self.transformer, file, spool))
-            keys = dict.fromkeys(key for header in headers for key in keys_of(header))
-            return self._stream(place, file, chunks_of(self.transformer, file, spool), keys)
+            _, file, spool = given
+            names = (chunk.table.column_names for chunk in chunks_of(self.reader, file, spool))
+            keys = list(dict.fromkeys(key for each in names for key in keys_of(each)))
+            return self._stream(given, chunks_of(self.reader, file, spool), keys)
 
-    def _stream(
-        self, place: int, file: CachedFile, chunks: Iterable[Chunk], keys: Iterable[Key]
-    ) -> Profile:
-        layout = self.layout(keys)
-        tolerance = Tolerance(self.transformer, file.label)
-        notes: list[str] = []
-        count, delimiter = 0, None
+    def _stream(self, given: _Input, chunks: Iterable[Chunk], keys: Sequence[Key]) -> Profile:
+        """`keys` are the file's own columns, where an earlier pass has found them."""
+        header, whole = self.header(keys), _Found()
+        tolerance = Tolerance(self.settings.max_bad_rows, given.file.label)
+        folders: Folders = given.folders(name for name, _ in keys)
 
-        def laid_out() -> Iterator[tuple[Chunk, Layout]]:
-            nonlocal layout, count, delimiter
-            for chunk in chunks:
+        def with_headers() -> Iterator[tuple[Chunk, Header]]:
+            nonlocal header, folders
+            for number, chunk in enumerate(chunks):
                 tolerance.add(chunk.rejects)
-                notes.extend(chunk.notes)
-                count, delimiter = count + chunk.table.num_rows, chunk.delimiter
-                header = keys_of(chunk.table.column_names)
-                before, layout = layout, self.layout(dict.fromkeys([*layout.keys, *header]))
-                if layout is not before and not before.names.items() <= layout.names.items():
+                whole.notes += chunk.notes
+                free = given.folders(chunk.table.column_names) if folders else {}
+                if number and not folders.keys() <= free.keys():
                     raise _Renamed
-                yield chunk, layout
+                folders = {name: value for name, value in folders.items() if name in free}
+                chunk = with_folders(chunk, [folders], [chunk.table.num_rows])
+                names = keys_of(chunk.table.column_names)
+                before, header = header, self.header(dict.fromkeys([*header.keys, *names]))
+                if header is not before and not before.names.items() <= header.names.items():
+                    raise _Renamed
+                yield chunk, header
 
-        columns: dict[str, st.Statistics] = {}
-        tallies: dict[str, st.Tally] = {}
-        guesses: list[Guess | None] = []
+        def examine_chunk(pair: tuple[Chunk, Header]) -> _Found:
+            return self._examine(*pair, [pair[0].table.num_rows])[0]
+
         try:
-            examined = overlapped(
-                lambda x: (x[0].table.num_rows, self._examine(*x, [0])), laid_out(), self.threads
-            )
-            for rows, ((found,), guess) in examined:
-                guesses.append(guess)
-                if guess and rows and self._on_rows:
+            for found in overlapped(examine_chunk, with_headers(), self.threads):
+                whole.extend(found)
+                if self._on_rows and found.count and (guess := found.guesses[0]):
                     types = {name: parser.column for name, parser in guess.parsers.items()}
-                    self._on_rows(place, Rows(types, rows, (guess.part,)))
-                for name, statistics in found.columns.items():
-                    columns[name] = st.merge([columns.get(name, statistics), statistics])
-                    tally = found.tallies.get(name) or st.untallied(statistics, rows)
-                    tallies[name] = tallies.get(name, st.Tally()).plus(tally)
-            if layout.keys:
-                layout.check(file.label)
-            rejects = tolerance.settle(count)
+                    self._on_rows(given.place, Rows(types, found.count, (guess.part,)))
+            if header.keys:
+                header.check(given.file.label)
+            rejects = tolerance.settle(whole.count)
         except BaseException:
             if not self._on_rows:  # Or else they may still be in use.
-                discard(guess.part for guess in guesses if guess)
+                discard(guess.part for guess in whole.guesses if guess)
             raise
-        columns = {name: columns[name] for name in layout.names.values()}
-        whole = _Found(columns, tallies)
-        return self._profile(layout, whole, delimiter, count, rejects, notes, guesses)
+        whole.columns = {name: whole.columns[name] for name in header.names.values()}
+        return replace(self._profile(given, header, folders, whole), rejects=rejects)
 
-    def _examine(
-        self, chunk: Chunk, layout: Layout, rows: Sequence[int]
-    ) -> tuple[list[_Found], Guess | None]:
-        """The statistics of the files that start at `rows`, and all of them typed by it."""
-        starts = np.array(rows)
-        found = [_Found({}, {}) for _ in rows]
+    def _examine(self, chunk: Chunk, header: Header, counts: Sequence[int]) -> list[_Found]:
+        """The statistics of the files that have so many rows each, and those rows typed by them."""
+        starts = np.cumsum([0, *counts[:-1]])
+        found = [_Found(count, delimiter=chunk.delimiter) for count in counts]
         parsers, typed = {}, {}
-        for name, values, rules, mode in self.columns(chunk, layout):
-            cells = examine(values, rules, mode, None if self.transformer.max_bad_rows else starts)
+        for name, values, rules, mode in self.columns(chunk, header):
+            cells = examine(values, rules, mode, None if self.settings.max_bad_rows else starts)
             each = cells.statistics(starts)
-            for own, statistics in zip(found, each, strict=True):
-                own.columns[name] = statistics
-            statistics = st.merge(each)
-            if statistics.flags & st.TEXT and not rules.declared:
-                for own, tally in zip(found, cells.tallies(starts), strict=True):
-                    own.tallies[name] = tally
-            parsers[name] = parser = _likely(statistics, rules.declared, chunk.delimiter)
-            if not st.misfit(statistics, parser, rules.declared):
+            merged = st.merge(each)
+            mixed = merged.flags & st.TEXT and not rules.declared
+            tallies = cells.tallies(starts) if mixed else map(st.untallied, each, counts)
+            for own, statistics, tally in zip(found, each, tallies, strict=True):
+                own.columns[name], own.tallies[name] = statistics, tally
+            parsers[name] = parser = _likely(merged, rules.declared, chunk.delimiter)
+            if not st.misfit(merged, parser, rules.declared):
                 typed[name] = cells.convert(parser)
-        if len(typed) < len(parsers):
-            return found, None
-        table = pa.Table.from_arrays(list(typed.values()), names=list(typed))
-        return found, Guess(write_part(table, self.scratch), parsers)
+        block = None
+        if len(typed) == len(parsers):
+            table = pa.Table.from_arrays(list(typed.values()), names=list(typed))
+            block = write_part(table, self.scratch).block
+        for own, start in zip(found, starts.tolist(), strict=True):
+            own.guesses.append(Guess(Part(block, start, own.count), parsers) if block else None)
+        return found
 
-    def _profile(
-        self,
-        layout: Layout,
-        found: _Found,
-        delimiter: str | None,
-        count: int,
-        rejects: tuple[Reject, ...],
-        notes: Sequence[str],
-        guesses: Sequence[Guess | None],
-    ) -> Profile:
-        if layout not in self._notes:
-            self._notes[layout] = layout.notes() if layout.keys else ()
+    def _profile(self, given: _Input, header: Header, folders: Folders, found: _Found) -> Profile:
+        commas = found.delimiter == ","
         return Profile(
-            keys=layout.keys,
-            columns=_without_lists(found.columns, layout) if delimiter == "," else found.columns,
+            columns=_without_lists(found.columns, header) if commas else found.columns,
+            declared=header.declared,
+            delimiter=found.delimiter,
+            tolerant=bool(self.settings.max_bad_rows),
+            label=given.file.label,
             tallies=found.tallies,
-            declared=layout.declared,
-            delimiter=delimiter,
-            tolerant=bool(self.transformer.max_bad_rows),
-            count=count,
-            rejects=rejects,
-            notes=(*notes, *self._notes[layout]),
-            guesses=tuple(guesses),
+            hints=header.hints,
+            keys=header.keys,
+            folders=folders,
+            count=found.count,
+            notes=tuple(found.notes),
+            guesses=tuple(found.guesses),
+            spool=given.spool,
         )
 
 
-def _without_lists(
-    columns: Mapping[str, st.Statistics], layout: Layout
-) -> Mapping[str, st.Statistics]:
+def _without_lists(columns: Mapping[str, Statistics], header: Header) -> Mapping[str, Statistics]:
     """In a comma-delimited file that has decimal points, "1,10" is a list and not a number."""
-    commas = [n for n, v in columns.items() if v.flags & st.NOT["."] and n not in layout.declared]
+    commas = [n for n, v in columns.items() if v.flags & st.NOT["."] and n not in header.declared]
     pointed = st.NUMBER | st.NOT[","]
     if not commas or not any(
         each.flags & (st.FAMILIES | st.NOT["."] | st.NOT[","]) == pointed
         for each in columns.values()
     ):
         return columns
-    return {**columns, **dict.fromkeys(commas, st.Statistics(st.TEXT))}
+    return {**columns, **dict.fromkeys(commas, Statistics(st.TEXT))}
 
 
 @lru_cache(maxsize=4096)
-def _likely(
-    statistics: st.Statistics, declared: Kind | None, delimiter: str | None
-) -> st.ColumnParser:
+def _likely(statistics: Statistics, declared: Kind | None, delimiter: str | None) -> ColumnParser:
     """Only a guess: rows typed by it are used only if the table's schema turns out to agree."""
     marks = st.allowed(statistics, st.MARKS) or st.MARKS
     mark = marks[-1] if delimiter == ";" else marks[0]
     column = st.type_for(st.resolved(statistics, mark), Column("null"), declared)
     among = st.formats(column.kind)
-    return st.ColumnParser(
-        column, mark if mark in among else (st.allowed(statistics, among) or among)[0]
-    )
+    usable = st.allowed(statistics, among) or among
+    return ColumnParser(column, mark if mark in among else usable[0])

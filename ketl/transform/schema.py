@@ -3,8 +3,9 @@
 The ledger keeps it as {"columns": {name: {"kind", "digits", "scale", "sure", "formats"}}}.
 "formats" has the orders of day and month under "dates", and the decimal marks under each
 delimiter, since one kind of export says nothing about another. "sure" holds the flags that clear
-doubtful numbers such as `+44`. Two lists serve the messages of the run that decided it: "held" has
-the columns that refused to become text, and "strayed" the new ones that a few values made text.
+doubtful numbers such as `+44`. The rest serves the messages of the run that decided it: "held" has
+the columns that refused to become text, "strayed" the new ones that a few values made text, and
+"hints" the notes about settings, under the one file that reports them.
 
 Nothing here imports pyarrow, so a run with nothing to read can use it.
 """
@@ -12,11 +13,11 @@ Nothing here imports pyarrow, so a run with nothing to read can use it.
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
 
-from ketl.columns import Column, Kind, widen
+from ketl.columns import Column, Kind
 from ketl.files import digest
 from ketl.transform import statistics as st
 from ketl.transform.statistics import ColumnParser, Statistics
@@ -30,7 +31,7 @@ _WIDER = {"date": Column("timestamp"), "float": Column("decimal", scale=1)}
 _PADDED_CODE = re.compile(r"\s*0\d+\s*")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class FileStatistics:
     """All that one file says about types."""
 
@@ -39,8 +40,11 @@ class FileStatistics:
     delimiter: str | None
     # Its transformer may set bad rows aside.
     tolerant: bool
-    # For the columns that have text or typed values. They are not stored.
-    tallies: Mapping[str, st.Tally]
+    # What follows serves notes, and is not stored.
+    label: str = ""
+    tallies: Mapping[str, st.Tally] = field(default_factory=dict)
+    # As `Header.hints`.
+    hints: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
     def summary(self) -> str:
@@ -70,7 +74,9 @@ def _trimmed(statistics: Statistics) -> tuple[int, ...]:
 def _from_summary(summary: str) -> FileStatistics:
     stored, declared, delimiter, tolerant = json.loads(summary)
     columns = {name: Statistics(*each[:3], *each[-2:]) for name, each in stored.items()}
-    return FileStatistics(columns, declared, delimiter, tolerant, {})
+    return FileStatistics(
+        columns=columns, declared=declared, delimiter=delimiter, tolerant=tolerant
+    )
 
 
 def decide(
@@ -84,7 +90,7 @@ def decide(
 
     A recorded number, date or boolean never becomes text: a file that would make it so has no say,
     and fails when it is converted. With `keep_types`, or a stored file that has no summary,
-    recorded types only widen.
+    recorded types only widen. A column in which no file has a value keeps its type.
     """
     before: dict[str, _Entry] = recorded["columns"] if recorded else {}
     summaries = set(summaries)
@@ -106,12 +112,19 @@ def decide(
         formatless = {name: {**entry, "formats": {}, "sure": 0} for name, entry in held.items()}
         entries = _entries([*accepted, *stored], {**kept, **formatless})
 
+    for name in entries.keys() & before.keys() - kept.keys():
+        # Text is kept only for lack of values, or it would bring back markers such as `NA`.
+        marked = (f.columns[name].flags for f in (*accepted, *stored) if name in f.columns)
+        if entries[name]["kind"] == "null" and (_is_typed(before[name]) or not any(marked)):
+            entries[name] = {**before[name], "formats": {}}
+
     texts = (name for name, entry in entries.items() if entry["kind"] == "text")
     new = [name for name in texts if before.get(name, _UNDECIDED)["kind"] == "null"]
     return {
         "columns": entries,
         "held": sorted(name for name, entry in {**kept, **spoiled}.items() if _is_typed(entry)),
         "strayed": [name for name in new if _has_strayed(name, profiles)],
+        "hints": {} if summaries else _hints(profiles),
     }
 
 
@@ -218,14 +231,23 @@ def _has_strayed(name: str, files: Sequence[FileStatistics]) -> bool:
     return 0 < sum(tally.text for tally in tallies) <= sum(tally.typed for tally in tallies)
 
 
-def stray_notes(schema: Schema, file: FileStatistics) -> list[str]:
-    """The values with which this file made text of columns of numbers or dates."""
+def _hints(files: Sequence[FileStatistics]) -> dict[str, list[str]]:
+    """A name that some file has is no mistake: it is meant for files of that shape."""
+    files = sorted((file for file in files if file.columns), key=lambda file: file.label)
+    notes = {key: note for file in files for key, note in file.hints.items() if note}
+    wanted = [note for key, note in notes.items() if all(key in file.hints for file in files)]
+    return {files[0].label: wanted} if wanted else {}
+
+
+def notes_for(schema: Schema, file: FileStatistics) -> list[str]:
+    """Hints, and the values with which this file made text of columns of numbers or dates."""
     columns: dict[str, list[str]] = {}
     for name in schema.get("strayed", ()):
         tally = file.tallies.get(name)
         if tally and tally.text and not _PADDED_CODE.fullmatch(tally.first):
             columns.setdefault(tally.first, []).append(repr(name))
-    return [
+    hints: list[str] = schema.get("hints", {}).get(file.label, [])
+    return hints + [
         f"{value!r} among numbers or dates makes text of {', '.join(names[:5])}"
         + (f" and {len(names) - 5:,} more columns" if len(names) > 5 else "")
         + "; list it in `na_values` if it means missing, or set `dtypes`"
@@ -291,7 +313,7 @@ def read_as(schema: Schema, summary: str, hooks: bool) -> str:
     """A digest of all in the schema that reaches one file's rows.
 
     Without hooks it is the same before and after a widening that a destination does without loss,
-    and so also after the reverse: see `only_widens`.
+    and so also after the reverse.
     """
     if not summary:
         found = {name: _guessed_effect(entry, hooks) for name, entry in schema["columns"].items()}
@@ -323,15 +345,3 @@ def _guessed_effect(entry: _Entry, hooks: bool) -> str:
     upsets = {key: each for key, each in entry["formats"].items() if "," in each or len(each) > 1}
     seen = f"{entry['kind']} {entry['scale']}" if hooks else ""
     return seen + (json.dumps(upsets, sort_keys=True) if upsets else "")
-
-
-def only_widens(old: Schema, new: Schema) -> bool:
-    """Whether stored rows take the new types by `columns.widen`, with no column lost."""
-    for name, entry in old["columns"].items():
-        if name not in new["columns"]:
-            return False
-        now = _column(new["columns"][name])
-        wide = widen(_column(entry), now)
-        if not wide or (wide.kind, wide.scale) != (now.kind, now.scale):
-            return False
-    return True

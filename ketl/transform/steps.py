@@ -5,32 +5,25 @@ can be pickled, and a file's fault is returned in its place. `threads` is how ma
 type one file's chunks while it is read: none is best when several files are read at once.
 """
 
-from __future__ import annotations
-
-import copy
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
-from ketl.columns import Column, conform
+from ketl.columns import Column
 from ketl.errors import KetlError, ReadError
 from ketl.files import CachedFile
-from ketl.rows import Rows, write_part
-from ketl.settings import check_settings, overrides
-from ketl.transform import conversion, custom
-from ketl.transform import statistics as st
+from ketl.rows import Part, Rows, write_part
+from ketl.settings import overrides
+from ketl.transform.conversion import typed
 from ketl.transform.faults import attempt
-from ketl.transform.inputs import Spool, discard, is_here
+from ketl.transform.inputs import Asides, Spool, asides, discard, tables_of, write_parts
 from ketl.transform.profiles import OnRows, Profile, Profiler
-from ketl.transform.schema import Schema, blaming, decide, parsers_for, read_as, stray_notes
-from ketl.transform.transformer import Transformer, combines, has_hooks
+from ketl.transform.schema import Schema, decide, read_as
+from ketl.transform.transformer import Transformer, column_settings, combines, has_hooks, reader_of
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-__all__ = ["Profile", "apply", "combine", "convert", "decide", "profile", "read_alone", "read_as"]
+__all__ = ["Profile", "apply", "combine", "convert", "decide", "profile", "read_as"]
 
 
 def profile(
@@ -48,10 +41,10 @@ def profile(
     """
     own = overrides(transformer, "read")
     spools = [
-        attempt(file.label, custom.spool_read, transformer, file, scratch) if own else None
+        attempt(file.label, _spool_read, transformer, file, scratch) if own else None
         for file in files
     ]
-    return Profiler(transformer, scratch, threads=threads, on_rows=on_rows).profile(files, spools)
+    return _profiler(transformer, scratch, threads=threads, on_rows=on_rows).profile(files, spools)
 
 
 def convert(
@@ -68,14 +61,13 @@ def convert(
 
     Unless the destination `holds_nul`, text with a NUL character makes a bad row.
     """
-    profiler = Profiler(transformer, scratch, threads=threads)
+    profiler = _profiler(transformer, scratch, threads=threads)
     # With no tolerance the destination refuses the file itself, if a hook has not mended it.
     bars_nul = not holds_nul and bool(transformer.max_bad_rows)
 
     def one(file: CachedFile, found: Profile) -> Rows:
-        rows = _typed(profiler, file, found, schema, bars_nul)
-        if notes := stray_notes(schema, found):
-            rows = replace(rows, notes=(*rows.notes, *notes))
+        again = partial(_spool_read, transformer, file, scratch)
+        rows = typed(profiler, file, found, schema, bars_nul=bars_nul, spool_again=again)
         return _finished(transformer, file, rows, scratch, found)
 
     return [attempt(f.label, one, f, found) for f, found in zip(files, profiles, strict=True)]
@@ -89,8 +81,8 @@ def apply(
     reshapes = t.rename or t.columns or t.na_values or t.date_format or t.dtypes is not None
 
     def one(file: CachedFile, given: Rows) -> Rows:
-        typed = _reshaped(t, file, given, scratch) if reshapes and given.columns else given
-        return _finished(t, file, typed, scratch, given)
+        rows = _reshaped(t, file, given, scratch) if reshapes and given.columns else given
+        return _finished(t, file, rows, scratch, given)
 
     return [attempt(file.label, one, file, each) for file, each in zip(files, rows, strict=True)]
 
@@ -108,68 +100,46 @@ def combine(
     return combined
 
 
-def read_alone(transformer: Transformer, file: CachedFile) -> Iterator[pd.DataFrame]:
-    """The base class's `read`: one file, typed by its own values."""
-    from ketl.frames import to_frame
-    from ketl.transform import hooks
-
-    check_settings(transformer)
-    if overrides(transformer, "read"):
-        # `columns` applies to what the subclass yields, which may have more.
-        transformer = copy.copy(transformer)
-        transformer.columns = None
-    with tempfile.TemporaryDirectory(prefix="ketl-", ignore_cleanup_errors=True) as folder:
-        profiler = Profiler(transformer, Path(folder))
-        (found,) = profiler.profile([file], [None])
-        if isinstance(found, KetlError):
-            raise found
-        rows = _typed(profiler, file, found, decide([found], [], None))
-        if asides := custom.asides.get():
-            names = profiler.layout(found.keys).names
-            asides.typed.update({name: key[0] for key, name in names.items() if not key[1]})
-            asides.dates += [name for name, each in rows.columns.items() if each.kind == "date"]
-            asides.rejects += rows.rejects
-            asides.notes += [n for n in rows.notes if n not in profiler.layout(found.keys).notes()]
-        yield from map(to_frame, hooks.tables_of(rows, transformer.streaming))
+def _profiler(transformer: Transformer, scratch: Path, **options: Any) -> Profiler:
+    return Profiler(column_settings(transformer), reader_of(transformer), scratch, **options)
 
 
-def _typed(
-    profiler: Profiler, file: CachedFile, found: Profile, schema: Schema, bars_nul: bool = False
-) -> Rows:
-    parsers = parsers_for(schema, found)
-    if bars_nul:
-        texts = {n: each for n, each in parsers.items() if each.column.kind == "text"}
-        parsers |= {name: each._replace(barred=st.NUL) for name, each in texts.items()}
-    if rows := conversion.reuse(found, parsers):
-        return rows
-    parsers = blaming(schema, found, parsers)
-    if not found.spool or is_here(found.spool.parts):
-        return conversion.reread(profiler, file, found, parsers)
-    spool = custom.spool_read(profiler.transformer, file, profiler.scratch)
+def _spool_read(transformer: Transformer, file: CachedFile, scratch: Path) -> Spool:
+    """Run the user's own `read`, which may build on the base class's."""
+    from ketl.transform.outputs import each_frame, to_table
+
+    origin = f"{file.label}: {type(transformer).__name__}.read()"
+    parts: list[Part] = []
+    token = asides.set(found := Asides())
     try:
-        return conversion.reread(profiler, file, replace(found, spool=spool), parsers)
+        for frame in each_frame(transformer, "read", file.label, file):
+            table = to_table(frame, origin, found.dates, exact=False)
+            table = table.rename_columns([found.typed.get(n, n) for n in table.column_names])
+            parts += write_parts(table, scratch)
+    except BaseException:
+        discard(parts)
+        raise
     finally:
-        discard(spool.parts)
+        asides.reset(token)
+    return Spool(tuple(parts), tuple(found.rejects), tuple(found.notes))
 
 
 def _reshaped(transformer: Transformer, file: CachedFile, rows: Rows, scratch: Path) -> Rows:
     """Apply the settings that name columns, as if the rows were a file with types of its own."""
-    from ketl.transform import hooks
-
-    tables = (conform(table, rows.columns) for table in hooks.tables_of(rows, streaming=True))
-    spool = Spool(tuple(write_part(table, scratch) for table in tables), notes=rows.notes)
-    profiler = Profiler(transformer, scratch, settled=True)
+    parts = (write_part(table, scratch) for table in tables_of(rows, streaming=True))
+    spool = Spool(tuple(parts), notes=rows.notes)
+    profiler = _profiler(transformer, scratch, settled=True)
     try:
-        (found,) = profiler.profile([file], [spool])
-        if isinstance(found, KetlError):
-            raise found
-        typed = _typed(profiler, file, found, decide([found], [], None))
+        found = profiler.one(file, spool)
+        # One file is too little to call a name in a setting mistyped.
+        schema = decide([replace(found, hints={})], [], None)
+        result = typed(profiler, file, found, schema)
     finally:
         discard(spool.parts)
-    discard(set(found.parts) - set(typed.parts))
-    before = {name: rows.columns[key[0]] for key, name in profiler.layout(found.keys).names.items()}
-    columns = {n: before[n] if c == Column("null") else c for n, c in typed.columns.items()}
-    return replace(typed, columns=columns, rejects=rows.rejects + typed.rejects)
+    discard(set(found.parts) - set(result.parts))
+    before = {name: rows.columns[key[0]] for key, name in profiler.header(found.keys).names.items()}
+    columns = {n: before[n] if c == Column("null") else c for n, c in result.columns.items()}
+    return replace(result, columns=columns, rejects=rows.rejects + result.rejects)
 
 
 def _finished(

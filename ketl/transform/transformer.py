@@ -2,38 +2,23 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 from ketl import globs
-from ketl.columns import Kind
 from ketl.errors import DefinitionError
 from ketl.files import CachedFile
 from ketl.formats.options import Options
 from ketl.formats.registry import Reader
-from ketl.settings import Configurable, as_list, overrides, suggest
+from ketl.settings import Configurable, as_list, check_settings, overrides
+from ketl.transform.names import ColumnSettings, kind_named
 from ketl.wiring import Node
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from ketl.transform.hooks import Frames
-
-# The names that `dtypes` takes: pandas' own, and ketl's kinds.
-_DTYPES: dict[Kind, str] = {
-    "text": r"(large_)?string|str|text|object|category|utf8",
-    "integer": r"u?int(8|16|32|64)?|integer",
-    "float": r"float(16|32|64)?|double",
-    "decimal": r"decimal(128)?(\(\d+, ?\d+\))?",
-    "boolean": r"bool(ean)?",
-    "date": r"date(32|64)?(\[\w+\])?",
-    "time": r"time(32|64)?(\[\w+\])?",
-    "timestamp": r"(datetime(64)?|timestamp)(\[\w+\])?",
-    "instant": r"instant|(datetime64|timestamp)\[\w+, ?(tz=)?utc\]",
-    "binary": r"binary|bytes",
-}
+    from ketl.transform.file_frames import Frames
 
 
 class Transformer(Configurable, Node):
@@ -86,9 +71,15 @@ class Transformer(Configurable, Node):
 
         Called directly, it takes the columns' types from this file alone.
         """
-        from ketl.transform.steps import read_alone
+        from ketl.frames import to_frame
+        from ketl.transform.conversion import read_alone
 
-        return read_alone(self, file)
+        check_settings(self)
+        settings = column_settings(self)
+        if overrides(self, "read"):
+            # `columns` applies to what the subclass yields, which may have more.
+            settings = settings._replace(columns=None)
+        return map(to_frame, read_alone(settings, reader_of(self), file, self.streaming))
 
     def transform(self, frame: pd.DataFrame, file: CachedFile) -> pd.DataFrame:
         """Return the rows to load. `frame` is the whole file, or with `streaming` a chunk of it."""
@@ -145,6 +136,10 @@ def reader_of(transformer: Transformer) -> Reader:
     return Reader(transformer._format, transformer)
 
 
+def column_settings(transformer: Transformer) -> ColumnSettings:
+    return ColumnSettings(*(getattr(transformer, name) for name in ColumnSettings._fields))
+
+
 def combines(transformer: Transformer) -> bool:
     return overrides(transformer, "combine")
 
@@ -165,17 +160,6 @@ def matches(transformer: Transformer, file: CachedFile) -> bool:
 def schema_settings(transformer: Transformer) -> list[str]:
     """Transformers that agree on these decide a table's types together."""
     return transformer._reading_settings()
-
-
-def kind_named(dtype: Any) -> Kind:
-    """The kind for a name such as "Int64", a Python type, or a pandas or Arrow type."""
-    name = dtype.__name__ if isinstance(dtype, type) else str(dtype)
-    bare = re.sub(r"\[(pyarrow|python)\]$", "", name.lower())
-    for kind, pattern in _DTYPES.items():
-        if re.fullmatch(pattern, bare):
-            return kind
-    known = ["string", "int64", "float64", "decimal", "boolean", "date", "time", "datetime64[us]"]
-    raise DefinitionError(f"dtypes has no type {name!r}. {suggest(name, [*known, 'instant'])}")
 
 
 def _values(setting: Any) -> list[Any]:
