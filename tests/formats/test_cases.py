@@ -17,7 +17,6 @@ UNMENDED = {
     "central_european",
     "japanese_text",
     "half_emoji",
-    "hive_folders",
     "int96_far_dates",
     "xml_same_local_name",
     "excel_before_1900",

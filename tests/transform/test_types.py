@@ -265,8 +265,9 @@ def test_a_value_that_does_not_fit_refuses_its_own_file(first, odd):
 
 
 def advice(message):
-    """Each setting that a message spells out."""
-    return [{name: json.loads(value)} for name, value in re.findall(r"`(\w+)=([^`]+)`", message)]
+    """Each setting that a message spells out to keep the row."""
+    found = re.findall(r"`(\w+)=([^`]+)`", message)
+    return [{name: json.loads(value)} for name, value in found if name != "max_bad_rows"]
 
 
 @pytest.mark.parametrize(
