@@ -10,6 +10,7 @@ from typing import Any
 from sqlalchemy import URL, Engine, NullPool, create_engine, make_url
 from sqlalchemy.exc import ArgumentError
 
+from ketl.connections import with_tls
 from ketl.errors import DefinitionError, require
 from ketl.redact import is_secret, scrub
 
@@ -102,9 +103,10 @@ class Address:
             return self.engine
         if needed := _EXTRAS.get(self.url.drivername.rpartition("+")[2]):
             require(*needed)
+        url, tls = with_tls(self.url)
         try:
             return create_engine(
-                self.url, poolclass=NullPool, hide_parameters=True, connect_args=connect_args
+                url, poolclass=NullPool, hide_parameters=True, connect_args=connect_args | tls
             )
         except (ArgumentError, ImportError) as error:
             found = scrub(str(error).splitlines()[0], self.secrets)

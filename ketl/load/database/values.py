@@ -7,8 +7,14 @@ from decimal import Decimal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_INTEGER = re.compile(r"u?(tiny|small|medium|big|huge)?int(eger|[248])?\b|(small|big)?serial")
-_BINARY = re.compile(r"bytea|\w*blob|(var)?binary")
+# Each matches the whole of a type's first word.
+_INTEGER = re.compile(r"u?(tiny|small|medium|big|huge)?int(eger|[248])?|(small|big)?serial")
+_DECIMAL = re.compile("numeric|decimal|number")
+_FLOAT = re.compile("double|float[48]?|real")
+_BOOLEAN = re.compile("bool(ean)?")
+_TIME = re.compile("time(tz)?|timestamp(tz|_[ln]?tz|_ns)?|datetime(2|64|offset)?")
+_BINARY = re.compile("bytea|(tiny|medium|long)?blob|(var)?binary|raw")
+_CHARACTER = re.compile("n?(var)?char(acter|2)?|bpchar|national")
 _NUMERAL = r"^-?(0|[1-9][0-9]*)(\.[0-9]+)?$"
 
 
@@ -17,32 +23,40 @@ def fit(values: pa.Array, sql: str) -> pa.Array:
 
     A number that is out of range is left for the database to refuse.
     """
-    sql = "text" if sql.endswith("]") else sql.lower()
-    match = re.search(r"\((\d+)(?:, *(\d+))?\)", sql)
+    sql = sql.lower()
+    name = re.split(r"[\s(]", sql)[0]
+    match = re.search(r"\((\d+)(?:, *(-?\d+)| \w+)?\)", sql)
     size, scale = (int(match[1]), int(match[2] or 0)) if match else (None, 0)
-    if _INTEGER.match(sql):
+    if _INTEGER.fullmatch(name):
         wide = pa.types.is_decimal(values.type) or pa.types.is_string(values.type)
         return convert(values, pa.decimal128(38, 0) if wide else pa.int64())
-    if sql.startswith(("numeric", "decimal", "number")):
-        if size is not None:
+    if _DECIMAL.fullmatch(name):
+        if scale < 0:
+            values = convert(values, pa.decimal128(38, 0))
+            _require(pc.match_substring_regex(as_text(values), f"^0$|0{{{-scale}}}$"))
+            return values
+        if size is not None and size <= 76:
+            size = max(size, scale)
             return convert(values, (pa.decimal128 if size <= 38 else pa.decimal256)(size, scale))
+        if size is not None:
+            _require(pc.invert(pc.match_substring_regex(as_text(values), rf"\.\d{{{scale + 1}}}")))
         if pa.types.is_string(values.type):
             _require(pc.match_substring_regex(values, _NUMERAL))
             return values
         return values if _is_number(values.type) else convert(values, pa.int64())
-    if sql.startswith(("double", "float", "real")):
+    if _FLOAT.fullmatch(name):
         values = convert(values, pa.float64())
-        if sql.startswith("real"):
+        if name == "real":
             # 0.1 reads back as 0.1, and 0.123456789 does not.
             _require_same(values, values.cast(pa.float32()).cast(pa.string()).cast(pa.float64()))
         return values
-    if sql.startswith("bool"):
+    if _BOOLEAN.fullmatch(name):
         return convert(values, pa.bool_())
-    if sql.startswith(("timestamp", "datetime", "time")):
+    if _TIME.fullmatch(name):
         return _fit_time(values, sql, 6 if size is None else size)
     if sql == "date":
         return convert(values, pa.date32())
-    if _BINARY.match(sql):
+    if _BINARY.fullmatch(name):
         values = values if pa.types.is_binary(values.type) else as_text(values).cast(pa.binary())
         if size is not None:
             compare = pc.equal if sql.startswith("binary") else pc.less_equal
@@ -50,7 +64,7 @@ def fit(values: pa.Array, sql: str) -> pa.Array:
         return values
     # Any other type, such as uuid or an enum, is parsed by the database.
     values = as_text(values)
-    if size is not None and "char" in sql:
+    if size is not None and _CHARACTER.fullmatch(name):
         _require(pc.less_equal(pc.utf8_length(values), size))
         if "var" not in sql:
             _require(pc.invert(pc.ends_with(values, " ")))
@@ -64,8 +78,9 @@ def _fit_time(values: pa.Array, sql: str, digits: int) -> pa.Array:
         zoned = "with time zone" in sql or sql.startswith(("timestamptz", "datetimeoffset"))
         kind = pa.timestamp("us", "UTC" if zoned else None)
     values = convert(values, kind)
-    if digits < 6:
-        ticks, step = values.cast(pa.int64()), 10 ** (6 - digits)
+    if digits < 6 or "(minutes)" in sql:
+        step = 10 ** (6 - digits) if digits < 6 else 60_000_000
+        ticks = values.cast(pa.int64())
         _require_same(ticks, pc.multiply(pc.divide(ticks, step), step))
     return values
 
@@ -107,6 +122,9 @@ def _cast(values: pa.Array, source: pa.DataType, kind: pa.DataType) -> pa.Array:
         return floats
     if pa.types.is_string(source) and pa.types.is_integer(kind):
         return values.cast(pa.decimal128(38, 0)).cast(kind)
+    if pa.types.is_string(source) and pa.types.is_time(kind):
+        dated = pc.binary_join_element_wise("1970-01-01", values, " ")
+        return dated.cast(pa.timestamp("us")).cast(kind)
     cast = values.cast(kind)
     if not pa.types.is_string(source):
         _require_same(values, cast.cast(source))

@@ -169,6 +169,11 @@ def test_a_table_that_cannot_roll_back_is_refused(site):
         ("postgres", "BOOLEAN", 1, 2),
         ("duckdb", "TIMESTAMP_S", datetime(2031, 1, 1), datetime(2031, 1, 1, 0, 0, 0, 5)),
         ("duckdb", "DECIMAL(4,2)", 0.1, 1e-300),
+        ("postgres", "NUMERIC(5,-2)", 1200, 1234),
+        ("postgres", "NUMERIC(2,4)", 0.0012, 0.00123),
+        ("postgres", "NUMERIC(100,1)", 1.5, 1.25),
+        ("mysql", "TIMESTAMP", datetime(2031, 1, 1), datetime(2031, 1, 1, 0, 0, 0, 5)),
+        ("mysql", "DECIMAL(5,1)", 1.5, 1.25),
         ("sqlite", "REAL", 2**53, 2**53 + 1),
     ],
     indirect=["site"],
@@ -178,3 +183,38 @@ def test_quiet_coercions_are_refused(site, sql, good, bad):
     site.put(good={"v": [good]}, bad={"v": [bad]})
     assert "bad.parquet" in site.fail()
     assert [type(good)(v) if isinstance(v, Decimal) else v for (v,) in site.rows()] == [good]
+
+
+@pytest.mark.parametrize(
+    ("site", "sql", "good", "bad"),
+    [
+        ("postgres", "price", "1.5", "1.25"),
+        ("postgres", "NUMERIC(5,1)[]", "{1.5,NULL}", '{1.5,"1.25"}'),
+        ("postgres", "price[]", "{{1.5},{2.0}}", "{{1.5},{1.25}}"),
+        ("postgres", "prices", "{1.5}", "{125e-2}"),
+        ("postgres", "TIME(0)[]", "{10:00:01}", "{10:00:01.5}"),
+        ("postgres", "VARCHAR(3)[]", '{"a,b",c}', '{"abc "}'),
+        ("postgres", "time_unit", "hour", "week"),
+        ("postgres", "datetime", "now", "2031-01-01"),
+        ("postgres", "pair", "(1.5,x)", "(1.25,x)"),
+        ("postgres", "DATERANGE", "[2031-01-01,2031-02-01)", "[2031-01-01 12:00,2031-02-01)"),
+        ("duckdb", "INT[]", "[1, NULL]", "[1, 1.5]"),
+        ("duckdb", "INT[2]", "[1, 2]", "[1, 1.5]"),
+        ("duckdb", "DECIMAL(4,1)[][]", "[[1.5]]", "[[1.25]]"),
+        ("duckdb", "STRUCT(a INT, b TEXT)", "{'a': 1, 'b': 1.5}", '{"a": 1.5, "b": "x"}'),
+        ("duckdb", "STRUCT(a INT)[]", "[{'a': 1}]", "[{'a': 1.5}]"),
+        ("duckdb", "MAP(TEXT, INT)", "{a=1}", "{a=1.5}"),
+    ],
+    indirect=["site"],
+)
+def test_domains_and_nested_types_round_nothing(site, sql, good, bad):
+    if site.kind == "postgres":
+        site.db.execute(
+            "CREATE DOMAIN tenths NUMERIC(5,1); CREATE DOMAIN price tenths; "
+            "CREATE DOMAIN prices price[]; CREATE TYPE pair AS (n price, s TEXT); "
+            "CREATE TYPE time_unit AS ENUM ('hour'); CREATE TYPE datetime AS ENUM ('now')"
+        )
+    site.db.execute(f"CREATE TABLE t (v {sql})")
+    site.put(good={"v": [good]}, bad={"v": [bad]})
+    assert "bad.parquet" in site.fail()
+    assert site.db.rows("SELECT CAST(v AS TEXT) FROM t") == [(good,)]

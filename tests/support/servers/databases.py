@@ -182,6 +182,7 @@ class PostgresServer(Server):
 
     def _serve(self):
         settings = ["listen_addresses=127.0.0.1", "unix_socket_directories=", f"port={self.port}"]
+        settings += ["wal_level=logical"]
         if not self.durable:
             settings += ["fsync=off", "synchronous_commit=off", "full_page_writes=off"]
         return self._spawn("postgres", "-D", "data", *(f"--{each}" for each in settings))
@@ -257,10 +258,36 @@ class MySQLServer(MariaDBServer):
         return self._spawn("mysqld", *self._options, *self._listening(), "--mysqlx=OFF")
 
 
-def _running(kind):
+class PgBouncer(PostgresServer):
+    """A pooler in transaction mode, with one server connection for each database."""
+
+    needs = "pgbouncer"
+
+    def __init__(self, behind):
+        super().__init__()
+        self.behind = behind
+
+    def create(self):
+        return Database(self.kind, self.url(self.behind.create().engine.url.database))
+
+    def _initialise(self):
+        (self.folder / "users").write_text(f'"ketl" "{PASSWORD}"\n')
+        (self.folder / "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={self.behind.port}\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\n"
+            "unix_socket_dir =\nauth_type = md5\nauth_file = users\n"
+            "pool_mode = transaction\ndefault_pool_size = 1\nquery_wait_timeout = 20\n"
+        )
+        return self._spawn("pgbouncer", "--version")
+
+    def _serve(self):
+        return self._spawn("pgbouncer", "pgbouncer.ini")
+
+
+def _running(kind, *arguments):
     if not kind.program(kind.needs):
         absent(f"{kind.needs} is not installed")
-    with kind() as server:
+    with kind(*arguments) as server:
         yield server
 
 
@@ -277,6 +304,11 @@ def mariadb_server():
 @pytest.fixture(scope="session")
 def mysql_server():
     yield from _running(MySQLServer)
+
+
+@pytest.fixture(scope="session")
+def pgbouncer_server(postgres_server):
+    yield from _running(PgBouncer, postgres_server)
 
 
 @pytest.fixture
@@ -308,6 +340,13 @@ def mysql(mysql_server):
     database = mysql_server.create()
     yield database
     mysql_server.drop(database)
+
+
+@pytest.fixture
+def pgbouncer(pgbouncer_server):
+    database = pgbouncer_server.create()
+    yield database
+    pgbouncer_server.behind.drop(database)
 
 
 @pytest.fixture(params=KINDS)

@@ -19,6 +19,8 @@ _BUILT_IN = {
     "postgresql": "postgres:Postgres",
     "mysql": "mysql:MySQL",
     "duckdb": "duckdb:DuckDB",
+    "oracle": "oracle:Oracle",
+    "mssql": "mssql:SQLServer",
 }
 
 

@@ -7,7 +7,7 @@ import re
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -75,6 +75,8 @@ class Database(ABC):
 
     # The SQL type for each kind of column.
     types: ClassVar[Mapping[str, str]]
+    # Types that round or cut as a standard one does, which `values.fit` knows.
+    synonyms: ClassVar[Mapping[str, str]] = {}
     # Whether a rollback undoes CREATE and ALTER.
     transactional = True
     begin = "BEGIN"
@@ -113,13 +115,17 @@ class Database(ABC):
             with suppress(Exception):
                 connection.close()
 
+    def waiting(self) -> AbstractContextManager[None]:
+        """Goes round each statement, so that an interrupt or a dead server can end it."""
+        return nullcontext()
+
     def run(self, sql: str) -> list[Any]:
-        cursor = self.raw.cursor()
-        try:
+        with self.waiting(), closing(self.raw.cursor()) as cursor:
             cursor.execute(sql)
-            return list(cursor.fetchall()) if cursor.description else []
-        finally:
-            cursor.close()
+            return self.rows_of(cursor)
+
+    def rows_of(self, cursor: Any) -> list[Any]:
+        return list(cursor.fetchall()) if cursor.description else []
 
     def top(self, sql: str, limit: int) -> list[Any]:
         return self.run(f"{sql} LIMIT {limit:d}")
@@ -176,6 +182,9 @@ class Database(ABC):
         names = {kind.__name__ for kind in type(error).__mro__}
         return "refused" if names & {"IntegrityError", "DataError"} else "fault"
 
+    def advice(self, refusal: BaseException) -> str:
+        return "Mend the file or its transformer, or alter the table."
+
     @contextmanager
     def translating(self, subject: str = "") -> Iterator[None]:
         """Raise ketl's errors in place of a driver's, which may hold passwords or whole rows."""
@@ -191,9 +200,7 @@ class Database(ABC):
             words = " ".join(scrub(str(cause), self.address.secrets).split())[:400].rstrip(".")
             place = self.address.place
             result = {
-                "refused": Refused(
-                    f"{words}. Mend the file or its transformer, or alter the table."
-                ),
+                "refused": Refused(f"{words}. {self.advice(cause)}"),
                 "busy": self.busy(),
                 "stale": Stale(f"Another run is writing to {place}."),
                 "fault": LoadError(
@@ -262,6 +269,9 @@ class Database(ABC):
     def check_table(self, table: str) -> None:  # noqa: B027
         """Raise if a table that is already there cannot be written safely."""
 
+    def identify_rows(self, table: str) -> None:  # noqa: B027
+        """Let replicas tell the table's rows apart, where the server refuses writes otherwise."""
+
     def absent(self, target: str, entry: str) -> str:
         """A condition: the target has no row of this entry id. One index probe."""
         return f"(SELECT 1 FROM {target} t WHERE t.{self.file} = {entry} LIMIT 1) IS NULL"
@@ -275,6 +285,10 @@ class Database(ABC):
     def declare(self, column: Column) -> str:
         return self.types[column.kind].format(scale=column.scale)
 
+    def indexable(self, sql: str, columns: int) -> str:
+        """The type in place of this one for a column that rows are matched or sorted by."""
+        return sql
+
     def definitions(self, types: Mapping[str, str]) -> str:
         return ", ".join(f"{self.quote(name)} {sql}" for name, sql in types.items())
 
@@ -284,6 +298,11 @@ class Database(ABC):
 
     def create(self, table: str, types: Mapping[str, str]) -> None:
         self.run(f"CREATE TABLE {self.named(table)} ({self.definitions(types)})")
+
+    @property
+    def builds_aside(self) -> bool:
+        """Whether a new table is filled under another name, and renamed when it is complete."""
+        return False
 
     def create_scratch(self, table: str, types: Mapping[str, str], rows: int) -> None:
         """Create a table that nobody reads yet, for this many rows."""
@@ -332,9 +351,12 @@ class Database(ABC):
 
     def fit(self, values: pa.Array, sql: str) -> pa.Array:
         """The values as a column of this SQL type holds them. Raises ValueError if it cannot."""
+        from ketl.load.database.nested import fit_arrays
         from ketl.load.database.values import fit
 
-        return fit(values, sql)
+        if array := re.fullmatch(r"(.*)\[\d*\]", sql):
+            return fit_arrays(values, array[1], self.fit)
+        return fit(values, self.synonyms.get(sql, sql))
 
     def insert(self, target: str, batches: Iterable[pa.Table]) -> None:
         """Add rows that have been through `fit`."""
@@ -346,7 +368,8 @@ class Database(ABC):
                 self.insert_many(f"{head} VALUES ({marks})", rows)
 
     def insert_many(self, sql: str, rows: list[Any]) -> None:
-        self.raw.cursor().executemany(sql, rows)
+        with self.waiting():
+            self.raw.cursor().executemany(sql, rows)
 
     def fill(self, table: str, batches: Batches, scratch: bool) -> None:
         """Add a load of any size. `scratch` says that the table came from `create_scratch`."""
@@ -363,9 +386,9 @@ class Database(ABC):
     def update(self, target: str, values: Mapping[str, object], where: str) -> None:
         changes = ", ".join(f"{self.quote(name)} = {self.placeholder}" for name in values)
         target = target.replace("%", "%%") if self.placeholder == "%s" else target
-        self.raw.cursor().execute(
-            f"UPDATE {target} SET {changes} WHERE {where}", [*values.values()]
-        )
+        statement = f"UPDATE {target} SET {changes} WHERE {where}"
+        with self.waiting():
+            self.raw.cursor().execute(statement, [*values.values()])
 
     def delete_keys(self, target: str, source: str, key: Sequence[str], where: str) -> None:
         """Delete the rows that have one of the source's keys."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 
 # Enough rows for several threads to write row groups at once.
 _STATEMENT_BYTES = 256 << 20
-_SYNONYMS = {"FLOAT": "real", "TIMESTAMP_S": "timestamp(0)", "TIMESTAMP_MS": "timestamp(3)"}
+_MEMBER = re.compile(r'("(?:[^"]|"")*"|\S+) (.*)', re.S)
 
 
 class DuckDB(Database):
@@ -25,6 +26,7 @@ class DuckDB(Database):
         "decimal": "DECIMAL(38,{scale})", "text": "VARCHAR", "date": "DATE", "time": "TIME",
         "timestamp": "TIMESTAMP", "instant": "TIMESTAMPTZ", "binary": "BLOB",
     }  # fmt: skip
+    synonyms = {"FLOAT": "real", "TIMESTAMP_S": "timestamp(0)", "TIMESTAMP_MS": "timestamp(3)"}
 
     def connect(self) -> None:
         for _ in self.patiently():
@@ -116,9 +118,16 @@ class DuckDB(Database):
         return super().temporary(name, types, ())
 
     def fit(self, values: pa.Array, sql: str) -> pa.Array:
-        return super().fit(
-            values, _SYNONYMS.get(sql) or ("text" if sql.startswith("ENUM") else sql)
-        )
+        from ketl.load.database.nested import fit_maps, fit_records, members, unquoted
+
+        name, _, rest = sql.partition("(")
+        if name == "MAP" and sql.endswith(")"):
+            key, value = members(f"({rest}")
+            return fit_maps(values, key, value, self.fit)
+        if name == "STRUCT" and sql.endswith(")"):
+            pairs = (_MEMBER.findall(member)[0] for member in members(f"({rest}"))
+            return fit_records(values, {unquoted(n): kind for n, kind in pairs}, self.fit)
+        return super().fit(values, sql)
 
     def insert(self, target: str, batches: Iterable[pa.Table]) -> None:
         import pyarrow as pa

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import re
 import uuid
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import sqlalchemy as sa
 from sqlalchemy.exc import CompileError, NoSuchTableError, SQLAlchemyError
 
 from ketl.columns import DECIMAL_DIGITS, Column
+from ketl.connections import time_limit, within
 from ketl.load.database.dialects.base import Database, Field, Uses, mentioned, python_rows
 from ketl.load.database.dialects.postgres import Postgres
 
@@ -28,8 +30,15 @@ _TYPES: Mapping[str, sa.types.TypeEngine[Any]] = {
 
 
 class Generic(Database):
-    """The lock is the table's row in `_ketl_tables`, which each transaction updates first."""
+    """The lock is the table's row in `_ketl_tables`, which each transaction updates first.
 
+    A subclass may give `types`, which are otherwise the ones that SQLAlchemy picks.
+    """
+
+    types: ClassVar[Mapping[str, str]] = {}
+    synonyms = {"BIT": "boolean"}
+    # Holds a column's values while it changes type.
+    spare = "_ketl_spare"
     # Several databases descend from PostgreSQL.
     reserved = Postgres.reserved
     _writing = False
@@ -41,12 +50,31 @@ class Generic(Database):
         return self._connection
 
     def connect(self) -> None:
-        super().connect()
+        url = self.address.url
+        # An embedded database may tie a connection to the thread that opened it.
+        if url.host or (not url.database and url.query):
+            within(time_limit(url), super().connect)
+        else:
+            super().connect()
         self.name_limit = min(self.connection.dialect.max_identifier_length, self.name_limit)
 
     def physical(self, name: str, distinct: bool = False) -> str:
         self.open()
-        return super().physical(name, distinct)
+        return self._stored(super().physical(name, distinct))
+
+    def _stored(self, name: str) -> str:
+        """The database's spelling of one of SQLAlchemy's names: SALES for sales in Oracle."""
+        dialect = self.connection.dialect
+        return str(dialect.denormalize_name(name)) if dialect.requires_name_normalize else name
+
+    def _reflected(self, name: str) -> str:
+        """The reverse, with which SQLAlchemy finds exactly this name."""
+        dialect = self.connection.dialect
+        return dialect.normalize_name(name) if dialect.requires_name_normalize else name
+
+    def named(self, table: str) -> str:
+        schema = self.address.schema
+        return (f"{self.quote(self._stored(schema))}." if schema else "") + self.quote(table)
 
     @contextmanager
     def _statement(self) -> Iterator[sa.Connection]:
@@ -70,15 +98,16 @@ class Generic(Database):
                 return [tuple(row) for row in islice(result, limit)]
 
     def first(self, sql: str) -> Any:
-        query = sa.select(sa.text(_escaped(sql.removeprefix("SELECT ")))).limit(1)
-        with self._statement() as connection:
-            return connection.execute(query).first()
+        # SQLAlchemy knows how to spell LIMIT, but only round a query whose parts it knows.
+        model = sa.select(sa.text("marker")).select_from(sa.text("marker")).limit(1)
+        text = model.compile(self.connection, compile_kwargs={"literal_binds": True}).string
+        before, after = re.split(r"marker\s+FROM marker", text)
+        return next(iter(self.run(before + sql.removeprefix("SELECT ") + after)), None)
 
     def update(self, target: str, values: Mapping[str, object], where: str) -> None:
-        changes = ", ".join(f"{self.quote(name)} = :{name}" for name in values)
-        self.connection.execute(
-            sa.text(f"UPDATE {_escaped(target)} SET {changes} WHERE {where}"), values
-        )
+        changes = ", ".join(f"{self.quote(name)} = :p{i}" for i, name in enumerate(values))
+        statement = sa.text(f"UPDATE {_escaped(target)} SET {changes} WHERE {where}")
+        self.connection.execute(statement, {f"p{i}": v for i, v in enumerate(values.values())})
 
     def delete_keys(self, target: str, source: str, key: Sequence[str], where: str) -> None:
         match = " AND ".join(
@@ -128,10 +157,11 @@ class Generic(Database):
     def fields(self, table: str) -> dict[str, Field]:
         with self._statement() as connection:
             inspector = sa.inspect(connection)
-            if not inspector.has_table(table, self.address.schema):
-                return {}
-            columns = inspector.get_columns(table, self.address.schema)
-        return {c["name"]: Field(self._sql(c["type"]), not c["nullable"]) for c in columns}
+            where = (self._reflected(table), self.address.schema)
+            columns = inspector.get_columns(*where) if inspector.has_table(*where) else []
+        return {
+            self._stored(c["name"]): Field(self._sql(c["type"]), not c["nullable"]) for c in columns
+        }
 
     def _sql(self, kind: sa.types.TypeEngine[Any]) -> str:
         try:
@@ -141,8 +171,11 @@ class Generic(Database):
 
     def indexes(self, table: str) -> dict[str, list[str]]:
         with self._statement() as connection, suppress(NotImplementedError, NoSuchTableError):
-            found = sa.inspect(connection).get_indexes(table, self.address.schema)
-            return {str(i["name"]): [str(c) for c in i["column_names"]] for i in found}
+            found = sa.inspect(connection).get_indexes(self._reflected(table), self.address.schema)
+            return {
+                self._stored(i["name"] or ""): [self._stored(c or "") for c in i["column_names"]]
+                for i in found
+            }
         return {}
 
     def uses(self, table: str, columns: Collection[str]) -> Uses:
@@ -156,7 +189,7 @@ class Generic(Database):
                 "check_constraints",
             ):
                 with suppress(NotImplementedError):
-                    found = getattr(inspector, f"get_{kind}")(table, schema)
+                    found = getattr(inspector, f"get_{kind}")(self._reflected(table), schema)
                     for each in found if isinstance(found, list) else [found]:
                         keys = ("constrained_columns", "column_names", "sqltext")
                         texts += [str(each.get(key, "")) for key in keys]
@@ -174,6 +207,8 @@ class Generic(Database):
         return f"NOT EXISTS (SELECT 1 FROM {target} t WHERE t.{self.file} = {entry})"
 
     def declare(self, column: Column) -> str:
+        if self.types:
+            return super().declare(column)
         if column.kind == "decimal" and self.connection.dialect.supports_native_decimal:
             return self._sql(sa.Numeric(DECIMAL_DIGITS, column.scale))
         return self._sql(_TYPES[column.kind])
@@ -188,8 +223,10 @@ class Generic(Database):
             self.run(f"DROP TABLE {self.named(table)}")
 
     def drop_index(self, table: str, name: str) -> None:
-        held = sa.Table(table, sa.MetaData(), sa.Column("n"), schema=self.address.schema)
-        sa.Index(name, held.c.n).drop(self.connection)
+        held = sa.Table(
+            self._reflected(table), sa.MetaData(), sa.Column("n"), schema=self.address.schema
+        )
+        sa.Index(self._reflected(name), held.c.n).drop(self.connection)
 
     def temporary(self, name: str, types: Mapping[str, str], key: Sequence[str]) -> str:
         self.create_scratch(name, types, 0)
@@ -198,14 +235,16 @@ class Generic(Database):
         return self.named(name)
 
     def retype(self, table: str, types: Mapping[str, str], emptied: Collection[str]) -> None:
-        target, spare = self.named(table), "_ketl_spare"
+        target, spare = self.named(table), self.spare
         for name, sql in types.items():
             column = self.quote(name)
             if not self.transactional:
                 self.run(f"ALTER TABLE {target} ALTER COLUMN {column} SET DATA TYPE {sql}")
                 continue
             # ADD and DROP are the only changes that every database spells alike.
-            value = "NULL" if name in emptied else f"CAST({column} AS {sql})"
+            value = (
+                "NULL" if name in emptied else f"CAST({column} AS {sql.partition(' COLLATE ')[0]})"
+            )
             self.add_column(table, spare, sql)
             self.run(f"UPDATE {target} SET {self.quote(spare)} = {value}")
             self.drop_column(table, name)
@@ -232,8 +271,9 @@ class Generic(Database):
         # Unless SQLAlchemy writes them as text, these two may have no fractions of a second.
         dialect = self.connection.dialect
         written = sa.Time().dialect_impl(dialect).bind_processor(dialect)
-        sql = f"{sql}(0)" if sql in ("DATETIME", "TIME") and not written else sql
-        values = require_finite(super().fit(values, "boolean" if sql == "BIT" else sql))
+        bare = sql in ("DATETIME", "TIME") and sql not in self.synonyms
+        sql = f"{sql}(0)" if bare and not written else sql
+        values = require_finite(super().fit(values, sql))
         if pa.types.is_decimal(values.type) and not dialect.supports_native_decimal:
             return convert(values, pa.float64() if values.type.scale else pa.int64())
         return values

@@ -6,6 +6,7 @@ import re
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from datetime import timedelta, timezone
 from typing import TYPE_CHECKING, Any, cast
 
 from ketl.columns import Column, Kind
@@ -19,24 +20,14 @@ if TYPE_CHECKING:
 
 # Errors about values, constraints, triggers and the number of columns.
 _REFUSALS = {
-    1048,
-    1062,
-    1117,
-    1118,
-    1170,
-    1264,
-    1265,
-    1292,
-    1364,
-    1366,
-    1406,
-    1425,
-    1644,
-    1832,
-    1833,
-    3819,
-    4025,
-}
+    1048, 1062, 1117, 1118, 1170, 1264, 1265, 1292, 1364, 1366, 1406, 1425, 1644, 1832, 1833,
+    3819, 4025,
+}  # fmt: skip
+_ROW_TOO_LARGE, _ACCESS_DENIED = 1118, 1227
+# Invisible primary keys, the server's and ketl's, which are no part of a table's data.
+_KEY = "_ketl_key"
+_HIDDEN_KEY = f"(column_name IN ('my_row_id', '{_KEY}') AND extra LIKE '%INVISIBLE%')"
+_KEY_DEFINITION = f"{_KEY} BIGINT UNSIGNED NOT NULL AUTO_INCREMENT INVISIBLE PRIMARY KEY"
 _LONG = re.compile("text|blob|json", re.I)
 
 
@@ -48,6 +39,7 @@ class MySQL(Server):
     }  # fmt: skip
     transactional = False
     name_limit = 64
+    _strict = True
     unsafe = re.compile("[\0\ud800-\udfff\U00010000-\U0010ffff]|\\s\\Z")
 
     def connect_arguments(self) -> dict[str, Any]:
@@ -55,8 +47,13 @@ class MySQL(Server):
 
     def configure(self) -> None:
         wait = max(1, int(self.address.patience))
+        # The present offset keeps a user's DEFAULT NOW() right, and unlike a zone has no hour
+        # that comes twice. Older servers take no more than 13 hours.
+        ((minutes,),) = self.run("SELECT TIMESTAMPDIFF(MINUTE, UTC_TIMESTAMP(), NOW())")
+        self._offset = timedelta(minutes=min(minutes, 13 * 60))
+        zone = timezone(self._offset).tzname(None).removeprefix("UTC") or "+00:00"
         self.run(
-            "SET NAMES utf8mb4, time_zone = '+00:00', "
+            f"SET NAMES utf8mb4, time_zone = '{zone}', "
             "sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION', "
             f"lock_wait_timeout = {wait}, innodb_lock_wait_timeout = {wait}, "
             # Keys are compared only as far as this.
@@ -67,11 +64,22 @@ class MySQL(Server):
         ((version, infile, current, self._packet),) = self.run(
             "SELECT VERSION(), @@local_infile, DATABASE(), @@max_allowed_packet"
         )
-        if "MariaDB" in version:
-            self.run("SET innodb_strict_mode = OFF")  # It allows only a few hundred text columns.
         self._collation = "utf8mb4_nopad_bin" if "MariaDB" in version else "utf8mb4_0900_bin"
         self._infile = bool(infile and self.connect_arguments() and not self.address.engine)
         self._database: str = self.address.schema or current or ""
+        self._needs_keys = bool(
+            self.run(
+                "SHOW VARIABLES WHERE value = 'ON' AND variable_name IN ("
+                "'sql_require_primary_key', 'sql_generate_invisible_primary_key', "
+                "'innodb_force_primary_key')"
+            )
+        )
+        try:
+            self.run("SET innodb_strict_mode = OFF")  # See `advice`.
+            self._strict = False
+        except Exception as error:
+            if _code(error) != _ACCESS_DENIED:
+                raise
 
     @property
     def _here(self) -> str:
@@ -92,10 +100,18 @@ class MySQL(Server):
                     self.run("SET autocommit = 1")
 
     def verdict(self, error: BaseException) -> str:
-        code = error.args[0] if error.args and isinstance(error.args[0], int) else 0
+        code = _code(error)
         if code in _REFUSALS:
             return "refused"
         return {1205: "busy", 1213: "stale"}.get(code) or super().verdict(error)
+
+    def advice(self, refusal: BaseException) -> str:
+        if _code(refusal) != _ROW_TOO_LARGE or not self._strict:
+            return super().advice(refusal)
+        return (
+            "With innodb_strict_mode on, a table can have only about 195 text columns. Turn it off "
+            "for the server, grant this user SESSION_VARIABLES_ADMIN, or keep fewer `columns`."
+        )
 
     def _lock_name(self, lock: int) -> str:
         # These locks are the whole server's.
@@ -104,8 +120,18 @@ class MySQL(Server):
     def try_lock(self, lock: int) -> bool:
         return bool(self.run(f"SELECT GET_LOCK({self._lock_name(lock)}, 0)")[0][0])
 
-    def unlock(self, lock: int) -> None:
-        self.run(f"SELECT RELEASE_LOCK({self._lock_name(lock)})")
+    @contextmanager
+    def locking(self, lock: int, wait: bool) -> Iterator[bool]:
+        for _ in self.patiently():
+            if (locked := self.try_lock(lock)) or not wait:
+                break
+        try:
+            with self.transaction():
+                yield locked
+        finally:
+            if self._raw is not None:
+                with suppress(Exception):
+                    self.run(f"SELECT RELEASE_LOCK({self._lock_name(lock)})")
 
     def quote(self, name: str) -> str:
         return "`" + name.replace("`", "``") + "`"
@@ -137,7 +163,8 @@ class MySQL(Server):
         fields = {}
         for name, sql, collation, nullable, comment, scale in self.run(
             "SELECT column_name, column_type, collation_name, is_nullable, column_comment, "
-            f"numeric_scale {self._about('columns', table)} ORDER BY ordinal_position"
+            f"numeric_scale {self._about('columns', table)} AND NOT {_HIDDEN_KEY} "
+            "ORDER BY ordinal_position"
         ):
             kind, mark = comment.removeprefix("ketl "), None
             if kind != comment and kind in self.types:
@@ -160,12 +187,12 @@ class MySQL(Server):
     def uses(self, table: str, columns: Collection[str]) -> Uses:
         name, here = self.literal(table), self._here
         indexes = {k: v for k, v in self.indexes(table).items() if not k.startswith("_ketl_")}
-        indexed = {column for index in indexes.values() for column in index}
+        indexed = {column for index in indexes.values() for column in index} - {"my_row_id", _KEY}
         # MODIFY would drop these.
         fixed = {
             column
             for (column,) in self.run(
-                f"SELECT column_name {self._about('columns', table)} AND "
+                f"SELECT column_name {self._about('columns', table)} AND NOT {_HIDDEN_KEY} AND "
                 "(is_nullable = 'NO' OR COALESCE(column_default, 'NULL') <> 'NULL')"
             )
         }
@@ -194,6 +221,18 @@ class MySQL(Server):
                 f"Table {table} uses {engine}, which cannot roll back, so a failure would leave "
                 f"half a file in it. Run: ALTER TABLE {self.named(table)} ENGINE = InnoDB"
             )
+
+    def identify_rows(self, table: str) -> None:
+        self.open()
+        if self._needs_keys and not self.first(
+            f"SELECT 1 {self._about('columns', table)} AND column_key = 'PRI'"
+        ):
+            self.run(f"ALTER TABLE {self.named(table)} ADD {_KEY_DEFINITION}")
+
+    def definitions(self, types: Mapping[str, str]) -> str:
+        self.open()
+        keyless = self._needs_keys and not any("PRIMARY KEY" in sql for sql in types.values())
+        return super().definitions(types) + (f", {_KEY_DEFINITION}" if keyless else "")
 
     def declare(self, column: Column) -> str:
         """The comment marks the column as ketl's, since the ledger cannot commit with it."""
@@ -291,6 +330,8 @@ class MySQL(Server):
         values = super().fit(values, "int" if year else re.sub("^float", "real", sql))
         if year:
             require_none(pc.less(values.cast(pa.int64()), 1901))  # 69 would become 2069.
+        if sql.startswith("timestamp"):
+            return pc.add(values, pa.scalar(self._offset))
         return require_finite(values)
 
     def insert(self, target: str, batches: Iterable[pa.Table]) -> None:
@@ -314,7 +355,8 @@ class MySQL(Server):
             size += length
             if size > min(1 << 20, self._packet // 2) or position == len(rows):
                 values = ", ".join([marks] * (len(held) // len(row)))
-                cursor.execute(f"{head} VALUES {values}", held)
+                with self.waiting():
+                    cursor.execute(f"{head} VALUES {values}", held)
                 self._heed_warnings()
                 held, size = [], 0
 
@@ -336,3 +378,7 @@ class MySQL(Server):
         """LOAD DATA LOCAL only warns where it changes a value or skips a row."""
         for _, _, words in self.run("SHOW WARNINGS LIMIT 1"):
             raise Refused(f"{words[:400]}. Mend the file or its transformer, or alter the table.")
+
+
+def _code(error: BaseException) -> int:
+    return error.args[0] if error.args and isinstance(error.args[0], int) else 0

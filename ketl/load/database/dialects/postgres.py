@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
@@ -14,19 +15,20 @@ from ketl.load.database.dialects.server import Server
 if TYPE_CHECKING:
     import pyarrow as pa
 
-# Types that round or cut without saying so.
-_SYNONYMS = {"money": "numeric(19,2)", "name": "varchar(63)", '"char"': "varchar(1)"}
-
 
 class Postgres(Server):
+    """Locks and settings last for one transaction, since a pooler may hand the session on."""
+
     types = {
         "null": "text", "boolean": "boolean", "integer": "bigint", "float": "double precision",
         "decimal": "numeric", "text": "text", "date": "date", "time": "time",
         "timestamp": "timestamp", "instant": "timestamptz", "binary": "bytea",
     }  # fmt: skip
-    begin = "BEGIN ISOLATION LEVEL READ COMMITTED"
+    synonyms = {"money": "numeric(19,2)", "name": "varchar(63)", '"char"': "varchar(1)"}
     name_limit = 63
     reserved = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
+    begin = "BEGIN ISOLATION LEVEL READ COMMITTED"
+    _in_transaction = False
 
     @property
     def _psycopg(self) -> bool:
@@ -35,17 +37,40 @@ class Postgres(Server):
     def configure(self) -> None:
         if self._psycopg:
             self.raw.prepare_threshold = None
-        settings = {
-            "client_encoding": "UTF8",
-            "standard_conforming_strings": "on",
-            "TimeZone": "UTC",
-            "DateStyle": "ISO",
-            "extra_float_digits": 3,
-            "jit": "off",
-            "lock_timeout": max(1, int(self.address.patience * 1000)),
-        }
-        calls = [f"set_config('{name}', '{value}', false)" for name, value in settings.items()]
-        self.run(f"SELECT {', '.join(calls)}")
+        ((encoding, process),) = self.run(
+            "SELECT current_setting('client_encoding'), pg_backend_pid()"
+        )
+        if encoding != "UTF8":
+            # Poolers keep this setting for each client.
+            self.run("SET client_encoding = 'UTF8'")
+        # A pooler makes up the process id that it gives at login.
+        self.watchdog.pooled = process != getattr(getattr(self.raw, "info", None), "backend_pid", 0)
+
+    @property
+    def _settings(self) -> str:
+        wait = max(1, int(self.address.patience * 1000))
+        settings = {"DateStyle": "ISO", "extra_float_digits": 3, "jit": "off", "lock_timeout": wait}
+        return "; ".join(f"SET LOCAL {name} = {value}" for name, value in settings.items())
+
+    def run(self, sql: str) -> list[Any]:
+        # Statements that are sent together are one transaction.
+        return super().run(sql if self._in_transaction else f"{self._settings}; {sql}")
+
+    def rows_of(self, cursor: Any) -> list[Any]:
+        while self._psycopg and cursor.nextset():
+            pass
+        return super().rows_of(cursor)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        self.open()
+        self._in_transaction = True
+        try:
+            with super().transaction():
+                self.run(f"{self._settings}; SET CONSTRAINTS ALL DEFERRED")
+                yield
+        finally:
+            self._in_transaction = False
 
     def verdict(self, error: BaseException) -> str:
         state = getattr(error, "sqlstate", None) or getattr(error, "pgcode", None) or ""
@@ -57,14 +82,16 @@ class Postgres(Server):
     def try_lock(self, lock: int) -> bool:
         return bool(self.run(f"SELECT pg_try_advisory_lock({lock})")[0][0])
 
-    def unlock(self, lock: int) -> None:
-        self.run(f"SELECT pg_advisory_unlock({lock})")
-
     @contextmanager
-    def writing(self, lock: int) -> Iterator[None]:
-        with super().writing(lock):
-            self.run("SET CONSTRAINTS ALL DEFERRED")
-            yield
+    def locking(self, lock: int, wait: bool) -> Iterator[bool]:
+        function = "pg_advisory_xact_lock" if wait else "pg_try_advisory_xact_lock"
+        with self.transaction():
+            ((locked,),) = self.run(f"SELECT {function}({lock})")
+            yield wait or locked
+
+    def literal(self, text: str) -> str:
+        # This form does not depend on standard_conforming_strings.
+        return "E" + super().literal(text.replace("\\", "\\\\"))
 
     def fold(self, name: str) -> str:
         return name
@@ -72,12 +99,10 @@ class Postgres(Server):
     def named(self, table: str) -> str:
         return f"{self.quote(self._schema)}.{self.quote(table)}"
 
-    @property
+    @cached_property
     def _schema(self) -> str:
         # Spelled out, so that a table further along the search path is never taken for ours.
-        if "_current" not in vars(self):
-            self._current: str = self.address.schema or self.run("SELECT current_schema()")[0][0]
-        return self._current or "public"
+        return self.address.schema or self.run("SELECT current_schema()")[0][0] or "public"
 
     def _oid(self, table: str) -> str:
         return f"to_regclass({self.literal(self.named(table))})"
@@ -94,14 +119,40 @@ class Postgres(Server):
         return [name for (name,) in self.run(f"SELECT tablename FROM pg_tables WHERE {where}")]
 
     def fields(self, table: str) -> dict[str, Field]:
+        return self._fields(self._oid(table))
+
+    @cached_property
+    def _records(self) -> dict[str, dict[str, str]]:
+        """The members of the composite types met so far, and of the one range that cuts."""
+        return {"daterange": {"lower": "date", "upper": "date"}}
+
+    def _fields(self, oid: str) -> dict[str, Field]:
+        """Each column has the type beneath its domains, since that is the one that rounds."""
         found = self.run(
-            "SELECT attname, CASE typtype WHEN 'd' THEN format_type(typbasetype, typtypmod) "
-            "ELSE format_type(atttypid, atttypmod) END, attnotnull "
-            "FROM pg_attribute JOIN pg_type t ON t.oid = atttypid "
-            f"WHERE attrelid = {self._oid(table)} AND attnum > 0 AND NOT attisdropped "
-            "ORDER BY attnum"
+            "WITH RECURSIVE layers(attnum, depth, type, modifier, brackets) AS ("
+            "SELECT attnum, 0, atttypid, atttypmod, '' FROM pg_attribute "
+            f"WHERE attrelid = {oid} AND attnum > 0 AND NOT attisdropped "
+            "UNION ALL SELECT attnum, depth + 1, "
+            "CASE typtype WHEN 'd' THEN typbasetype ELSE typelem END, "
+            "CASE typtype WHEN 'd' THEN typtypmod ELSE modifier END, "
+            "CASE typtype WHEN 'd' THEN brackets ELSE '[]' END "
+            "FROM layers JOIN pg_type t ON t.oid = type "
+            "WHERE typtype = 'd' OR typinput = 'array_in'::regproc) "
+            "SELECT DISTINCT ON (attnum) attname, CASE nspname "
+            "WHEN 'pg_catalog' THEN format_type(type, modifier) "
+            # In full, so that a user's type is never taken for a standard one of a like name.
+            "ELSE format('%I.%I', nspname, typname) "
+            "|| coalesce(substring(format_type(type, modifier), '[(][^\"]*[)]$'), '') "
+            "END || brackets, attnotnull, typrelid "
+            "FROM layers JOIN pg_attribute USING (attnum) JOIN pg_type t ON t.oid = type "
+            "JOIN pg_namespace n ON n.oid = typnamespace "
+            f"WHERE attrelid = {oid} ORDER BY attnum, depth DESC"
         )
-        return {name: Field(sql, required) for name, sql, required in found}
+        for _, sql, _, composite in found:
+            if composite:
+                members = self._fields(str(composite))
+                self._records[sql.removesuffix("[]")] = {n: f.sql for n, f in members.items()}
+        return {name: Field(sql, required) for name, sql, required, _ in found}
 
     def indexes(self, table: str) -> dict[str, list[str]]:
         return dict(
@@ -128,23 +179,58 @@ class Postgres(Server):
             "OR pg_get_userbyid(relowner) <> current_user "
             "OR EXISTS (SELECT 1 FROM pg_description WHERE objoid = c.oid) "
             "OR EXISTS (SELECT 1 FROM pg_depend WHERE refobjid = c.reltype AND deptype = 'n') "
-            "OR EXISTS (SELECT 1 FROM pg_publication WHERE puballtables) "
+            "OR relreplident <> 'd' OR relpersistence <> 'p' OR reltablespace <> 0 "
             "OR EXISTS (SELECT 1 FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 "
-            "AND (attacl IS NOT NULL OR attnotnull)))"
+            "AND (attacl IS NOT NULL OR attnotnull OR attstattarget >= 0)))"
         )
         # An index follows its column to another type.
         fixed = {name for name, index in found if not index}
-        return Uses({name for name, _ in found}, fixed, bool(found or dressed))
+        return Uses({name for name, _ in found}, fixed, bool(found or dressed or self._published))
+
+    @cached_property
+    def _published(self) -> bool:
+        """Whether any new table here is published, so that subscribers would get scratch tables."""
+        return bool(
+            self.first(
+                "SELECT 1 FROM pg_publication WHERE puballtables UNION ALL "
+                "SELECT 1 FROM pg_depend JOIN pg_namespace n ON n.oid = refobjid "
+                "WHERE classid = to_regclass('pg_catalog.pg_publication_namespace') "
+                f"AND nspname = {self.literal(self._schema)}"
+            )
+        )
+
+    @property
+    def builds_aside(self) -> bool:
+        return not self._published
+
+    def identify_rows(self, table: str) -> None:
+        if self.first(
+            f"SELECT 1 FROM pg_class c WHERE oid = {self._oid(table)} AND relreplident = 'd' "
+            "AND NOT EXISTS (SELECT 1 FROM pg_index WHERE indrelid = c.oid AND indisprimary) "
+            "AND EXISTS (SELECT 1 FROM pg_publication JOIN pg_publication_tables USING (pubname) "
+            "WHERE (pubupdate OR pubdelete) AND tablename = c.relname "
+            f"AND schemaname = {self.literal(self._schema)})"
+        ):
+            self.run(f"ALTER TABLE {self.named(table)} REPLICA IDENTITY FULL")
+
+    def create(self, table: str, types: Mapping[str, str]) -> None:
+        super().create(table, types)
+        if self._published:
+            self.identify_rows(table)
 
     def probe(self, sql: str) -> list[Any]:
         # With few files in a table, the planner expects a scan to find each at once.
-        self.run("SET enable_seqscan = off")
-        found = self.run(sql)
-        self.run("RESET enable_seqscan")
+        found = self.run(f"SET LOCAL enable_seqscan = off; {sql}")
+        if self._in_transaction:
+            self.run("SET LOCAL enable_seqscan TO DEFAULT")
         return found
 
     def sortable(self, expression: str, column: Column | None, sql: str) -> str:
-        return f'{expression} COLLATE "C"' if sql.startswith(("text", "char")) else expression
+        return (
+            f'{expression} COLLATE "C"'
+            if sql == "text" or sql.startswith("character")
+            else expression
+        )
 
     def comparable(self, name: str, sql: str) -> str:
         column = self.quote(name)
@@ -157,9 +243,15 @@ class Postgres(Server):
         import pyarrow as pa
         import pyarrow.compute as pc
 
+        from ketl.load.database.nested import fit_records
         from ketl.load.database.values import require_none
 
-        values = super().fit(values, _SYNONYMS.get(sql, sql))
+        if sql in self._records:
+            return fit_records(values, self._records[sql], self.fit)
+        values = super().fit(values, sql)
+        if pa.types.is_time(values.type) and sql.endswith("with time zone"):
+            # It would take the session's zone.
+            return pc.replace_substring_regex(values.cast(pa.string()), "^(.+)$", r"\1+00")
         if pa.types.is_string(values.type) and len(values):
             # Most text has no NUL anywhere, and one look at its bytes shows that.
             _, offsets, data = values.buffers()
@@ -174,12 +266,14 @@ class Postgres(Server):
             return super().insert(target, batches)
         from ketl.load.database.dialects.postgres_copy import as_binary, as_csv, suits_binary
 
-        with self.raw.cursor() as cursor:
+        with self.waiting(), self.raw.cursor() as cursor:
             for schema, alike in groupby(batches, lambda batch: batch.schema):
                 names = self.listed(schema.names)
                 cursor.execute(f"SELECT {names} FROM {target} LIMIT 0")
                 binary = suits_binary(schema, [column.type_code for column in cursor.description])
                 format, encode = ("binary", as_binary) if binary else ("csv", as_csv)
-                with cursor.copy(f"COPY {target} ({names}) FROM STDIN (FORMAT {format})") as copy:
+                statement = f"COPY {target} ({names}) FROM STDIN (FORMAT {format})"
+                # An interrupt must be seen before `copy` ends, which waits for the server.
+                with cursor.copy(statement) as copy, self.waiting():
                     for data in encode(alike):
                         copy.write(data)

@@ -6,9 +6,10 @@ import re
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, Self
 
+from ketl.connections import Silent, Watchdog, time_limit, within
 from ketl.load.database.dialects.base import Database
 
 if TYPE_CHECKING:
@@ -25,44 +26,78 @@ def scratch_name(lock: int, suffix: str) -> str:
 
 
 class Server(Database):
+    _watchdog: Watchdog | None = None
+
     def connect(self) -> None:
+        seconds = time_limit(self.address.url)
+        # A run's other tables, and its tidying up, need not each wait for the same verdict.
+        if self._watchdog and self._watchdog.silent:
+            raise Silent(seconds)
         engine = self.address.make_engine(**self.connect_arguments())
-        # A pool of its own, so that neither its limits nor these session settings reach the user's.
-        pooled = engine.pool.recreate().connect()
-        raw: Any = pooled.dbapi_connection
-        pooled.detach()
-        self._pooled, self._raw = pooled, raw
-        raw.rollback()
-        engine.dialect.set_isolation_level(raw, "AUTOCOMMIT")
-        self.configure()
+
+        def connect() -> Any:
+            # A pool of its own, so that neither its limits nor our settings reach the user's.
+            pooled = engine.pool.recreate().connect()
+            raw: Any = pooled.dbapi_connection
+            pooled.detach()
+            raw.rollback()
+            engine.dialect.set_isolation_level(raw, "AUTOCOMMIT")
+            return raw
+
+        self._raw = within(seconds, connect)
+        self._watchdog = Watchdog(self._raw, connect, seconds)
+        try:
+            self.configure()
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def watchdog(self) -> Watchdog:
+        self.open()
+        assert self._watchdog
+        return self._watchdog
+
+    def waiting(self) -> AbstractContextManager[None]:
+        return self.watchdog.waiting()
 
     def close(self) -> None:
-        raw, self._raw = self._raw, None
-        if raw is not None:
+        if self._raw is not None:
+            self.watchdog.close()
+            raw, self._raw = self._raw, None
             with suppress(Exception):
                 raw.close()
-            self._pooled.invalidate()
 
     def rollback(self, error: BaseException) -> None:
-        if isinstance(error, Exception):
+        if self._raw is not None and isinstance(error, Exception) and not self.watchdog.cause:
             super().rollback(error)
         else:
             # An interrupt can leave the protocol in any state. Hanging up rolls back.
             self.close()
+
+    @property
+    def shares_work(self) -> bool:
+        """Whether other connections may fill scratch tables while this one waits for them."""
+        return self.builds_aside and not self.watchdog.pooled
+
+    @property
+    def builds_aside(self) -> bool:
+        return True
 
     def connect_arguments(self) -> dict[str, Any]:
         return {}
 
     @abstractmethod
     def configure(self) -> None:
-        """Make the session behave the same on every server."""
+        """Make the connection behave the same on every server."""
 
     @abstractmethod
     def try_lock(self, lock: int) -> bool:
-        """Take a lock, if it is free, until `unlock` or the end of the session."""
+        """Take a lock, if it is free, until the session ends. Only if it `shares_work`."""
 
     @abstractmethod
-    def unlock(self, lock: int) -> None: ...
+    def locking(self, lock: int, wait: bool) -> AbstractContextManager[bool]:
+        """A transaction, and whether it has the lock. With `wait` it has, or Busy is raised."""
 
     @abstractmethod
     def own_tables(self) -> list[str]:
@@ -73,56 +108,51 @@ class Server(Database):
 
     @contextmanager
     def writing(self, lock: int) -> Iterator[None]:
-        for _ in self.patiently():
-            if self.try_lock(lock):
-                break
-        try:
-            with self.transaction():
-                yield
-        finally:
-            if self._raw is not None:
-                with suppress(Exception):
-                    self.unlock(lock)
+        with self.locking(lock, wait=True):
+            yield
 
     def sweep(self, spare: int | None = None) -> None:
+        if self.watchdog.cause:
+            self.close()
         groups: dict[int, list[str]] = {}
         for table in self.own_tables():
             if match := _SCRATCH.fullmatch(table):
                 groups.setdefault(int(match[1], 16), []).append(table)
         for lock, tables in groups.items():
-            if lock != spare and self.try_lock(lock):
-                try:
-                    for table in tables:
+            if lock != spare:
+                with self.locking(lock, wait=False) as locked:
+                    for table in tables if locked else ():
                         self.drop(table)
-                finally:
-                    self.unlock(lock)
 
     def create_scratch(self, table: str, types: Mapping[str, str], rows: int) -> None:
-        if rows < PARALLEL_ROWS or not self.transactional:
+        if rows < PARALLEL_ROWS or not self.transactional or not self.shares_work:
             return super().create_scratch(table, types, rows)
         # A second connection can fill only a table that has been committed.
         with self.sibling() as other:
             other.create_scratch(table, types, 0)
 
     def fill(self, table: str, batches: Batches, scratch: bool) -> None:
-        if not scratch or batches.count < PARALLEL_ROWS:
+        if not scratch or batches.count < PARALLEL_ROWS or not self.shares_work:
             return super().fill(table, batches, scratch)
         mine, *others = batches.split(2)
         target = self.named(table)
 
         def assist(share: Batches) -> None:
             try:
-                with self.sibling() as other, other.transaction():
+                with other.transaction():
                     other.insert(target, share)
             except BaseException:
                 batches.stop.set()
                 raise
 
-        with ThreadPoolExecutor(1) as pool:
+        with self.sibling() as other, ThreadPoolExecutor(1) as pool:
+            watchdog = other.watchdog
             try:
                 results = pool.map(assist, others)
                 self.insert(target, mine)
                 list(results)
-            except BaseException:
+            except BaseException as error:
                 batches.stop.set()
+                if not isinstance(error, Exception):
+                    watchdog.cancel(error)
                 raise

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 # Below this many values, scratch databases cost more than they save.
 BULK_VALUES = 200_000
+_STEPS_BETWEEN_SIGNALS = 2_000_000
 _HEAD = re.compile(r'^CREATE TABLE (?:"(?:[^"]|"")*"|[^"(])*')
 # Text that a numeric column turns into a number.
 _NUMERIC = r"^\s*[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?\s*$"
@@ -40,6 +41,7 @@ class SQLite(Database):
     insert_into = "INSERT OR ABORT INTO"
     placeholder = "?"
     _attached: tuple[Path, ...] = ()
+    _interrupt: BaseException | None = None
 
     def connect(self) -> None:
         super().connect()
@@ -47,6 +49,34 @@ class SQLite(Database):
         if not self.address.engine:
             # Waiting is done in `run`, where Ctrl-C can end it.
             self.run("PRAGMA busy_timeout = 200")
+
+    def _listen(self) -> Iterator[bool]:
+        """Python runs signal handlers only in its own code, so long statements call into this.
+
+        SQLite drops what a callback raises. A generator resumes inside its `try`, and so sees it.
+        """
+        while True:
+            try:
+                while True:
+                    yield False
+            except GeneratorExit:
+                raise
+            except BaseException as interrupt:
+                self._interrupt = interrupt
+                yield True
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        listener = self._listen()
+        next(listener)
+        self.raw.set_progress_handler(listener.__next__, _STEPS_BETWEEN_SIGNALS)
+        try:
+            yield
+        finally:
+            self.raw.set_progress_handler(None, 0)
+            interrupt, self._interrupt = self._interrupt, None
+            if interrupt:
+                raise interrupt from None
 
     def run(self, sql: str) -> list[Any]:
         for _ in self.patiently():
