@@ -15,7 +15,7 @@ from ketl.transform import steps
 
 def file_of(name, values):
     path = Path(name)
-    path.write_text("".join(f"r\t{value}\n" for value in ["v", *values]))
+    path.write_text("row\tv\n" + "".join(f"{n}\t{value}\n" for n, value in enumerate(values)))
     size = path.stat().st_size
     return ketl.CachedFile(source="", path=name, url="", sha256="", size=size, content=path)
 

@@ -4,7 +4,6 @@ import csv
 import io
 import json
 import random
-import re
 import shutil
 import subprocess
 import sys
@@ -19,6 +18,7 @@ from hypothesis import strategies as st
 
 import ketl
 from tests.support.collecting import Table, publish, same
+from tests.support.reading import advice
 
 TEXT = object()
 
@@ -264,12 +264,6 @@ def test_a_value_that_does_not_fit_refuses_its_own_file(first, odd):
     assert same(table["n"] + table["new"], [1, 4, None, 5])
 
 
-def advice(message):
-    """Each setting that a message spells out to keep the row."""
-    found = re.findall(r"`(\w+)=([^`]+)`", message)
-    return [{name: json.loads(value)} for name, value in found if name != "max_bad_rows"]
-
-
 @pytest.mark.parametrize(
     ("declared", "typed", "outcomes"),
     [
@@ -283,7 +277,8 @@ def advice(message):
 )
 def test_following_an_error_loads_the_file(declared, typed, outcomes):
     message = Table(dtypes=declared and {"v": declared}).fail(delimited(v=typed))
-    for options, expected in zip(advice(message), outcomes, strict=True):
+    keeping = [options for options in advice(message) if "max_bad_rows" not in options]
+    for options, expected in zip(keeping, outcomes, strict=True):
         afresh()
         assert same(Table(**options).load(delimited(v=typed))["v"], expected)
 
