@@ -8,11 +8,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
+from urllib.parse import unquote
 
 from ketl.errors import SourceError
 
 # The source's public URL, the path under it, and the archive member or "".
 Identity = tuple[str, str, str]
+# What Hive, Spark, DuckDB and Arrow all read as null.
+NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
 
 def canonical(value: Any) -> str:
@@ -22,6 +25,16 @@ def canonical(value: Any) -> str:
 
 def digest(*parts: Any) -> str:
     return hashlib.sha256(canonical(parts).encode()).hexdigest()
+
+
+def partition_values(path: str) -> dict[str, str | None]:
+    """What the `key=value` folders in a path say, as Hive writes them."""
+    folders = (folder.partition("=") for folder in path.split("/")[:-1])
+    return {
+        unquote(key): None if text in ("", NULL_PARTITION) else unquote(text)
+        for key, equals, text in folders
+        if key and equals and "?" not in key
+    }
 
 
 def stamp_of(stat: os.stat_result) -> str:

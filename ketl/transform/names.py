@@ -8,18 +8,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import count
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
 from ketl.columns import Kind
 from ketl.errors import DefinitionError, ReadError
-from ketl.files import CachedFile
+from ketl.files import CachedFile, partition_values
 from ketl.settings import as_list, suggest
 
 # A column's name as typed, and how many earlier columns have the same one.
 Key = tuple[str, int]
 
-_PARTITION = re.compile(r"([^=?&]+)=(.*)", re.DOTALL)
-_NULL_PARTITIONS = ("", "__HIVE_DEFAULT_PARTITION__")
 # The names that `dtypes` takes: pandas' own, and ketl's kinds.
 _DTYPES: dict[Kind, str] = {
     "text": r"(large_)?string|str|text|object|category|utf8",
@@ -72,12 +69,8 @@ def kind_named(dtype: Any) -> Kind:
 
 
 def folder_columns(file: CachedFile) -> dict[str, str | None]:
-    """The values that `key=value` folders give to all of a file's rows, as Hive writes them."""
-    folders = [*file.path.split("/")[:-1], *file.member.split("/")[:-1]]
-    pairs = (found.groups() for found in map(_PARTITION.fullmatch, folders) if found)
-    return {
-        unquote(key): None if text in _NULL_PARTITIONS else unquote(text) for key, text in pairs
-    }
+    """The values that its folders give to all of a file's rows."""
+    return partition_values(file.path) | partition_values(file.member)
 
 
 @lru_cache(maxsize=4096)

@@ -318,6 +318,17 @@ def test_partitions_that_ketl_wrote_read_back():
     assert table["day"] == [date(2031, 7, day) for day in (4, 5, 6)]
 
 
+def test_a_mirrored_lake_leaves_columns_to_its_folders():
+    publish({"year=2030/a.csv": "n,m\n1,2\n", "year=2031/a.csv": "n,m\n3,4\n"})
+    wiring = ketl.Extractor("in/") >> ketl.Transformer() >> ketl.ParquetLoader("lake")
+    pipeline = ketl.Pipeline(wiring, name="lake")
+    pipeline.run()
+    assert pq.read_table("lake")["year"].to_pylist() == [2030, 2031]
+    publish({"year=2032/a.csv": "n,year\n5,1999\n"})
+    pipeline.run()
+    assert pq.ParquetFile("lake/year=2032/a.parquet").read()["year"].to_pylist() == [1999]
+
+
 def test_later_runs_widen_add_and_decide():
     table = Table().load(delimited(n=["1"], big=["9007199254740993"], code=["007"], gap=[""]))
     table.load({"b.csv": delimited(n=["2.5"], big=["0.5"], code=["1.50"], gap=["3"], new=["true"])})

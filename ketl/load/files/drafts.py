@@ -11,8 +11,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from ketl.columns import Columns, conform
+from ketl.columns import Columns, conform, unify
 from ketl.errors import LoadError
+from ketl.files import partition_values
 from ketl.load.files.books import scratch_name
 from ketl.load.files.folders import Folder, hash_of
 from ketl.load.files.formats import Format
@@ -49,6 +50,21 @@ class Drafter:
         """The columns that are inside the files."""
         dropped = self.partition_by if self.format.drops_partitions else ()
         return {name: column for name, column in columns.items() if name not in dropped}
+
+    def columns_for(self, routes: Sequence[Rows], output: str) -> Columns:
+        """An input's columns, less those that its output's folders already give to every row.
+
+        Arrow refuses a dataset in which a file and its folder give one column two types.
+        """
+        columns = unify(rows.columns for rows in routes)
+        if not self.format.drops_partitions or any(rows.staged for rows in routes):
+            return columns
+        repeated = {
+            name
+            for name, text in partition_values(output).items()
+            if name in columns and _is_constant(routes, name, text)
+        }
+        return {name: each for name, each in columns.items() if name not in repeated} or columns
 
     def differ(self, one: Columns, other: Columns) -> bool:
         signature = self.format.signature
@@ -165,3 +181,11 @@ def _conversions() -> Iterator[None]:
         raise Unwritable(
             f"its values do not fit the dataset's columns ({error}). Set the types in `dtypes`."
         ) from error
+
+
+def _is_constant(routes: Sequence[Rows], name: str, text: str | None) -> bool:
+    found: set[str | None] = set()
+    for table in (table for rows in routes for table in rows.tables()):
+        has = name in table.column_names
+        found.update(table[name].unique()[:2].cast("string").to_pylist() if has else [None])
+    return found <= {text}

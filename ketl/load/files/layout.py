@@ -8,12 +8,10 @@ from string import Formatter
 from typing import Any
 
 from ketl.errors import LoadError
-from ketl.files import CachedFile, digest
+from ketl.files import NULL_PARTITION, CachedFile, digest
 from ketl.settings import suggest
 
 OWN = "_ketl_"
-# What Hive, Spark, DuckDB and Arrow all read as null.
-_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _MAX_NAME_BYTES = 255
 _MAX_PATH_BYTES = 900
 
@@ -65,7 +63,7 @@ class Layout:
     def output(self, file: CachedFile, partition: Sequence[str | None] = ()) -> str:
         *folders, name = self._render(file)
         for column, value in zip(self.partition_by, partition, strict=False):
-            text = _NULL_PARTITION if value is None else _encode(value, _UNSAFE_IN_VALUE)
+            text = NULL_PARTITION if value is None else _encode(value, _UNSAFE_IN_VALUE)
             folders.append(_inside(f"{_encode(column, _UNSAFE_IN_VALUE)}={text}"))
         return "/".join([*folders, name + self.extension])
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from ketl.columns import Columns, unify
+from ketl.columns import Columns
 from ketl.errors import KetlError, LoadError
 from ketl.load.files import datasets
 from ketl.load.files.books import Book, Books, Move, Output, Written, next_revision
@@ -30,7 +30,10 @@ class Publication:
         self._change, self._books, self._drafter = change, books, drafter
         self._folder, self._layout, self._work = drafter.folder, layout, work
         self._before = books.of(change.ledger.table)
-        self._own = {d.entry.id: unify(rows.columns for rows in d.rows) for d in change.deliveries}
+        self._own = {
+            d.entry.id: drafter.columns_for(d.rows, layout.output(d.file))
+            for d in change.deliveries
+        }
         self._schemas: dict[int, Columns] = {}
         self._drafts: dict[int, tuple[Columns, list[Draft]]] = {}
         self._placed: dict[int, Placed] = {}
