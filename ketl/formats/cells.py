@@ -5,6 +5,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+
+from ketl import arrays
+from ketl.arrays import Vector
 
 # Rows that are held as Python objects take many times their size in the file.
 MAX_CELLS = 1 << 19
@@ -33,6 +37,16 @@ def must_stay_text(cells: Iterable[object]) -> bool:
     Other words need no protection, and `N/A` among numbers must not make them text.
     """
     return any(_LOOKS_TYPED.search(cell) for cell in cells if type(cell) is str)
+
+
+def looks_typed(column: pa.Array, is_text: Vector) -> bool:
+    """`must_stay_text` for the cells of a string column that are stored as text."""
+    texts = column if is_text.all() else column.filter(arrays.mask(is_text))
+    if must_stay_text(texts[:8].to_pylist()):
+        return True
+    distinct = pc.utf8_trim_whitespace(texts.unique())
+    found = pc.match_substring_regex(distinct, _LOOKS_TYPED.pattern, ignore_case=True)
+    return bool(found.true_count)
 
 
 def columns_of(rows: Sequence[Sequence[str]], width: int) -> list[pa.Array]:

@@ -1,6 +1,8 @@
 """JSON documents."""
 
+import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,10 +10,11 @@ from ketl.errors import ReadError
 from ketl.files import CachedFile
 from ketl.formats.json_cursor import Cursor
 from ketl.formats.json_records import Records, is_keyed
+from ketl.formats.json_scan import COMMA, SPACE
 from ketl.formats.options import JSONOptions
 from ketl.formats.raw import Chunk
 from ketl.formats.text import no_table
-from ketl.formats.trees import Entry, Flat, Table, TooDeep
+from ketl.formats.trees import Batch, Entry, Flat, Table, TooDeep
 from ketl.json_path import Path
 
 # An empty list says nothing of what it would hold, but under these keys it is a table.
@@ -33,14 +36,17 @@ def read(file: CachedFile, options: JSONOptions) -> Iterator[Chunk]:
         raise cursor.too_deep() from None
 
 
-def _document(file: CachedFile, cursor: Cursor, records: Records, table: Table) -> Iterator[Entry]:
+def _document(
+    file: CachedFile, cursor: Cursor, records: Records, table: Table
+) -> Iterator[Entry | Batch]:
     options = records.options
     one_row = options.records in (".", "")
     if cursor.peek() not in "[{":
         cursor.value()
         raise ReadError(f"{file.label} holds one JSON value, not a list or object of records.")
     if options.records is None and cursor.peek() == "{":
-        outline = _Outline(Cursor(file, options, []))
+        with _first_look(file, options) as ahead:
+            outline = _Outline(ahead)
         one_row = outline.several
         if not one_row and (path := outline.records(file.label)):
             records.path = path
@@ -48,7 +54,10 @@ def _document(file: CachedFile, cursor: Cursor, records: Records, table: Table) 
                 table.notes.append(
                     f"read the records at {'.'.join(path)!r}, and nothing around them"
                 )
-    parent = _wrapper_fields(Cursor(file, options, []), records, 0) if options.parent_fields else {}
+    parent: Flat = {}
+    if options.parent_fields:
+        with _first_look(file, options) as ahead:
+            parent = _wrapper_fields(ahead, records, 0)
     entries = _walk(cursor, records, 0, parent, one_row)
     if not one_row and cursor.peek() == "[" and not records.path:
         first = cursor.small_value()
@@ -68,6 +77,16 @@ def _document(file: CachedFile, cursor: Cursor, records: Records, table: Table) 
     records.finish(found)
 
 
+@contextmanager
+def _first_look(file: CachedFile, options: JSONOptions) -> Iterator[Cursor]:
+    """It passes records unchecked, so a fault that it meets may have started earlier."""
+    try:
+        yield Cursor(file, options, [])
+    except ReadError:
+        Cursor(file, options, []).pass_value()
+        raise
+
+
 def _header_or_values(cursor: Cursor, records: Records) -> Iterator[Entry]:
     """A list of strings is a header if more lists follow it."""
     line = cursor.line
@@ -78,7 +97,7 @@ def _header_or_values(cursor: Cursor, records: Records) -> Iterator[Entry]:
 
 def _walk(
     cursor: Cursor, records: Records, done: int, parent: Flat, one_row: bool = False
-) -> Iterator[Entry]:
+) -> Iterator[Entry | Batch]:
     """Stream down the path to the first list or `*`, and decode each of its values whole."""
 
     def decoded(item: bool) -> Iterator[Entry]:
@@ -87,14 +106,23 @@ def _walk(
         for row in records.under(value, done, parent, item):
             yield line, text, row
 
+    def items(separator: re.Pattern[bytes]) -> Iterator[Entry | Batch]:
+        if done == len(path) and (batch := cursor.objects(separator, parent)):
+            records.objects = True
+            yield batch
+        else:
+            yield from decoded(item=True)
+
     path = records.path
     records.arrived |= done == len(path)
     if cursor.peek() == "[" and not (one_row and records.names is not None):
         empty = True
         for _ in cursor.items():
             empty = False
-            yield from decoded(item=True)
+            yield from items(COMMA)
         records.arrived |= empty
+    elif one_row and cursor.peek() == "{":
+        yield from items(SPACE)
     elif cursor.peek() != "{" or one_row:
         yield from decoded(item=one_row)
     elif done < len(path) and path[done] != "*":
@@ -104,7 +132,7 @@ def _walk(
             if key == path[done]:
                 yield from _walk(cursor, records, done + 1, parent)
             else:
-                cursor.skip(done)
+                cursor.pass_value(done)
     elif done == len(path) and not _looks_keyed(cursor):
         yield from decoded(item=True)
     else:
@@ -129,7 +157,7 @@ def _wrapper_fields(cursor: Cursor, records: Records, done: int) -> Flat:
     fields: Flat = {}
     if cursor.peek() != "{" or records.path[done : done + 1] in ((), ("*",)):
         if done:
-            cursor.skip(done)
+            cursor.pass_value(done, check=False)
         return fields
     for key in cursor.members():
         name = records.dotted(done, key)
@@ -138,7 +166,7 @@ def _wrapper_fields(cursor: Cursor, records: Records, done: int) -> Flat:
         elif any(f"{wanted}.".startswith(f"{name}.") for wanted in records.wanted or ()):
             fields |= records.carry(((key, cursor.value()[0]),), done)
         else:
-            cursor.skip(done)
+            cursor.pass_value(done, check=False)
     return fields
 
 
@@ -171,7 +199,7 @@ class _Outline:
             elif cursor.peek() == "[":
                 kinds = set()
                 for _ in cursor.items():
-                    kinds.add(type(cursor.value()[0]))
+                    kinds.add(tuple if cursor.pass_objects() else type(cursor.value()[0]))
                 self.kinds |= kinds
                 if kinds & {tuple, list} and len(self.lists) < _OUTLINED:
                     self.lists.append((*path, key))

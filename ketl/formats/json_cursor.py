@@ -3,6 +3,7 @@
 The standard decoder reads each record, so numbers keep their spelling and rows their line.
 """
 
+import codecs
 import json
 import re
 from collections.abc import Iterator
@@ -10,64 +11,53 @@ from typing import Any
 
 from ketl.errors import ReadError
 from ketl.files import CachedFile
+from ketl.formats import json_scan
+from ketl.formats.json_records import DECODER
 from ketl.formats.options import JSONOptions
+from ketl.formats.templates import Window
 from ketl.formats.text import PIECE, excerpt, pieces
+from ketl.formats.trees import Batch, Flat
 
-# Gives values in the form that `trees` describes.
-DECODER = json.JSONDecoder(
-    parse_int=str.encode, parse_float=str.encode, parse_constant=str.encode, object_pairs_hook=tuple
-)
-_TOKEN = re.compile(r"[^ \t\r\n]")
-_KEYED = re.compile(r'\{\s*"(?:[^"\\]|\\.)*+"\s*:\s*\{')
+_TOKEN = re.compile(rb"[^ \t\r\n]")
+_KEYED = re.compile(rb'\{\s*"(?:[^"\\]|\\.)*+"\s*:\s*\{')
 # A number or an escape that the window's end cuts can look whole, or wrong, this close to it.
 _MARGIN = 16
 
 
-class Cursor:
+class Cursor(Window[JSONOptions]):
     def __init__(self, file: CachedFile, options: JSONOptions, notes: list[str]) -> None:
-        self.label, self.options = file.label, options
-        self._pieces = pieces(file, options, notes)
-        self._text, self._at, self._ended = "", 0, False
-        self._line, self._counted = 1, 0
-
-    @property
-    def line(self) -> int:
-        self._line += self._text.count("\n", self._counted, self._at)
-        self._counted = self._at
-        return self._line
+        super().__init__(pieces(file, options, notes), file.label, options)
+        self._usual_size = 0
 
     @property
     def where(self) -> str:
         return f"{self.label}, line {self.line}"
 
-    def _fill(self, size: int) -> None:
-        self._line = self.line
-        parts = [self._text[self._at :]]
-        held = len(parts[0])
-        while held < size and (piece := next(self._pieces, b"")):
-            parts.append(piece.decode())
-            held += len(parts[-1])
-        self._text, self._at, self._counted, self._ended = "".join(parts), 0, 0, held < size
+    def _text(self, size: int) -> str:
+        """The whole characters among the next bytes."""
+        return codecs.utf_8_decode(self.ahead(size))[0]
 
     def peek(self) -> str:
         """The next character that is not white space, or "" at the end."""
-        while not (found := _TOKEN.search(self._text, self._at)):
-            self._at = len(self._text)
-            if self._ended:
+        while not (found := _TOKEN.search(self.data, self.at)):
+            # The last byte may be half of a CRLF.
+            self.take(len(self.data) - self.at - self.data.endswith(b"\r", self.at))
+            if self.ended:
                 return ""
-            self._fill(1)
-        self._at = found.start()
-        return found[0]
+            self.fill(2)
+        if found.start() > self.at:
+            self.take(found.start() - self.at)
+        return chr(self.data[self.at])
 
     def _expect(self, choices: str) -> str:
         found = self.peek()
         if not found or found not in choices:
             raise self.invalid(f"expected {' or '.join(map(repr, choices))}")
-        self._at += 1
+        self.at += 1
         return found
 
     def invalid(self, cause: str) -> ReadError:
-        rest = self._text[self._at : self._at + 40]
+        rest = self._text(40)
         found = excerpt(rest) if rest.strip() else "the end of the file"
         return ReadError(
             f"{self.where}: not valid JSON: {cause}, found {found}. "
@@ -78,40 +68,59 @@ class Cursor:
         """Consume the value that comes next. Gives it and its text."""
         self.peek()
         limit = self.options.max_row_bytes
+        size = 1024 + 2 * self._usual_size
         while True:
-            text, start = self._text, self._at
+            text, ended = self._text(size), self.fill(size) < size
             try:
-                value, end = DECODER.raw_decode(text, start)
-                if end + _MARGIN < len(text) or self._ended:
+                value, end = DECODER.raw_decode(text)
+                if end + _MARGIN < len(text) or ended:
+                    size = len(text[:end].encode())
                     break
             except json.JSONDecodeError as error:
                 cut = error.pos + _MARGIN > len(text) or error.msg.startswith("Unterminated")
-                if self._ended or not cut:
-                    self._at = error.pos
+                if ended or not cut:
+                    self.take(len(text[: error.pos].encode()))
                     raise self.invalid(error.msg.lower().removesuffix(" at")) from None
             except RecursionError:
                 raise self.too_deep() from None
-            if (end := len(text)) - start > limit + _MARGIN:
+            if size > limit + 5 * _MARGIN:
                 break
-            self._fill(min(4 * (end - start) + 1, limit + 2 * _MARGIN))
-        if end - start > limit:
+            size = min(4 * size, limit + 6 * _MARGIN)
+        if size > limit:
             raise self.options.past("max_row_bytes", self.where, "the record is longer")
-        self._at = end
-        return value, text[start:end]
+        self._usual_size = size
+        self.take(size)
+        return value, text[:end]
+
+    def objects(self, separator: re.Pattern[bytes], parent: Flat) -> Batch | None:
+        """Consume many objects at once, if they are regular, and give their rows."""
+        if found := self._scan(separator):
+            if batch := found.batch(self.line, parent):
+                self.accept(len(found.data))
+            return batch
+        return None
+
+    def pass_objects(self) -> bool:
+        """Pass many objects of an array at once, without checking that they are valid."""
+        if found := self._scan(json_scan.COMMA):
+            self.accept(len(found.data))
+        return bool(found)
+
+    def _scan(self, separator: re.Pattern[bytes]) -> json_scan.Objects | None:
+        block = self.peek() == "{" and self.offer()
+        return json_scan.objects(block, separator, self.options) if block else None
 
     def small_value(self) -> Any:
         """The next value if it is short, and otherwise None. It is not consumed."""
         self.peek()
-        if len(self._text) - self._at < PIECE and not self._ended:
-            self._fill(PIECE)
         try:
-            return DECODER.raw_decode(self._text[self._at : self._at + PIECE])[0]
+            return DECODER.raw_decode(self._text(PIECE))[0]
         except (json.JSONDecodeError, RecursionError):
             return None
 
     def starts_keyed(self) -> bool:
         """Whether the first value of the object that comes next is an object too."""
-        return bool(_KEYED.match(self._text, self._at))
+        return bool(_KEYED.match(self.data, self.at))
 
     def too_deep(self) -> ReadError:
         return self.options.past("max_depth", self.where, "values are nested more deeply")
@@ -134,21 +143,22 @@ class Cursor:
         self._expect(opening)
         more = self.peek() != closing
         if not more:
-            self._at += 1
+            self.at += 1
         while more:
             self.peek()
             yield
             more = self._expect("," + closing) == ","
 
-    def skip(self, depth: int = 0) -> None:
-        """Pass the next value, however large."""
+    def pass_value(self, depth: int = 0, *, check: bool = True) -> None:
+        """Pass the next value, however large. A first look at a file need not check it."""
         if depth > self.options.max_depth:
             raise self.too_deep()
         if self.peek() == "{":
             for _key in self.members():
-                self.skip(depth + 1)
+                self.pass_value(depth + 1, check=check)
         elif self.peek() == "[":
             for _ in self.items():
-                self.value()
+                if check or not self.pass_objects():
+                    self.value()
         else:
             self.value()

@@ -1,5 +1,6 @@
 """The rows in a decoded JSON value: following a `records` path, and carrying parents' fields."""
 
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -8,6 +9,11 @@ from ketl.errors import ReadError
 from ketl.formats.options import JSONOptions
 from ketl.formats.trees import CARRIED, Flat, Key, flatten, name_of, steps_of
 from ketl.settings import suggest
+
+# Gives values in the form that `trees` describes.
+DECODER = json.JSONDecoder(
+    parse_int=str.encode, parse_float=str.encode, parse_constant=str.encode, object_pairs_hook=tuple
+)
 
 
 def is_keyed(pairs: Sequence[tuple[str, Any]]) -> bool:

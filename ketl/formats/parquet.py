@@ -1,63 +1,101 @@
 """Parquet, a batch at a time and with the types that it declares."""
 
-import base64
-import json
 from collections.abc import Iterator
-from typing import Any
+from itertools import repeat
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import parquet
 
+from ketl import arrays
 from ketl.errors import ReadError
 from ketl.files import CachedFile
 from ketl.formats.cells import strings
 from ketl.formats.options import Options
 from ketl.formats.raw import Chunk
+from ketl.values import as_text
 
 _MAX_ROWS = 1 << 16
 
 
 def read(file: CachedFile, options: Options) -> Iterator[Chunk]:
     try:
-        with parquet.ParquetFile(file.local_path, pre_buffer=False, buffer_size=1 << 20) as source:
-            metadata, schema = source.metadata, source.schema_arrow
-            options.check_columns(metadata.num_columns, file.label)
-            if max((_depth(field.type) for field in schema), default=0) > options.max_depth:
-                raise options.past("max_depth", file.label, "values are nested more deeply")
-            groups = map(metadata.row_group, range(metadata.num_row_groups))
-            row_bytes = max(
-                (g.total_byte_size // g.num_rows for g in groups if g.num_rows), default=0
-            )
-            if row_bytes > options.max_row_bytes:
-                raise options.past("max_row_bytes", file.label, "its rows are longer")
-            rows = options.chunk_bytes // max(row_bytes, 8 * metadata.num_columns, 1)
+        # In nanoseconds, Spark's INT96 times wrap round outside the years 1677 to 2262.
+        with _open(file, "us") as source, _open(file, "ns") as finer:
+            rows = _batch_rows(source, file.label, options)
+            batches = source.iter_batches(rows, use_threads=False)
+            int96 = [column.path for column in source.schema if column.physical_type == "INT96"]
+            nanos = finer.iter_batches(rows, columns=int96) if int96 else repeat(pa.table({}))
             done = 0
-            for batch in source.iter_batches(min(max(rows, 1), _MAX_ROWS), use_threads=False):
-                yield _chunk(pa.Table.from_batches([batch]), done)
+            for batch, fine in zip(batches, nanos, strict=False):
+                yield _chunk(pa.table(batch), _flat(pa.table(fine)), done)
                 done += batch.num_rows
             if not done:
-                yield _chunk(pa.Table.from_batches([], schema), 0)
+                yield _chunk(pa.Table.from_batches([], source.schema_arrow), pa.table({}), 0)
     except (pa.ArrowException, OSError) as error:
         raise ReadError(
             f"{file.label} is not a whole Parquet file: {error} Have it published again."
         ) from error
 
 
+def _open(file: CachedFile, int96_unit: str) -> parquet.ParquetFile:
+    return parquet.ParquetFile(
+        file.local_path,
+        pre_buffer=False,
+        buffer_size=1 << 20,
+        coerce_int96_timestamp_unit=int96_unit,
+    )
+
+
+def _batch_rows(source: parquet.ParquetFile, label: str, options: Options) -> int:
+    """How many rows make a chunk. Raises for a file that is past a limit."""
+    metadata = source.metadata
+    options.check_columns(metadata.num_columns, label)
+    if max((_depth(field.type) for field in source.schema_arrow), default=0) > options.max_depth:
+        raise options.past("max_depth", label, "values are nested more deeply")
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    row_bytes = max((g.total_byte_size // g.num_rows for g in groups if g.num_rows), default=0)
+    if row_bytes > options.max_row_bytes:
+        raise options.past("max_row_bytes", label, "its rows are longer")
+    rows: int = options.chunk_bytes // max(row_bytes, 8 * metadata.num_columns, 1)
+    return min(max(rows, 1), _MAX_ROWS)
+
+
 def _depth(kind: pa.DataType) -> int:
     return 1 + max((_depth(kind.field(i).type) for i in range(kind.num_fields)), default=0)
 
 
-def _chunk(table: pa.Table, done: int) -> Chunk:
+def _flat(table: pa.Table) -> pa.Table:
     while any(pa.types.is_struct(kind) for kind in table.schema.types):
         table = table.flatten()
-    flat = pa.Table.from_arrays([_plain(column) for column in table.columns], table.column_names)
-    text = frozenset(i for i, kind in enumerate(flat.schema.types) if kind == pa.string())
+    return table
+
+
+def _chunk(table: pa.Table, in_nanos: pa.Table, done: int) -> Chunk:
+    table = _flat(table)
+    columns = [_plain(column) for column in table.columns]
+    text = frozenset(i for i, column in enumerate(columns) if column.type == pa.string())
+    for name, nanos in zip(in_nanos.column_names, in_nanos.columns, strict=True):
+        if pa.types.is_timestamp(nanos.type):
+            place = table.column_names.index(name)
+            columns[place] = _with_nanos(arrays.whole(columns[place]), arrays.whole(nanos))
 
     def locate(index: int) -> tuple[int, str]:
-        cells = [_shown(column[index]) for column in flat.columns]
-        return done + index + 1, ",".join(cells)
+        return done + index + 1, ",".join(_shown(column[index]) for column in columns)
 
+    flat = pa.Table.from_arrays(columns, table.column_names)
     return Chunk(flat, locate, text=text, native_dates=True)
+
+
+def _with_nanos(times: pa.Array, wrapped: pa.Array) -> pa.Array:
+    """As text, if some are finer than a microsecond. Wrapping round keeps the difference."""
+    rest = arrays.numbers(wrapped, np.int64) - 1000 * arrays.numbers(times, np.int64)
+    if not (rest := rest * arrays.present(times)).any():
+        return times
+    digits = pc.utf8_lpad(arrays.integers(rest).cast(pa.string()), 3, "0")
+    text = pc.binary_join_element_wise(times.cast(pa.string()), digits, arrays.strings([""])[0])
+    return pc.replace_substring_regex(text, r"\.?0*$", "", max_replacements=1)
 
 
 def _shown(cell: pa.Scalar) -> str:
@@ -73,17 +111,7 @@ def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
     if isinstance(kind, pa.BaseExtensionType):
         return _plain(pa.chunked_array([c.storage for c in column.chunks], kind.storage_type))
     if pa.types.is_nested(kind):
-        return strings(["" if value is None else _json(value) for value in column.to_pylist()])
+        return strings(["" if value is None else as_text(value) for value in column.to_pylist()])
     if pa.types.is_large_string(kind) or pa.types.is_string_view(kind):
         return column.cast(pa.string())
     return column
-
-
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_spelled)
-
-
-def _spelled(value: Any) -> str:
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
-    return str(value.isoformat() if hasattr(value, "isoformat") else value)

@@ -5,17 +5,25 @@ A value is None, a bool, a str, bytes (the spelling of a number), a list, or a t
 """
 
 import json
+import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain, count
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
+from ketl import arrays
+from ketl.arrays import Vector
 from ketl.errors import ReadError
-from ketl.formats.cells import MAX_CELLS, must_stay_text, strings
+from ketl.formats.cells import looks_typed, strings
 from ketl.formats.options import Options
 from ketl.formats.raw import Chunk
 from ketl.rows import Reject
+from ketl.values import as_text
 
 # A column is a key, or a path of keys. A number in a path tells columns of one name apart.
 Key = str | tuple[str | int, ...]
@@ -26,6 +34,16 @@ Entry = tuple[int, str, Flat | str]
 CARRIED = -1
 _NESTED = frozenset({tuple, list})
 _MAX_ROWS = 1 << 15
+_MAX_CELLS = 1 << 22
+
+# The kinds of cell. Numbers and booleans are bare.
+NULL, BARE, STRING = range(3)
+_KINDS = {type(None): NULL, bool: BARE, bytes: BARE, str: STRING}
+_SPELLED = {None: b"", True: b"true", False: b"false"}
+# Python and others write these, but JSON has no such numbers.
+_NOT_FINITE = {word: as_text([float(word)])[1:-1] for word in (b"NaN", b"Infinity", b"-Infinity")}
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_HALF = "a \\u escape is half of a character, which no database can store"
 
 
 class TooDeep(Exception):
@@ -66,7 +84,7 @@ def _flatten_into(
 
 def to_json(value: Any, depth: int) -> str:
     if type(value) is bytes:
-        return value.decode()
+        return _NOT_FINITE.get(value) or value.decode()
     if type(value) not in _NESTED:
         return _encode(value)
     if depth < 1:
@@ -87,6 +105,55 @@ def name_of(key: Key) -> str:
     return ".".join(step for step in steps_of(key) if isinstance(step, str))
 
 
+def check_names(keys: Iterable[Key]) -> None:
+    """Raises UnicodeEncodeError if one holds half of a character."""
+    "".join(map(name_of, set(keys))).encode()
+
+
+def pooled(cells: Sequence[Any]) -> tuple[pa.Array, Vector]:
+    """The text of cells, and their kinds."""
+    kinds = np.fromiter(map(_KINDS.__getitem__, map(type, cells)), np.int8, len(cells))
+    return strings([c.encode() if type(c) is str else _SPELLED.get(c, c) for c in cells]), kinds
+
+
+class Batch(NamedTuple):
+    """Rows as one run of values, and the layouts that give those to columns."""
+
+    # The first is a null.
+    values: pa.Array
+    kinds: Vector
+    # Where each cell is, counted from its row's start. ~n is `values[n]` for every row.
+    layouts: Sequence[dict[Key, int]]
+    # For each row, its layout and where its values start. Layouts are in order of first use.
+    layout_of: Vector
+    starts: Vector
+    locate: Callable[[int], tuple[int, str]]
+
+    @classmethod
+    def of(cls, entries: Sequence[tuple[int, str, Flat]]) -> "Batch":
+        rows = [row for _, _, row in entries]
+        known: dict[tuple[Key, ...], int] = {}
+        layout_of = np.array([known.setdefault(tuple(row), len(known)) for row in rows], int)
+        return cls(
+            *pooled([None, *chain.from_iterable(map(dict.values, rows))]),
+            [dict(zip(keys, count())) for keys in known],
+            layout_of,
+            np.cumsum([1, *map(len, rows)])[:-1],
+            [(line, text) for line, text, _ in entries].__getitem__,
+        )
+
+    def places(self, keys: Iterable[Key], rows: slice) -> Iterator[Vector]:
+        """For each of these columns, which of `values` it has in these rows."""
+        used, layout_of = np.unique(self.layout_of[rows], return_inverse=True)
+        numbers = dict(zip(keys, count()))
+        offsets = np.full((len(numbers), len(used)), ~0, np.int32)
+        for number, layout in enumerate(self.layouts[each] for each in used.tolist()):
+            offsets[[numbers[key] for key in layout], number] = list(layout.values())
+        for column in offsets:
+            offset = column.take(layout_of)
+            yield np.where(offset < 0, ~offset, self.starts[rows] + offset)
+
+
 class Table:
     """Gathers rows into chunks, with columns in the order in which they first appear."""
 
@@ -98,35 +165,40 @@ class Table:
         self.filled: set[Key] = set()
         self.notes: list[str] = []
 
-    def chunks(self, entries: Iterable[Entry]) -> Iterator[Chunk]:
-        rows: list[Flat] = []
-        places: list[tuple[int, str]] = []
-        rejects: list[Reject] = []
-        size, last, seen, options = 0, "", self.seen, self.options
-        for line, text, row in entries:
-            if size >= options.chunk_bytes or len(rows) + len(rejects) >= _MAX_ROWS:
-                yield from self._sliced(rows, places, rejects, final=False)
-                rows, places, rejects, size = [], [], [], 0
-            # Rows of one parent share its text.
-            size, last = size + (1 if text is last else len(text)), text
-            if isinstance(row, str):
-                rejects.append(Reject(line, text, row))
-                continue
-            rows.append(row)
-            places.append((line, text))
-            if not row.keys() <= seen.keys():
-                self.name(row)
-                options.check_columns(len(seen), f"{self.label}, line {line}")
-        yield from self._sliced(rows, places, rejects, final=True)
+    def chunks(self, entries: Iterable[Entry | Batch]) -> Iterator[Chunk]:
+        for batch, rejects, last in self._batches(entries):
+            for number, layout in enumerate(batch.layouts):
+                if not layout.keys() <= self.seen.keys():
+                    self.name(layout)
+                    if len(self.seen) > self.options.max_columns:
+                        line, _ = batch.locate(int(np.argmax(batch.layout_of == number)))
+                        self.options.check_columns(len(self.seen), f"{self.label}, line {line}")
+            # Sparse rows are small until they become columns, so wide ones go a few at a time.
+            size, step = len(batch.starts), max(1, _MAX_CELLS // max(len(self.seen), 1))
+            for start in range(0, max(size, 1), step):
+                rows = slice(start, min(start + step, size))
+                chunk = self._chunk(batch, rows, final=last and rows.stop == size)
+                yield chunk if start else replace(chunk, rejects=tuple(rejects))
 
-    def _sliced(
-        self, rows: list[Flat], places: list[tuple[int, str]], rejects: list[Reject], final: bool
-    ) -> Iterator[Chunk]:
-        """Sparse rows are small until they become columns, so wide ones go a few at a time."""
-        step = max(1, 4 * MAX_CELLS // max(len(self.seen), 1))
-        for start in range(0, max(len(rows), 1), step):
-            part, last = slice(start, start + step), start + step >= len(rows)
-            yield self._chunk(rows[part], places[part], [] if start else rejects, final and last)
+    def _batches(
+        self, entries: Iterable[Entry | Batch]
+    ) -> Iterator[tuple[Batch, list[Reject], bool]]:
+        """Each with the bad rows among it, and whether it is the last."""
+        held: list[Entry] = []
+        ready: Batch | None = None
+        size, last = 0, ""
+        for entry in entries:
+            if ready:
+                yield ready, [], False
+            ready = entry if isinstance(entry, Batch) else None
+            if held and (ready or size >= self.options.chunk_bytes or len(held) >= _MAX_ROWS):
+                yield *_sorted_out(held), False
+                held, size = [], 0
+            if not isinstance(entry, Batch):
+                held.append(entry)
+                # Rows of one parent share its text.
+                size, last = size + (1 if entry[1] is last else len(entry[1])), entry[1]
+        yield (ready, [], True) if ready else (*_sorted_out(held), True)
 
     def name(self, keys: Iterable[Key]) -> None:
         """Name new columns, for good. A parent's field makes way for the record's own."""
@@ -137,55 +209,56 @@ class Table:
             yields = CARRIED in steps_of(key) and name.lower() in self.own
             self.seen[key] = f"parent.{name}" if yields else name
 
-    def _chunk(
-        self, rows: list[Flat], places: list[tuple[int, str]], rejects: list[Reject], final: bool
-    ) -> Chunk:
+    def _chunk(self, batch: Batch, rows: slice, final: bool) -> Chunk:
         # A null may stand for an object, so it is a column only if no such object turns up.
         paths = [steps_of(key) for key in self.seen] if final else []
         objects = {path[:end] for path in paths for end in range(1, len(path))}
         # Columns of one name are told apart by their order, so none of those may wait.
         uses = Counter(self.seen.values())
         names: list[str] = []
-        arrays: list[pa.Array] = []
+        columns: list[pa.Array] = []
         text: set[int] = set()
-        for key, name in self.seen.items():
-            values = [row.get(key) for row in rows]
-            kinds = set(map(type, values))
-            if kinds - {type(None)} or uses[name] > 1:
+        everywhere = batch.places(self.seen, rows)
+        for (key, name), places in zip(self.seen.items(), everywhere, strict=True):
+            kinds = batch.kinds.take(places)
+            greatest = kinds.max(initial=NULL)
+            if greatest != NULL or uses[name] > 1:
                 self.filled.add(key)
             if key not in self.filled and (not final or steps_of(key) in objects):
                 continue
-            if self.typed and str in kinds and must_stay_text(set(values)):
+            column = batch.values.take(arrays.integers(places))
+            if self.typed and greatest == STRING and looks_typed(column, kinds == STRING):
                 text.add(len(names))
             names.append(name)
-            arrays.append(self._column(values, kinds, places))
-        if rows and not arrays:
+            columns.append(column)
+        if rows.stop and not columns:
             # Rows need a column to be counted in.
             if not self.seen:
                 raise ReadError(f"{self.label}: its first records have no fields. Check `records`.")
             self.filled.update(self.seen)
-            return self._chunk(rows, places, rejects, final)
+            return self._chunk(batch, rows, final)
         return Chunk(
-            pa.Table.from_arrays(arrays, names),
-            places.__getitem__,
+            pa.Table.from_arrays(columns, names),
+            lambda index: batch.locate(rows.start + index),
             text=frozenset(text),
             plain=frozenset(range(len(names))),
-            rejects=tuple(rejects),
             notes=tuple(self.notes) if final else (),
         )
 
-    def _column(self, values: list[Any], kinds: set[type], places: list[tuple[int, str]]) -> Any:
-        try:
-            if kinds == {str} or kinds == {bytes}:
-                return strings(values)
-            return strings([v.encode() if type(v) is str else _SPELLED.get(v, v) for v in values])
-        except UnicodeEncodeError:
-            broken = (type(v) is str and v.encode(errors="replace").decode() != v for v in values)
-            line = next(line for (line, _), bad in zip(places, broken, strict=True) if bad)
-            raise ReadError(
-                f"{self.label}, line {line}: a \\u escape is half of a character, which no "
-                "database can store. Have the file published again."
-            ) from None
 
-
-_SPELLED = {None: b"", True: b"true", False: b"false"}
+def _sorted_out(entries: list[Entry]) -> tuple[Batch, list[Reject]]:
+    """The good rows, and the bad ones."""
+    good = [(line, text, row) for line, text, row in entries if not isinstance(row, str)]
+    bad = [Reject(line, text, row) for line, text, row in entries if isinstance(row, str)]
+    with suppress(UnicodeEncodeError):
+        batch = Batch.of(good)
+        check_names(chain.from_iterable(batch.layouts))
+        return batch, bad
+    whole = []
+    for line, text, row in good:
+        texts = [*map(name_of, row), *(cell for cell in row.values() if type(cell) is str)]
+        if _SURROGATE.search("".join(texts)):
+            bad.append(Reject(line, text, _HALF))
+        else:
+            whole.append((line, text, row))
+    return Batch.of(whole), sorted(bad)

@@ -1,36 +1,26 @@
-"""XML records. Entities are refused, and nothing outside the file is ever opened."""
+"""XML records: where they are in a document, and their rows."""
 
-import re
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import replace
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any
-from xml.etree.ElementTree import Element, ParseError, TreeBuilder
+from xml.etree.ElementTree import Element, TreeBuilder
 
-from defusedxml import DefusedXmlException
-from defusedxml.ElementTree import DefusedXMLParser
+import numpy as np
 
 from ketl.errors import ReadError
 from ketl.files import CachedFile
 from ketl.formats.options import XMLOptions
 from ketl.formats.raw import Chunk
-from ketl.formats.text import PIECE, pieces
-from ketl.formats.trees import CARRIED, Entry, Flat, Table, TooDeep, flatten, to_json
+from ketl.formats.templates import PLACEHOLDER, Templates, line_finder
+from ketl.formats.trees import CARRIED, STRING, Batch, Entry, Flat, Table, TooDeep, flatten, to_json
+from ketl.formats.xml_parser import Name, Parser, name_of, own_attributes
+from ketl.formats.xml_scan import Elements
 
 Path = tuple[str, ...]
-_SCHEMA_INSTANCE = "{http://www.w3.org/2001/XMLSchema-instance}"
-_DECLARED = re.compile(rb"""<\?xml[^>]*\sencoding\s*=\s*["']((?!utf-)[\w.-]+)""", re.IGNORECASE)
 
 
 def read(file: CachedFile, options: XMLOptions) -> Iterator[Chunk]:
-    with file.open() as stream:
-        declared = _DECLARED.match(stream.read(200))
-    if declared and not options.encoding:
-        # Expat knows no multi-byte encoding but Unicode's. It refuses an unknown name itself.
-        with suppress(LookupError):
-            "".encode(encoding := declared[1].decode())
-            options = replace(options, encoding=encoding)
     table = Table(file.label, options, typed=False)
     try:
         yield from table.chunks(_entries(file, options, table.notes))
@@ -38,10 +28,10 @@ def read(file: CachedFile, options: XMLOptions) -> Iterator[Chunk]:
         raise options.past("max_depth", file.label, "elements are nested more deeply") from None
 
 
-def _entries(file: CachedFile, options: XMLOptions, notes: list[str]) -> Iterator[Entry]:
+def _entries(file: CachedFile, options: XMLOptions, notes: list[str]) -> Iterator[Entry | Batch]:
+    outline = cache(lambda: _Outline(file, options))
     if options.records is None:
-        outline = _Outline(file, options)
-        path = outline.records()
+        path = outline().records()
         if not path:
             return
         notes.append(f"read the records at {'/'.join(path)!r}")
@@ -49,13 +39,13 @@ def _entries(file: CachedFile, options: XMLOptions, notes: list[str]) -> Iterato
     else:
         steps = options.records
         wanted = "/" + (steps.strip("/") if isinstance(steps, str) else "/".join(steps))
-    reader = _Reader(file, options, wanted)
+    reader = _Reader(file, options, wanted, outline)
     found = False
     for _ in reader.parse():
         found = found or bool(reader.ready)
         yield from reader.ready
         reader.ready.clear()
-    if not found and len(paths := _Outline(file, options).nodes) > 1:
+    if not found and len(paths := outline().nodes) > 1:
         parent = wanted.replace(".", "/").rpartition("/")[0]
         leaves = paths.keys() - {path[:-1] for path in paths}
         if parent and any(f"/{'/'.join(path)}".endswith(parent) for path in leaves):
@@ -66,68 +56,6 @@ def _entries(file: CachedFile, options: XMLOptions, notes: list[str]) -> Iterato
         )
 
 
-def _local(name: str) -> str:
-    return name.rpartition("}")[2]
-
-
-def _attributes(attributes: dict[str, str]) -> list[tuple[str, Any]]:
-    own = (pair for pair in attributes.items() if not pair[0].startswith(_SCHEMA_INSTANCE))
-    return [(f"@{_local(name)}", value) for name, value in own]
-
-
-class _Target:
-    """Receives a parser's events, within the limits."""
-
-    def __init__(self, file: CachedFile, options: XMLOptions) -> None:
-        self.file, self.options = file, options
-        self.parser: Any = DefusedXMLParser(target=self, encoding=options.encoding and "utf-8")
-        self.expat = self.parser.parser
-        # Where the text began that is being held in memory.
-        self.mark = 0
-
-    @property
-    def where(self) -> str:
-        return f"{self.file.label}, line {self.expat.CurrentLineNumber}"
-
-    def check_depth(self, depth: int) -> None:
-        if depth > self.options.max_depth:
-            raise self.options.past("max_depth", self.where, "elements are nested more deeply")
-
-    def check_size(self, position: int) -> None:
-        if position - self.mark > self.options.max_row_bytes:
-            raise self.options.past("max_row_bytes", self.where, "the record is longer")
-
-    def parse(self) -> Iterator[None]:
-        fed = 0
-        try:
-            for piece in self._pieces():
-                self.parser.feed(piece)
-                fed += len(piece)
-                self.check_size(fed)
-                yield
-            self.parser.close()
-            yield
-        except DefusedXmlException:
-            raise ReadError(
-                f"{self.where}: the XML declares an entity. ketl expands none, since they can "
-                "read other files or fill memory. Have it published without."
-            ) from None
-        except (ParseError, LookupError, ValueError) as error:
-            raise ReadError(
-                f"{self.file.label} is not well-formed XML: {error}. Have it published again, "
-                "or set `encoding` if it is not in the one that it declares."
-            ) from None
-
-    def _pieces(self) -> Iterator[bytes]:
-        if self.options.encoding:
-            yield from pieces(self.file, self.options, [])
-            return
-        with self.file.open() as stream:
-            # Expat scans an unfinished token again for each piece, so the pieces grow with it.
-            while piece := stream.read(max(PIECE, (stream.tell() - self.mark) // 4)):
-                yield piece
-
-
 class _Node:
     """What is known of the elements at one path."""
 
@@ -135,35 +63,54 @@ class _Node:
     has_fields = False
 
 
-class _Outline(_Target):
+class _Outline(Parser):
     """The paths in a document."""
 
     def __init__(self, file: CachedFile, options: XMLOptions) -> None:
         super().__init__(file, options)
         self.nodes: dict[Path, _Node] = {}
-        self.open: list[tuple[Path, set[str]]] = [((), set())]
+        # By the local names of an element and of a field in it, each namespace and its prefix.
+        self.namespaces: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
+        self.open: list[tuple[Path, set[tuple[str, str]]]] = [((), set())]
         for _ in self.parse():
             pass
 
     def start(self, tag: str, attributes: dict[str, str]) -> None:
         above, siblings = self.open[-1]
-        path = (*above, _local(tag))
+        name = name_of(tag)
+        path = (*above, name.local)
         if not (node := self.nodes.get(path)):
             node = self.nodes[path] = _Node()
             self.check_depth(len(path))
             self.options.check_columns(len(self.nodes) // 2, self.where)
             if above:
                 self.nodes[above].has_fields = True
-        if tag in siblings:
+        if name[:2] in siblings:
             node.repeated = True
-        if attributes and not node.has_fields:
-            node.has_fields = bool(_attributes(attributes))
-        siblings.add(tag)
+        elif above:
+            self.namespaces[above[-1], name.local].setdefault(name.namespace, name.prefix)
+        for field, _ in own_attributes(attributes) if attributes else ():
+            node.has_fields = True
+            self.namespaces[name.local, field.local].setdefault(field.namespace, field.prefix)
+        siblings.add(name[:2])
         self.open.append((path, set()))
         self.mark = self.expat.CurrentByteIndex
 
     def end(self, tag: str) -> None:
         self.open.pop()
+
+    def expects_many(self, local: str) -> bool:
+        path = (*self.open[-1][0], local)
+        if path not in self.nodes or not self.nodes[path].repeated:
+            return False
+        return not any(self.nodes[above].repeated for above, _ in self.open[1:])
+
+    def read_many(self, block: bytes, found: Elements) -> bool:
+        if not (templates := Templates.of(found.data, found.records, found.values)):
+            return False
+        self.check(block)
+        self.feed(b"".join(templates.texts))
+        return True
 
     def records(self) -> Path:
         """The one path that can be meant, or () if there are no records."""
@@ -173,7 +120,7 @@ class _Outline(_Target):
             children[path[:-1]].append(path)
         path = children[()][0]
         if path[0].lower() == "html":
-            raise ReadError(f"{self.file.label} holds a web page (HTML), not data.")
+            raise ReadError(f"{self.label} holds a web page (HTML), not data.")
         # Elements that only wrap another are no records.
         while len(children[path]) == 1 and not nodes[path].repeated:
             if not (nodes[child := children[path][0]].has_fields or nodes[child].repeated):
@@ -196,70 +143,111 @@ class _Outline(_Target):
         found = found or [p for p in nodes if len(p) > 1 and nodes[p].has_fields]
         choices = ", ".join(repr("/".join(p)) for p in [*found[:12], path])
         raise ReadError(
-            f"{self.file.label}: its records could be the elements at {choices}. "
+            f"{self.label}: its records could be the elements at {choices}. "
             "Set `records` on a ketl.XMLTransformer to the one that you mean."
         )
 
 
-class _Reader(_Target):
-    """Builds the elements whose path ends as `wanted` does, one at a time."""
+class _Reader(Parser):
+    """Builds the elements whose path ends as `wanted` does."""
 
-    def __init__(self, file: CachedFile, options: XMLOptions, wanted: str) -> None:
+    def __init__(
+        self, file: CachedFile, options: XMLOptions, wanted: str, outline: Callable[[], _Outline]
+    ) -> None:
         super().__init__(file, options)
         # A point is a separator, unless it is part of a name.
         self.wanted = (wanted, wanted.replace(".", "/"))
+        self.outline = outline
         self.above: list[tuple[str, Flat]] = [("/", {})]
+        self.open: list[Name] = []
         self.builder: TreeBuilder | None = None
-        self.depth = self.line = 0
-        self.ready: list[Entry] = []
+        self.first_line = 0
+        self.ready: list[Entry | Batch] = []
+
+    def _field(self, parent: Name, name: Name) -> str:
+        """A name from another namespace keeps its prefix where it is needed to tell two apart."""
+        if name.namespace == ("" if name.local.startswith("@") else parent.namespace):
+            return name.local
+        prefixes = self.outline().namespaces[parent.local, name.local]
+        if len(prefixes) < 2:
+            return name.local
+        prefix = prefixes[name.namespace]
+        is_clear = prefix and [*prefixes.values()].count(prefix) == 1
+        return f"{prefix if is_clear else name.namespace}:{name.local}"
 
     def start(self, tag: str, attributes: dict[str, str]) -> None:
-        self.depth += 1
-        self.check_depth(self.depth)
-        if not self.builder:
-            self.mark, self.line = self.expat.CurrentByteIndex, self.expat.CurrentLineNumber
-            path, carried = self.above[-1]
-            path = f"{path}/{_local(tag)}"
-            if not path.endswith(self.wanted):
-                # The root's attributes describe the document, and any others the records in them.
-                pairs = _attributes(attributes) if self.depth > 1 else []
-                fields: Flat = {(CARRIED, _local(tag), key, self.depth): v for key, v in pairs}
-                self.above.append((path, carried | fields))
-                return
-            self.builder = TreeBuilder()
-        self.builder.start(tag, attributes)
-
-    def data(self, text: str) -> None:
+        name = name_of(tag)
+        self.open.append(name)
+        self.check_depth(depth := len(self.open))
+        if attributes:
+            attributes = {self._field(name, key): v for key, v in own_attributes(attributes)}
         if self.builder:
-            self.builder.data(text)
+            self.builder.start(self._field(self.open[-2], name), attributes)
+            return
+        self.mark, self.first_line = self.expat.CurrentByteIndex, self.event_line
+        if self.expects_many(name.local):
+            self.builder = TreeBuilder()
+            self.builder.start(name.local, attributes)
+            self.expat.CharacterDataHandler = self.builder.data
+            return
+        # The root's attributes describe the document, and any others the records in them.
+        pairs = attributes.items() if depth > 1 else ()
+        fields: Flat = {(CARRIED, name.local, key, depth): value for key, value in pairs}
+        path, carried = self.above[-1]
+        self.above.append((f"{path}/{name.local}", carried | fields))
 
     def end(self, tag: str) -> None:
-        self.depth -= 1
+        self.open.pop()
         if not self.builder:
             self.above.pop()
             return
         element = self.builder.end(tag)
-        if self.depth == len(self.above) - 1:
+        if len(self.open) < len(self.above):
             self.check_size(self.expat.CurrentByteIndex)
-            self.builder, self.mark = None, self.expat.CurrentByteIndex
-            value = _value(element, _local(tag))
+            self.builder = self.expat.CharacterDataHandler = None
+            self.mark = self.expat.CurrentByteIndex
+            value = _value(element, element.tag)
             # A list of repeated elements is a level that the document does not have.
             depth = 2 * self.options.max_depth
             row = flatten(value, depth) | self.above[-1][1]
-            self.ready.append((self.line, to_json(value, depth), row))
+            self.ready.append((self.first_line, to_json(value, depth), row))
+
+    def expects_many(self, local: str) -> bool:
+        return not self.builder and f"{self.above[-1][0]}/{local}".endswith(self.wanted)
+
+    def read_many(self, block: bytes, found: Elements) -> bool:
+        if self.options.records is not None:  # Otherwise the outline has checked it.
+            self.check(block)
+        spans, values = found.cells()
+        if not (templates := Templates.of(found.data, found.records, spans)):
+            return False
+        self.feed(b"".join(templates.texts))
+        entries: list[Any] = self.ready
+        line_at = line_finder(block, self.line)
+
+        def locate(index: int) -> tuple[int, str]:
+            own = values[templates.firsts[index] :]
+            text = entries[templates.chosen[index]][1]
+            text = PLACEHOLDER.sub(lambda n: to_json(own[int(n[1])].as_py(), 0)[1:-1], text)
+            return line_at(found.records.starts[index]), text
+
+        kinds = np.full(len(values), STRING, np.int8)
+        batch = templates.batch([row for _, _, row in entries], values, kinds, locate)
+        self.ready = [batch] if batch else []
+        return bool(batch)
 
 
 def _value(element: Element, own: str | None = None) -> Any:
     """An element as `trees` wants it. Its own text is under "#text", or in a record `own`."""
     text = (element.text or "").strip()
-    pairs = _attributes(element.attrib) if element.attrib else []
+    pairs: list[tuple[str, Any]] = list(element.items())
     if not pairs and not len(element) and not own:
         return text or None
     if len(element) and (text or any((child.tail or "").strip() for child in element)):
         text = "".join(element.itertext()).strip()
     if text:
         pairs.append((own or "#text", text))
-    children = [(_local(child.tag), _value(child)) for child in element]
+    children = [(child.tag, _value(child)) for child in element]
     if len(dict(children)) < len(children):
         counts = Counter(name for name, _ in children)
         grouped: dict[str, list[Any]] = {}

@@ -16,9 +16,6 @@ CASES = Path(__file__).parent / "cases"
 UNMENDED = {
     "central_european",
     "japanese_text",
-    "half_emoji",
-    "int96_far_dates",
-    "xml_same_local_name",
     "excel_before_1900",
     "excel_padded_format",
     "formulas_not_calculated",

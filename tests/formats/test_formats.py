@@ -2,6 +2,8 @@
 
 import io
 import json
+import math
+from datetime import datetime
 from decimal import Decimal
 
 import pyarrow as pa
@@ -178,6 +180,60 @@ def test_xml_keeps_attributes_repeats_and_text():
     assert (first["tag"], second["note"], second["set_year"]) == ('["a","b"]', "a bold move", 2031)
 
 
+@pytest.mark.parametrize("records", [None, "item"])
+@pytest.mark.parametrize("size", [1, 2**22])
+def test_xml_names_keep_their_prefix_only_where_two_would_be_one(records, size):
+    text = """<feed xmlns="urn:feed" xmlns:m="urn:media" xmlns:same="urn:media">
+      <item m:id="a"><m:title>Map</m:title><m:size>3</m:size></item>
+      <item id="b"><title>Tides</title><same:title>Cover</same:title></item>
+    </feed>"""
+    loaded = load("a.xml", text, ketl.XMLTransformer(records=records, chunk_bytes=size))
+    assert loaded.records == [
+        {"m_id": "a", "m_title": "Map", "size": 3, "id": None, "title": None},
+        {"m_id": None, "m_title": "Cover", "size": None, "id": "b", "title": "Tides"},
+    ]
+
+
+@pytest.mark.parametrize("record", ['<x a="K&ouml;ln"/>', "<x><a>K&ouml;ln</a></x>"])
+def test_an_entity_of_an_external_dtd_does_not_vanish(record):
+    head = '<?xml version="1.0"\n standalone="no"?>\n<!DOCTYPE r SYSTEM "r.dtd">\n'
+    assert "line 4: not well-formed XML: undefined entity" in refusal(
+        "a.xml", f"{head}<r>{record}</r>"
+    )
+    assert load("a.xml", f"{head}<r>{record.replace('&ouml;', '&#246;')}</r>").rows == [("Köln",)]
+
+
+@pytest.mark.parametrize("bad", ['"a": "\\ud83d"', '"\\udc00": 1', '"b": ["\\ud83d"]'])
+@pytest.mark.parametrize("name", ["a.json", "a.jsonl"])
+def test_half_of_a_character_makes_a_bad_row(name, bad):
+    records = ['{"a": "\\ud83d\\ude00"}', f"{{{bad}}}"]
+    text = "\n".join(records) if name == "a.jsonl" else "[" + ",\n".join(records) + "]"
+    assert all(word in refusal(name, text) for word in ("line 2", "max_bad_rows"))
+    assert load(name, text, ketl.Transformer(max_bad_rows=1)).records == [{"a": "😀"}]
+
+
+def as_parquet(columns, **options):
+    parquet.write_table(pa.table(columns), sink := io.BytesIO(), **options)
+    return sink.getvalue()
+
+
+def test_lists_are_valid_json_and_spelled_alike_in_every_format():
+    expected = [('[1.5,null,"-inf"]',)]
+    assert load("a.jsonl", '{"a": [1.5, NaN, -Infinity]}').rows == expected
+    assert load("a.parquet", as_parquet({"a": [[1.5, math.nan, -math.inf]]})).rows == expected
+    assert load("a.parquet", as_parquet({"a": [[b"hi"]]})).rows == [('["aGk="]',)]
+
+
+def test_int96_keeps_far_dates_and_nanoseconds():
+    far = pa.array([datetime(9999, 12, 31), None, datetime(1600, 1, 1)])
+    fine = pa.array([10**9 + 10, None, -(10**9)], pa.timestamp("ns"))
+    columns = {"at": pa.StructArray.from_arrays([far], ["far"]), "fine": fine}
+    content = as_parquet(columns, use_deprecated_int96_timestamps=True, store_schema=False)
+    rows = load("a.parquet", content).rows
+    assert [row[0] and row[0][:10] for row in rows] == ["9999-12-31", None, "1600-01-01"]
+    assert [row[1] for row in rows] == ["1970-01-01 00:00:01.00000001", None, "1969-12-31 23:59:59"]
+
+
 def test_one_xml_record_has_the_columns_of_many():
     assert load("a.xml", "<r><x><id>1</id><town>Köln</town></x></r>").records == ROWS[:1]
 
@@ -191,9 +247,7 @@ def test_parquet_keeps_its_types_and_flattens():
             "sum": [Decimal("1.50"), None, None],
         }
     )
-    sink = io.BytesIO()
-    parquet.write_table(table, sink, row_group_size=2)
-    loaded = load("a.parquet", sink.getvalue(), ketl.Transformer(chunk_bytes=1))
+    loaded = load("a.parquet", as_parquet(table, row_group_size=2), ketl.Transformer(chunk_bytes=1))
     assert loaded.names == ["code", "at_x", "at_y_z", "tags", "sum"]
     assert [row[:4] for row in loaded.rows] == [
         ("12", 1, 2, '["a"]'),

@@ -1,0 +1,203 @@
+"""Finds the objects in a block of JSON, and their values, for `templates`.
+
+Arrow's JSON reader would round numbers and lose their spelling, so it only unescapes strings and
+checks lists here.
+"""
+
+import re
+from functools import reduce
+from itertools import chain
+from json import JSONDecodeError
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from ketl import arrays
+from ketl.arrays import Vector
+from ketl.formats.json_records import DECODER
+from ketl.formats.options import Options
+from ketl.formats.templates import Spans, Templates, holding, joined, line_finder, replaced
+from ketl.formats.trees import BARE, STRING, Batch, Flat, check_names, flatten, to_json
+
+# What may stand between two objects.
+COMMA = re.compile(rb"[ \t\r\n]*,[ \t\r\n]*")
+SPACE = re.compile(rb"[ \t\r\n]*")
+LINE_END = re.compile(rb"[ \t]*[\r\n][ \t\r\n]*")
+
+_BARE = r"^((-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?|true|false|null|NaN|-?Infinity)\x00)*$"
+_QUOTE, _BACKSLASH, _SPACE = b'"\\ '
+_DEEPEST = 100
+
+
+class _Irregular(Exception):
+    """The text is invalid, or is laid out in a way that is not worth providing for."""
+
+
+def objects(block: bytes, separator: re.Pattern[bytes], options: Options) -> "Objects | None":
+    """The whole objects with which a block starts, up to the end of any array that they are in."""
+    by_line = separator is LINE_END
+    data = np.frombuffer(block, np.uint8, block.rfind(b"\n") + 1 if by_line else len(block))
+    marks = _outside_strings(data, b"{}[],:")
+    signs = data.take(marks)
+    brackets = marks.compress(signs > ord(":"))
+    # One bit makes a square bracket curly, and "|" lies between the two of those.
+    steps = ord("|") - (data.take(brackets) | 0x20).astype(int)
+    depths = np.cumsum(steps)
+    inside = np.logical_and.accumulate(depths >= 0)
+    ends = brackets[inside & (depths == 0)] + 1
+    if not len(ends) or depths[inside].max() > min(options.max_depth, _DEEPEST):
+        return None
+    starts = brackets[(depths == 1) & (steps == 1)][: len(ends)]
+    gaps = Spans(ends[:-1], starts[1:]).of(data)
+    distinct = (gap.encode() for gap in gaps.unique().to_pylist())
+    if not (data[starts] == ord("{")).all() or not all(map(separator.fullmatch, distinct)):
+        return None
+    data, count = data[: ends[-1]], np.searchsorted(marks, ends[-1])
+    if by_line and (
+        _controls(data) != _controls(arrays.content(gaps)[0]) or not LINE_END.match(block, ends[-1])
+    ):
+        return None
+    return Objects(block, data, Spans(starts, ends), marks[:count], signs[:count])
+
+
+class Objects(NamedTuple):
+    block: bytes
+    # As much of the block as they take up.
+    data: Vector
+    records: Spans
+    # Where its brackets, commas and colons are, and which each is.
+    marks: Vector
+    signs: Vector
+
+    def batch(self, line: int, parent: Flat) -> Batch | None:
+        """Their rows, given the first one's line. None unless all are valid."""
+        try:
+            spans = self._values()
+            values, kinds = _cells(self.data, spans)
+            if not (templates := Templates.of(self.data, self.records, spans, quote='"')):
+                return None
+            decoded = (DECODER.decode(text.decode()) for text in templates.texts)
+            rows = [flatten(value, _DEEPEST) | parent for value in decoded]
+            check_names(chain.from_iterable(rows))
+            line_at = line_finder(self.block, line)
+            block, (starts, ends) = self.block, self.records
+
+            def locate(index: int) -> tuple[int, str]:
+                return line_at(starts[index]), block[starts[index] : ends[index]].decode()
+
+            return templates.batch(rows, values, kinds, locate)
+        except (_Irregular, JSONDecodeError, UnicodeError, pa.ArrowInvalid):
+            return None
+
+    def _values(self) -> Spans:
+        """What follows each colon, unless that is an object. A list is one value."""
+        marks, signs = self.marks, self.signs
+        if (opening := signs == ord("[")).any():
+            depths = np.cumsum(opening.view(np.int8) - (signs == ord("]")), dtype=np.int8)
+            outside = (depths == 0) & (signs != ord("]"))
+            if not outside[-1]:
+                raise _Irregular
+            marks, signs = marks.compress(outside), signs.compress(outside)
+        colons = np.flatnonzero((signs[:-1] == ord(":")) & (signs[1:] != ord("{")))
+        starts, lasts = marks.take(colons) + 1, marks[1:].take(colons) - 1
+        starts += self.data.take(starts) == _SPACE
+        found = Spans(starts, lasts + 1)
+        padded = (self.data.take(starts) <= _SPACE) | (self.data.take(lasts) <= _SPACE)
+        if len(places := np.flatnonzero(padded)):
+            texts = found.only(places).of(self.data)
+            for edges, trim, way in zip(
+                found, (pc.ascii_ltrim, pc.ascii_rtrim), (1, -1), strict=True
+            ):
+                edges[places] += way * (_lengths(texts) - _lengths(trim(texts, " \t\r\n")))
+        if not len(colons) or (found.ends <= found.starts).any():
+            raise _Irregular
+        return found
+
+
+def _cells(data: Vector, spans: Spans) -> tuple[pa.Array, Vector]:
+    """The text of each value, and its kind."""
+    first = data.take(spans.starts)
+    quoted, lists, is_null = first == _QUOTE, first == ord("["), first == ord("n")
+    nested = quoted | lists
+    _check_bare(data, spans.only(np.flatnonzero(~nested)))
+    if (quoted & (data.take(spans.ends - 1) != _QUOTE)).any():
+        raise _Irregular
+    values = Spans(spans.starts + quoted, spans.ends - quoted).of(data)
+    content, bounds = arrays.content(values)
+    special = (content == _QUOTE) | (content == _BACKSLASH) | (content < _SPACE)
+    changes = []
+    if (odd := quoted & holding(bounds, special)).any():
+        changes.append((odd, _parsed(spans.only(odd).of(data), pa.string())))
+    if lists.any():
+        changes.append((lists, _compact(spans.only(lists).of(data))))
+    kinds = (nested * np.int8(STRING - BARE) + np.int8(BARE)) * ~is_null
+    return arrays.only(replaced(values, changes), ~is_null & (bounds[1:] > bounds[:-1])), kinds
+
+
+def _check_bare(data: Vector, spans: Spans) -> None:
+    """One match over all the numbers and words costs far less than one for each."""
+    text, bounds = arrays.content(Spans(spans.starts, spans.ends + 1).of(data))
+    text = text.copy()
+    text[bounds[1:] - 1] = 0
+    everything = Spans(bounds[:1], bounds[-1:]).of(text).view(pa.binary())
+    if pc.match_substring_regex(everything, _BARE).false_count:
+        raise _Irregular
+
+
+def _outside_strings(data: Vector, wanted: bytes) -> Vector:
+    """The positions of the wanted bytes that are in no string."""
+    flags = np.zeros(len(data) // 64 * 64 + 64, bool)
+
+    def bits(byte: int) -> Vector:
+        np.equal(data, byte, out=flags[: len(data)])
+        return np.packbits(flags, bitorder="little")
+
+    found = reduce(np.bitwise_or, map(bits, wanted))
+    backslashes = np.flatnonzero(np.equal(data, _BACKSLASH, out=flags[: len(data)]))
+    # In a run of backslashes, every other one escapes what follows it.
+    run_starts = np.maximum.accumulate(backslashes * (np.diff(backslashes, prepend=-2) > 1))
+    np.equal(data, _QUOTE, out=flags[: len(data)])
+    flags[backslashes[(backslashes - run_starts) & 1 == 0] + 1] = False
+    # A byte is in a string after an odd number of quotes. They are counted 64 bytes at a time.
+    odd = np.packbits(flags, bitorder="little").view("<u8")
+    for shift in (1, 2, 4, 8, 16, 32):
+        odd ^= odd << shift
+    odd[1:] ^= -np.bitwise_xor.accumulate(odd[:-1] >> 63)
+    found &= ~odd.view(np.uint8)
+    return np.flatnonzero(np.unpackbits(found, bitorder="little").view(bool))
+
+
+def _controls(data: Vector) -> int:
+    return int(np.count_nonzero(data < _SPACE))
+
+
+def _lengths(texts: pa.Array) -> Vector:
+    return np.diff(arrays.content(texts)[1])
+
+
+def _parsed(values: pa.Array, kind: pa.DataType | None) -> pa.Array:
+    """Raises unless each is valid JSON. Given a type, gives them as that."""
+    text = joined('{"":', values, "}\n")
+    schema = pa.schema([("", kind)] if kind else [])
+    table = pa.json.read_json(
+        pa.BufferReader(text),
+        pa.json.ReadOptions(use_threads=False, block_size=len(text) + 1),
+        pa.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore"),
+    )
+    return arrays.whole(table.column(0)) if kind else values
+
+
+def _compact(lists: pa.Array) -> pa.Array:
+    """As `to_json` writes them."""
+    data, bounds = arrays.content(_parsed(lists, None))
+    spaces = _outside_strings(data, b" \t\r\n")
+    bounds = bounds - np.searchsorted(spaces, bounds)
+    lists = Spans(bounds[:-1], bounds[1:]).of(np.delete(data, spaces))
+    # These escapes are written as the characters that they stand for.
+    escaped = arrays.truths(pc.match_substring_regex(lists, r"\\[u/]"))
+    encoded = lists.filter(arrays.mask(escaped)).dictionary_encode()
+    texts = [to_json(DECODER.decode(text), _DEEPEST) for text in encoded.dictionary.to_pylist()]
+    return replaced(lists, [(escaped, arrays.strings(texts).take(encoded.indices))])
