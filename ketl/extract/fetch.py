@@ -229,6 +229,8 @@ class Fetcher:
             else:
                 fetched = self.transfer(remote, target, known)
             self.context.pause()
+            if record and fetched.written and self._is_equivalent(remote, target, record):
+                fetched = fetched._replace(written=False)
             if fetched.written or not record:
                 sha256 = hash_of(target)
                 _verify(remote, target, sha256)
@@ -249,6 +251,16 @@ class Fetcher:
         else:
             self.cache.note(self.section, remote.path, record)
         return record, fetched.written
+
+    def _is_equivalent(self, remote: RemoteFile, target: Path, record: Record) -> bool:
+        def cached() -> Path:
+            assert record.copy
+            content = self.cache.content(record.copy)
+            return content if isinstance(content, Path) else content()
+
+        # A hook may write anything, and a checksum pins the bytes.
+        usual = not self.extractor.fetch and not remote.checksum
+        return usual and self.transport.is_equivalent(remote, target, cached)
 
     def transfer(self, remote: RemoteFile, target: Path, known: str | None) -> Fetched:
         """What `Extractor.fetch` does by default."""

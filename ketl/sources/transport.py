@@ -1,7 +1,7 @@
 """What the cache needs from each kind of place where files live."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -51,6 +51,10 @@ class Transport(ABC):
     @abstractmethod
     def fetch(self, remote: RemoteFile, target: Path, known: str | None) -> Fetched:
         """Write the whole file to `target`. Not called if `remote.validator` equals `known`."""
+
+    def is_equivalent(self, remote: RemoteFile, fetched: Path, cached: Callable[[], Path]) -> bool:
+        """Whether the cached version may stand for a new one, whose bytes may differ."""
+        return False
 
     def close(self) -> None:  # noqa: B027
         """Release connections."""

@@ -1,5 +1,8 @@
 import pickle
+import random
+import socket
 import sqlite3
+import threading
 import traceback
 from contextlib import closing
 from datetime import UTC, date, datetime, time
@@ -8,6 +11,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import sqlalchemy as sa
 
 import ketl
 from tests.support.servers.databases import PASSWORD, Database
@@ -255,3 +259,149 @@ def test_exclude_takes_the_names_of_tables(split_by):
     exclude = ["users", "tmp_*", "clés"]
     source = ketl.SQLSource(url="sqlite:///source.db", exclude=exclude, split_by=split_by)
     assert [file.meta["table"] for file in ketl.Extractor(source).extract()] == ["orders"]
+
+
+@pytest.mark.parametrize("kind", ["mysql", "mariadb"])
+def test_mysql_floats_keep_their_digits_and_timestamps_their_zone(kind, request):
+    database = request.getfixturevalue(kind)
+    database.execute("CREATE TABLE a (id INT PRIMARY KEY, f FLOAT, t TIMESTAMP(6) NULL)")
+    database.execute(
+        "INSERT INTO a VALUES (1, 1234567, FROM_UNIXTIME(1577836800.000007)), (2, 0.1, NULL)"
+    )
+    url = sa.make_url(database.url).update_query_dict({"init_command": "SET time_zone='+05:00'"})
+    floats, times = [1234567.0, 0.1], [datetime(2020, 1, 1, 0, 0, 0, 7, UTC), None]
+    assert read(url).to_pydict() == {"id": [1, 2], "f": floats, "t": times}
+    query = "SELECT f, f, t, HOUR(t) h, '%' p FROM a WHERE id IN :ids ORDER BY id DESC -- why"
+    assert read(url, query=query, parameters={"ids": [1, 2]}).to_pydict() == {
+        "f": floats[::-1],
+        "f_2": floats[::-1],
+        "t": times[::-1],
+        "h": [None, 5],
+        "p": ["%", "%"],
+    }
+    assert read(url, query="SELECT f, '%' FROM a ORDER BY id LIMIT 1")["f"].to_pylist() == [1234567]
+
+
+@pytest.mark.parametrize("value", ["'infinity'::timestamptz", "'-infinity'::date", "'24:00'::time"])
+def test_a_time_that_no_table_can_hold_names_its_column(postgres, value):
+    postgres.execute(
+        f"CREATE TABLE a AS SELECT CASE WHEN n = 900 THEN {value} END AS ends "
+        "FROM generate_series(1, 900) n"
+    )
+    assert "The column 'ends' holds" in refusal(postgres.url)
+    advised = read(postgres.url, query="SELECT CAST(ends AS text) FROM a WHERE ends IS NOT NULL")
+    assert advised["ends"][0].as_py().startswith(value.split("'")[1])
+
+
+POSTGRES_VALUES = {
+    "text": ["''", "E'a\\r\\nb'", "'\"q\", x'", "'\\.'", "E'\\uFEFFa'", "'NULL'", "' é '"],
+    "numeric": ["1", "1.5", "-0.125", "1e30", "1e-20", "1e40", "'NaN'"],
+    "numeric(38, 2)": ["1", "1e35", "0.25"],
+    "float8": ["0.1", "'Infinity'", "5e-324", "1.7976931348623157e308"],
+    "float4": ["0.1", "1234567"],
+    "bigint": ["0", "9223372036854775807", "'-9223372036854775808'"],
+    "boolean": ["true", "false"],
+    "date": ["'2020-02-29'", "'0001-01-01'", "'9999-12-31'"],
+    "time": ["'00:00'", "'23:59:59.999999'"],
+    "timestamp": ["'2020-01-01 01:02:03.5'", "'0001-01-01'"],
+    "timestamptz": ["'2020-06-01 01:00+05:30'", "'1800-01-01 00:00+00'"],
+    "bytea": ["'\\x00ff'", "''"],
+    "uuid": ["'00000000-0000-0000-0000-00000000000a'"],
+    "jsonb": ["'{\"a\": 1.10}'", "'null'"],
+    "int[]": ["'{1,NULL}'", "'{}'"],
+}
+
+
+def test_copy_gives_what_a_cursor_gives(postgres):
+    """Rare values come after the first rows, which suggest the types."""
+    rng = random.Random(1)
+    kinds = [*POSTGRES_VALUES] * 3
+    postgres.execute(f"CREATE TABLE a ({', '.join(f'c{n} {k}' for n, k in enumerate(kinds))})")
+    for count in (600, 1, 1, 1, 1):
+        row = [f"({rng.choice([*POSTGRES_VALUES[kind], 'NULL'])})::{kind}" for kind in kinds]
+        postgres.execute(f"INSERT INTO a SELECT {', '.join(row)} FROM generate_series(1, {count})")
+    url = sa.make_url(postgres.url).update_query_dict({"options": "-c timezone=Europe/Amsterdam"})
+    for settings in ({}, {"query": "SELECT * FROM a"}, {"query": "SELECT c0 FROM a"}):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("psycopg.ConnectionInfo.server_version", 80002)
+            patch.setattr("ketl.sources.sql.spool._SAMPLE", 1000)
+            patch.setenv("KETL_HOME", "by_cursor")
+            expected = read(url, **settings)
+        assert read(url, **settings) == expected
+
+
+def test_a_query_that_fails_after_its_first_rows_is_not_taken_for_whole(postgres):
+    query = "SELECT 1 / (50000 - n) FROM generate_series(1, 60000) n"
+    assert "division by zero" in refusal(postgres.url, query=query)
+
+
+def test_late_values_widen_a_column(sqlite):
+    sqlite.execute("CREATE TABLE a (seen DATETIME, price DECIMAL(9, 1), late, same DATETIME)")
+    sqlite.execute(
+        "INSERT INTO a WITH RECURSIVE c(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM c LIMIT 20000) "
+        "SELECT '2020-01-01T10:00:00', 1.5, NULL, '2020-01-01 10:00:00.5' FROM c"
+    )
+    sqlite.execute("INSERT INTO a VALUES ('2020-01-01 10:00+01:00', 0.125, 7, '2020-01-02')")
+    assert read(sqlite.url).slice(19_999).to_pydict() == {
+        "seen": ["2020-01-01T10:00:00", "2020-01-01 10:00+01:00"],
+        "price": [Decimal("1.5"), Decimal("0.125")],
+        "late": [None, 7],
+        "same": [datetime(2020, 1, 1, 10, 0, 0, 500_000), datetime(2020, 1, 2)],
+    }
+
+
+def test_the_same_rows_in_other_bytes_are_no_change(sqlite, target, monkeypatch):
+    """As when an earlier version of ketl or Arrow wrote the cached file."""
+    sqlite.execute("CREATE TABLE a (id INTEGER PRIMARY KEY, note TEXT)")
+    sqlite.execute(
+        "INSERT INTO a WITH RECURSIVE c(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM c LIMIT 11000) "
+        "SELECT i, 'x' FROM c"
+    )
+    run = pipeline(ketl.SQLSource(url=sqlite.url), target).run
+    with monkeypatch.context() as patch:
+        patch.setattr("ketl.sources.sql.reading._CHUNK_ROWS", 777)
+        run()
+    assert run().rows == 0
+    sqlite.execute("UPDATE a SET note = 'y' WHERE id = 11000")
+    assert run().rows == 11000
+
+
+# A query that does not end, and one that counts its runs on the server.
+ENDLESS = {
+    "sqlite": (
+        "WITH RECURSIVE c(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM c) SELECT max(i) FROM c",
+        None,
+    ),
+    "duckdb": ("SELECT max(hash(range)) FROM range(1000000000000)", None),
+    "postgres": (
+        "SELECT pg_sleep(600)",
+        "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'",
+    ),
+    "mysql": (
+        "SELECT SLEEP(600)",
+        "SELECT count(*) FROM information_schema.processlist WHERE state = 'User sleep'",
+    ),
+}
+
+
+def test_a_runs_time_limit_ends_its_query(database, target):
+    query, running = ENDLESS["mysql" if database.is_mysql else database.kind]
+    database.execute("CREATE TABLE a (n INTEGER)")
+    before = set(threading.enumerate())
+    with pytest.raises(ketl.KetlError, match=r"time"):
+        pipeline(ketl.SQLSource(url=database.url, query=query), target).run(timeout=1)
+    for thread in set(threading.enumerate()) - before:
+        thread.join(10)
+        assert not thread.is_alive()
+    assert not running or database.rows(running) == [(0,)]
+
+
+def test_a_query_that_sends_nothing_is_given_up(postgres):
+    assert "`query_timeout`" in refusal(postgres.url, query="SELECT pg_sleep(9)", query_timeout=0.3)
+
+
+@pytest.mark.parametrize("scheme", ["mysql", "postgresql"])
+def test_a_server_that_accepts_and_stays_silent(scheme):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"{scheme}://me@127.0.0.1:{silent.getsockname()[1]}/shop"
+        assert "sent nothing for 0.3 seconds" in refusal(url, timeout=0.3)

@@ -1,4 +1,4 @@
-"""Tables and queries in another database, as Parquet files."""
+"""What to read from another database."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -6,8 +6,8 @@ from urllib.parse import quote
 
 from ketl.errors import DefinitionError
 from ketl.redact import is_secret, public_url
-from ketl.settings import Configurable, as_list
-from ketl.sources.api import Session
+from ketl.settings import Configurable, as_list, check_settings
+from ketl.sources.api import Session, check_number
 from ketl.sources.records import sift
 from ketl.sources.source import Source
 from ketl.sources.transport import Transport
@@ -29,8 +29,12 @@ class SQLSource(Source):
     parameters: Mapping[str, Any] = {}
     # A column, or a column by table.
     split_by: str | Mapping[str, str] | None = None
+    # Seconds to wait for a connection, and for a query's next rows.
+    timeout: float = 30
+    query_timeout: float = 3600
 
     _partitioned = True
+    _neutral_settings = Source._neutral_settings | {"timeout", "query_timeout"}
 
     @property
     def _database(self) -> Any:
@@ -68,9 +72,18 @@ class SQLSource(Source):
         return super()._excluded + [stem + end for stem in stems for end in (".parquet", "/**")]
 
     def _transport(self, session: Session) -> Transport:
-        from ketl.sources.sql.transport import SQLTransport
+        from sqlalchemy import Engine
 
-        return SQLTransport(self)
+        from ketl.sources.sql.connection import Server
+        from ketl.sources.sql.transport import Request, SQLTransport
+
+        engine = self.url if isinstance(self.url, Engine) else None
+        limits = self.timeout, self.query_timeout
+        tables = ["*"] if self.tables is None else as_list(self.tables)
+        return SQLTransport(
+            Server(self._database, engine, self._url, self._secrets(), *limits),
+            Request(self.name, tables, self.schema, self.query, self.parameters, self.split_by),
+        )
 
     def _secrets(self) -> set[str]:
         found = Configurable._secrets(self)
@@ -104,11 +117,13 @@ class SQLSource(Source):
             raise DefinitionError(f"{self!r}: `parameters` maps a query's :names to values.")
         if self.paths is not None:
             raise DefinitionError(f"{self!r} has no `paths`. Set `tables`.")
+        check_number(self, "timeout")
+        check_number(self, "query_timeout")
         self._check_selection()
 
     def _check_selection(self) -> None:
         names = ("name", "glob", "pattern", "exclude", "extensions", "newest")
-        Source(url=self._url, **{name: getattr(self, name) for name in names})._check()
+        check_settings(Source(url=self._url, **{name: getattr(self, name) for name in names}))
 
 
 def without_engine(source: Source) -> dict[str, Any]:

@@ -1,77 +1,46 @@
-"""Turns a database's rows into Parquet, with types that hold every value."""
+"""Chooses the Arrow type that holds every value of a database's column, and converts to it."""
 
-import hashlib
-import pickle
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from pathlib import Path
-from typing import Any, Self
+from operator import attrgetter
+from types import NoneType
+from typing import Any
 
+import pyarrow as pa
+import pyarrow.compute as pc
 from sqlalchemy import Float
 
 from ketl.columns import DECIMAL_DIGITS
 from ketl.sources.records import to_json
 
+# Some of one column's values: a driver's Python objects, or an Arrow array.
+Cells = Any
 
-class Spool:
-    """Holds rows on disk until all are seen, since a column's last value may decide its type."""
-
-    def __init__(self, folder: Path) -> None:
-        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-        self._chunks = self._sum = self.rows = 0
-        self._columns: dict[str, _Column] = {}
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *details: object) -> None:
-        self._file.close()
-
-    def start(self, names: Sequence[str], declared: Sequence[Any]) -> None:
-        self._columns = dict(zip(names, map(_Column, declared), strict=True))
-
-    def add(self, rows: list[tuple[Any, ...]]) -> None:
-        self._sum += sum(int.from_bytes(hashlib.sha256(ascii(r).encode()).digest()) for r in rows)
-        pickle.dump(rows, self._file)
-        self._chunks += 1
-        self.rows += len(rows)
-
-    @property
-    def fingerprint(self) -> str:
-        """The same for the same rows in any order."""
-        shape = [(name, column.declared) for name, column in self._columns.items()]
-        return "rows:" + hashlib.sha256(ascii((shape, self._sum)).encode()).hexdigest()
-
-    def write(self, target: Path) -> None:
-        import pyarrow as pa
-        import pyarrow.parquet as pq
-
-        columns = list(self._columns.values())
-        for chunk in self._read():
-            for column, values in zip(columns, chunk, strict=True):
-                column.see(values)
-        plans = [column.plan() for column in columns]
-        schema = pa.schema(zip(self._columns, (kind for kind, _ in plans), strict=True))
-        with pq.ParquetWriter(target, schema) as writer:
-            for chunk in self._read():
-                arrays = []
-                for values, (kind, change) in zip(chunk, plans, strict=True):
-                    fitted = [v if v is None else change(v) for v in values] if change else values
-                    arrays.append(pa.array(fitted, kind))
-                writer.write_table(pa.table(arrays, schema=schema))
-
-    def _read(self) -> Iterator[list[Sequence[Any]]]:
-        """Each chunk, by column."""
-        self._file.seek(0)
-        for _ in range(self._chunks):
-            yield list(zip(*pickle.load(self._file), strict=True))
+# What Arrow and Python read alike.
+_ISO = {
+    pa.date32(): r"^[1-9]\d{3}-\d\d-\d\d$",
+    pa.timestamp("us"): r"^[1-9]\d{3}-\d\d-\d\d[ T][0-2]\d:\d\d:[0-5]\d(\.\d{1,6})?$",
+}
 
 
-class _Column:
-    def __init__(self, declared: Any) -> None:
+class Column:
+    """`see` decides the type, a Python value at a time. `fit` only confirms it, and is fast."""
+
+    def __init__(
+        self,
+        name: str,
+        declared: Any,
+        *,
+        load: Callable[[str], Any] | None = None,
+        plain: bool = False,
+        finish: Callable[[pa.Array], pa.Array] = lambda array: array,
+    ) -> None:
+        """Cells that come as text have a `load` for each, and are `plain` if Arrow can do that."""
+        self.name, self.finish, self._load, self._plain = name, finish, load, plain
+        self.type = pa.null()
+        self._change: Callable[[Any], Any] | None = None
         self.declared: type | None = None
         with suppress(AttributeError, NotImplementedError):
             # SQLAlchemy would turn MySQL's DOUBLE into a Decimal.
@@ -84,8 +53,84 @@ class _Column:
         # SQLite keeps dates as text and booleans as integers, and enforces neither.
         self._restorable = self.declared in _RESTORE
 
-    def see(self, values: Sequence[Any]) -> None:
-        values = [value for value in values if value is not None]
+    @property
+    def _expected(self) -> set[type]:
+        """The Python types of values that leave the type as it is."""
+        if self._types:
+            return self._types
+        guessed = self.type == pa.string() and self.declared is not str
+        return {self.declared} if self.declared and not guessed else set()
+
+    def fit(self, cells: Cells) -> pa.Array | None:
+        """The cells in the present type, or None if they may need another."""
+        if (array := self._parsed(cells)) is not None:
+            return array
+        values = self._values(cells)
+        types = set(map(type, values)) - {NoneType}
+        if not types <= self._expected:
+            return None
+        try:
+            if types == {str} and (array := self._parsed_iso(values)) is not None:
+                return array
+            values = self._changed(values)
+            if pa.types.is_timestamp(self.type) or pa.types.is_time(self.type):
+                zones = set(map(attrgetter("tzinfo"), filter(None, values)))
+                zoned = bool(getattr(self.type, "tz", None))
+                if any((zone is not None) != zoned for zone in zones):
+                    return None
+            return pa.array(values, self.type)
+        except (ArithmeticError, KeyError, TypeError, ValueError):
+            return None
+
+    def convert(self, cells: Cells) -> pa.Array:
+        """Cells that have been seen, or have fitted."""
+        if isinstance(cells, pa.Array) and cells.type == self.type and not self._load:
+            return cells
+        array = self._parsed(cells)
+        return pa.array(self._changed(self._values(cells)), self.type) if array is None else array
+
+    def to_keep(self, cells: Cells, fitted: pa.Array | None) -> Cells:
+        """The cells, or their array if that gives the same values back: it is faster to store."""
+        same = not self._load and not self._change and len(self._types) == 1
+        return fitted if same and fitted is not None else cells
+
+    def _values(self, cells: Cells) -> Sequence[Any]:
+        values: Sequence[Any] = cells.to_pylist() if isinstance(cells, pa.Array) else cells
+        load = self._load
+        return [v if v is None else load(v) for v in values] if load else values
+
+    def _changed(self, values: Sequence[Any]) -> Sequence[Any]:
+        change = self._change
+        return [v if v is None else change(v) for v in values] if change else values
+
+    def _parsed(self, text: Cells) -> pa.Array | None:
+        """PostgreSQL's text in the present type, or None if Arrow refuses some of it."""
+        if not self._plain or not self._expected:
+            return None
+        if self.type == pa.bool_():
+            return pc.equal(text, "t")
+        with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            if pa.types.is_time(self.type):
+                moments = pc.binary_join_element_wise("1970-01-01", text, " ")
+                return moments.cast(pa.timestamp("us")).cast(self.type)
+            # Arrow lets a long decimal overflow.
+            if pa.types.is_decimal(self.type):
+                longest = pc.max(pc.binary_length(text)).as_py() or 0
+                if longest + self.type.scale > DECIMAL_DIGITS:
+                    return None
+            return text.cast(self.type)
+        return None
+
+    def _parsed_iso(self, values: Sequence[str | None]) -> pa.Array | None:
+        """SQLite's dates and timestamps, if they are all written in the usual way."""
+        if self.type not in _ISO:
+            return None
+        text = pa.array(values, pa.string())
+        usual = pc.all(pc.match_substring_regex(text, _ISO[self.type])).as_py()
+        return text.cast(self.type) if usual else None
+
+    def see(self, cells: Cells) -> None:
+        values = [value for value in self._values(cells) if value is not None]
         types = set(map(type, values))
         self._types |= types
         if self.declared and self._restorable and types - {self.declared}:
@@ -105,11 +150,10 @@ class _Column:
                     self._scale = max(self._scale, -int(value.as_tuple().exponent))
                 elif isinstance(value, Decimal):
                     self._digits = DECIMAL_DIGITS + 1
+        self.type, self._change = self._plan()
 
-    def plan(self) -> tuple[Any, Callable[[Any], Any] | None]:
+    def _plan(self) -> tuple[Any, Callable[[Any], Any] | None]:
         """The Arrow type, and what each value needs to fit it."""
-        import pyarrow as pa
-
         types, change = self._types, None
         if self.declared and self._restorable and types - {self.declared}:
             types, change = {self.declared}, _RESTORE[self.declared]

@@ -1,0 +1,107 @@
+"""Writes a query's rows as Parquet, and tells whether two such files hold the same rows."""
+
+import filecmp
+import hashlib
+import pickle
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, zip_longest
+from pathlib import Path
+from typing import IO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from ketl.sources.records import distinct
+from ketl.sources.sql.values import Cells, Column
+
+# How many rows suggest the types.
+_SAMPLE = 500
+
+
+def write_parquet(
+    columns: Sequence[Column], chunks: Iterable[Sequence[Cells]], target: Path
+) -> int:
+    """Write the rows as they come, and return their number.
+
+    A column's last value may decide its type. So the chunks also wait in a temporary file, and are
+    written again if one contradicts the types that the first rows suggested.
+    """
+    chunks, rows = iter(chunks), 0
+    first = next(chunks, None)
+    for column, cells in zip(columns, first or [()] * len(columns), strict=True):
+        column.see(cells[:_SAMPLE])
+    doubted: set[int] = set()
+    with tempfile.TemporaryFile(dir=target.parent) as spool:
+        with _writer(columns, target) as writer:
+            for chunk in chain([first], chunks) if first else ():
+                arrays = [c.fit(cells) for c, cells in zip(columns, chunk, strict=True)]
+                doubted |= {number for number, array in enumerate(arrays) if array is None}
+                kept = map(Column.to_keep, columns, chunk, arrays)
+                pickle.dump(list(kept), spool, pickle.HIGHEST_PROTOCOL)
+                rows += len(chunk[0])
+                if not doubted:
+                    writer.write_table(_table(columns, arrays))
+        if doubted:
+            for chunk in _replay(spool):
+                for number in doubted:
+                    columns[number].see(chunk[number])
+            with _writer(columns, target) as writer:
+                for chunk in _replay(spool):
+                    writer.write_table(_table(columns, map(Column.convert, columns, chunk)))
+    return rows
+
+
+def _writer(columns: Sequence[Column], target: Path) -> pq.ParquetWriter:
+    schema = _table(columns, [pa.nulls(0, column.type) for column in columns]).schema
+    # The file is read once and whole, so dictionaries and statistics would only cost time.
+    return pq.ParquetWriter(target, schema, use_dictionary=False, write_statistics=False)
+
+
+def _table(columns: Sequence[Column], arrays: Iterable[pa.Array]) -> pa.Table:
+    finished = [column.finish(array) for column, array in zip(columns, arrays, strict=True)]
+    return pa.Table.from_arrays(finished, distinct(column.name for column in columns))
+
+
+def _replay(spool: IO[bytes]) -> Iterator[list[Cells]]:
+    end = spool.seek(0, 2)
+    spool.seek(0)
+    while spool.tell() < end:
+        yield pickle.load(spool)
+
+
+def same_rows(one: Path, other: Path, *, ordered: bool) -> bool:
+    """Whichever version of ketl or Arrow wrote them. Unless `ordered`, in any order."""
+    if filecmp.cmp(one, other, shallow=False):
+        return True
+    with pq.ParquetFile(one) as left, pq.ParquetFile(other) as right:
+        if left.schema_arrow != right.schema_arrow:
+            return False
+        if left.metadata.num_rows != right.metadata.num_rows:
+            return False
+        if all(a == b for a, b in zip_longest(_batches(left), _batches(right))):
+            return True
+        return not ordered and _sum_of_hashes(left) == _sum_of_hashes(right)
+
+
+def _batches(file: pq.ParquetFile) -> Iterator[list[pa.Array]]:
+    for batch in file.iter_batches(10_000):
+        # As bits, NaN equals itself.
+        yield [c.view(pa.int64()) if c.type == pa.float64() else c for c in batch.columns]
+
+
+def _sum_of_hashes(file: pq.ParquetFile) -> int:
+    total = 0
+    for columns in _batches(file):
+        fields = []
+        for column in columns:
+            if pa.types.is_timestamp(column.type):
+                column = column.view(pa.int64())
+            if column.type != pa.binary():
+                column = column.cast(pa.string()).cast(pa.binary())
+            # With its length, no value can pass for two, or for a null.
+            fields += [pc.binary_length(column).cast(pa.string()).cast(pa.binary()), column]
+        rows = pc.binary_join_element_wise(*fields, b":", null_handling="replace")
+        total += sum(int.from_bytes(hashlib.sha256(row).digest()) for row in rows.to_pylist())
+    return total
