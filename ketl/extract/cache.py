@@ -103,6 +103,11 @@ class Cache:
                 self._sections[section] = read_records(self.home.meta, section)
             return self._sections[section]
 
+    def records_by_url(self) -> dict[str, Record]:
+        """The latest record of each URL, whichever source fetched it."""
+        records = [r for _, section in all_records(self.home.meta) for r in section.values()]
+        return {record.url: record for record in sorted(records, key=lambda record: record.at)}
+
     def note(self, section: str, path: str, record: Record) -> None:
         """Record a path's current version. Its holders stay, and that version's members."""
         with self._lock:

@@ -229,8 +229,8 @@ class Fetcher:
             else:
                 fetched = self.transfer(remote, target, known)
             self.context.pause()
-            if record and fetched.written and self._is_equivalent(remote, target, record):
-                fetched = fetched._replace(written=False)
+            if fetched.written and (same := self._equivalent(remote, target, record)):
+                record, fetched = same, fetched._replace(written=False)
             if fetched.written or not record:
                 sha256 = hash_of(target)
                 _verify(remote, target, sha256)
@@ -252,15 +252,19 @@ class Fetcher:
             self.cache.note(self.section, remote.path, record)
         return record, fetched.written
 
-    def _is_equivalent(self, remote: RemoteFile, target: Path, record: Record) -> bool:
-        def cached() -> Path:
-            assert record.copy
-            content = self.cache.content(record.copy)
-            return content if isinstance(content, Path) else content()
-
+    def _equivalent(self, remote: RemoteFile, target: Path, record: Record | None) -> Record | None:
+        """The record of a cached version that says what the target says, in other bytes."""
         # A hook may write anything, and a checksum pins the bytes.
-        usual = not self.extractor.fetch and not remote.checksum
-        return usual and self.transport.is_equivalent(remote, target, cached)
+        if not self.transport.bytes_vary or self.extractor.fetch or remote.checksum or self.force:
+            return None
+        # A source's section changes with its settings, and with where ketl is installed.
+        record = record or self.once("by URL", self.cache.records_by_url).get(self._shown(remote))
+        if not record or not record.copy or not (copy := self.cache.sound(record.copy)):
+            return None
+        content = self.cache.content(copy)
+        cached = content if isinstance(content, Path) else content()
+        same = self.transport.is_equivalent(remote, target, cached)
+        return record._replace(copy=copy) if same else None
 
     def transfer(self, remote: RemoteFile, target: Path, known: str | None) -> Fetched:
         """What `Extractor.fetch` does by default."""

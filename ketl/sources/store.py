@@ -1,9 +1,11 @@
 """Files in buckets, on FTP and SFTP servers, and wherever else fsspec reaches."""
 
+import gzip
 import hashlib
 import os
 import queue
 import re
+import shutil
 import ssl
 import threading
 import time
@@ -19,8 +21,8 @@ from ketl.files import RemoteFile
 from ketl.redact import is_secret, public_url, scrub
 from ketl.sources.selection import first_folder, is_litter, may_hold
 from ketl.sources.transport import Fetched, Transport
-from ketl.stores import open_filesystem, path_of, server_of
-from ketl.stores.entry import Entry, join
+from ketl.stores import Entry, open_filesystem, path_of, server_of
+from ketl.stores.entry import join
 
 T = TypeVar("T")
 
@@ -83,6 +85,8 @@ class StoreTransport(Transport):
                 after = _remote(remote.path, entry, began)
                 whole = entry.tag or entry.size in (None, target.stat().st_size)
                 if whole and _same(before, after):
+                    if entry.gzipped and path.lower().endswith((".gz", ".tgz")):
+                        _pack_again(target)
                     return Fetched(True, after.validator)
                 before = after
         raise SourceError(
@@ -288,6 +292,19 @@ def _is_md5(validator: str | None, path: Path) -> bool:
     with path.open("rb") as content:
         hasher = hashlib.file_digest(content, lambda: hashlib.md5(usedforsecurity=False))
     return hasher.hexdigest() == validator
+
+
+def _pack_again(path: Path) -> None:
+    """Make a file the gzip that its name says, if the client has unpacked it."""
+    packed = path.with_suffix(".gz")
+    with path.open("rb") as content:
+        if content.read(2) == b"\x1f\x8b":
+            return
+        content.seek(0)
+        # With no name and no time in it, equal content gives equal bytes.
+        with packed.open("wb") as out, gzip.GzipFile("", "wb", 1, out, mtime=0) as writer:
+            shutil.copyfileobj(content, writer, 1 << 20)
+    packed.replace(path)
 
 
 def _plain(info: Mapping[str, Any]) -> Entry:

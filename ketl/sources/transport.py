@@ -1,7 +1,7 @@
 """What the cache needs from each kind of place where files live."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -24,6 +24,9 @@ class Transport(ABC):
 
     Its methods raise SourceError, and `fetch` is called from several threads.
     """
+
+    # Whether the same content may come in other bytes, so that `is_equivalent` is to be asked.
+    bytes_vary = False
 
     @abstractmethod
     def walk(self, glob: str) -> Iterator[RemoteFile]:
@@ -52,8 +55,8 @@ class Transport(ABC):
     def fetch(self, remote: RemoteFile, target: Path, known: str | None) -> Fetched:
         """Write the whole file to `target`. Not called if `remote.validator` equals `known`."""
 
-    def is_equivalent(self, remote: RemoteFile, fetched: Path, cached: Callable[[], Path]) -> bool:
-        """Whether the cached version may stand for a new one, whose bytes may differ."""
+    def is_equivalent(self, remote: RemoteFile, fetched: Path, cached: Path) -> bool:
+        """Whether the cached version may stand for the one just fetched."""
         return False
 
     def close(self) -> None:  # noqa: B027

@@ -1,12 +1,19 @@
-"""fsspec filesystems that verify their servers, take names literally and keep no listings."""
+"""fsspec filesystems that verify their servers, take names literally and keep no listings.
+
+Another package adds a scheme with an entry point in the group `ketl.stores`.
+"""
 
 import os
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from ketl.errors import DefinitionError, SourceError, require
 from ketl.redact import public_url
+from ketl.stores.entry import Entry
+
+__all__ = ["Entry", "open_filesystem", "path_of", "server_of"]
 
 # A scheme's module in this package, and the driver that the extra of the same name brings.
 _BUCKETS = {
@@ -59,8 +66,15 @@ def open_filesystem(url: str, storage_options: Mapping[str, Any] | None = None) 
         from ketl.stores import dbfs
 
         kind = dbfs.FileSystem
+    elif "::" in url:
+        import fsspec
+
+        # A chain of filesystems, such as a cache in front of another.
+        filesystem, path = fsspec.url_to_fs(url, **options)
+        return filesystem, path
     else:
-        return _other(url, options)
+        kind = _other_class(url)
+        options = kind._get_kwargs_from_urls(url) | options
     return kind(**options), path_of(url)
 
 
@@ -73,9 +87,7 @@ def path_of(url: str) -> str:
         return "/" + path.strip("/")
     if scheme == "dbfs":
         return "/" + f"{authority}/{path}".strip("/")
-    from fsspec.core import strip_protocol
-
-    return str(strip_protocol(url))
+    return str(_other_class(url)._strip_protocol(url))
 
 
 def server_of(url: str) -> tuple[str, str]:
@@ -108,15 +120,25 @@ def _login(scheme: str, authority: str) -> dict[str, Any]:
     return {name: value for name, value in found.items() if value}
 
 
-def _other(url: str, options: dict[str, Any]) -> tuple[Any, str]:
+def _other_class(url: str) -> Any:
+    """The filesystem that another package has registered with ketl, or else with fsspec."""
     import fsspec
 
+    scheme, registered = _split(url)[0], _registered()
     try:
-        fsspec.get_filesystem_class(_split(url)[0])
+        if scheme in registered:
+            return registered[scheme].load()
+        return fsspec.get_filesystem_class(scheme)
     except (ImportError, ValueError) as error:
-        known = ", ".join(sorted({*_BUCKETS, *_HOSTS, "dbfs", "file", "http", "https"}))
+        known = sorted({*_BUCKETS, *_HOSTS, *registered, "dbfs", "file", "http", "https"})
         raise DefinitionError(
-            f"{public_url(url)} cannot be opened: {error}. ketl's own schemes are {known}."
+            f"{public_url(url)} cannot be opened: {error}. "
+            f"ketl's own schemes are {', '.join(known)}."
         ) from None
-    filesystem, path = fsspec.url_to_fs(url, **options)
-    return filesystem, path
+
+
+@cache
+def _registered() -> dict[str, Any]:
+    from importlib.metadata import entry_points
+
+    return {entry.name: entry for entry in entry_points(group="ketl.stores")}

@@ -55,4 +55,6 @@ class FileSystem(AzureBlobFileSystem):  # type: ignore[misc]
 def _entry(info: dict[str, Any]) -> Entry:
     if info["type"] != "file":
         return Entry(info["name"], folder=True)
-    return Entry(info["name"], False, info["size"], info["last_modified"].timestamp(), info["etag"])
+    time, settings = info["last_modified"].timestamp(), info.get("content_settings")
+    gzipped = getattr(settings, "content_encoding", None) == "gzip"
+    return Entry(info["name"], False, info["size"], time, info["etag"], gzipped)

@@ -15,6 +15,8 @@ class Entry(NamedTuple):
     modified: float | None = None
     # Changes whenever the content does.
     tag: str | None = None
+    # It is stored with `Content-Encoding: gzip`, so a client may unpack it on the way.
+    gzipped: bool = False
 
 
 def join(folder: str, name: str) -> str:

@@ -2,8 +2,10 @@
 
 import ftplib
 import posixpath
+import re
 import socket
 import ssl
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -12,9 +14,19 @@ from fsspec.implementations.ftp import FTPFileSystem
 from ketl.stores.entry import Entry, join
 
 _UNKNOWN_COMMAND = ("500", "502")
+# Some servers end a listing with code 226, for success, and admit only in words that it was none.
+_INCOMPLETE = re.compile(r"failed to|unable to|permission denied|truncated", re.IGNORECASE)
 
 
-class _Secure(ftplib.FTP_TLS):
+class _Plain(ftplib.FTP):
+    def retrlines(self, cmd: str, callback: Any = None) -> str:
+        reply = super().retrlines(cmd, callback)
+        if _INCOMPLETE.search(reply):
+            raise PermissionError(reply)
+        return reply
+
+
+class _Secure(_Plain, ftplib.FTP_TLS):
     implicit = False
 
     def getresp(self) -> str:
@@ -34,7 +46,7 @@ class _Secure(ftplib.FTP_TLS):
 class FileSystem(FTPFileSystem):  # type: ignore[misc]
     def __init__(self, host: str, ca_file: str | None = None, **options: Any) -> None:
         self.ca_file = ca_file
-        self.ftp = ftplib.FTP()
+        self.ftp = _Plain()
         if isinstance(options.get("tls"), str):
             options.setdefault("port", 990)
         super().__init__(host, **options)
@@ -44,7 +56,7 @@ class FileSystem(FTPFileSystem):  # type: ignore[misc]
             self.ftp = _Secure(context=ssl.create_default_context(cafile=self.ca_file))
             self.ftp.implicit = isinstance(self.tls, str) or self.port == 990
         else:
-            self.ftp = ftplib.FTP()
+            self.ftp = _Plain()
         self.ftp.encoding = self.encoding
         self.ftp.connect(self.host, int(self.port), self.timeout)
         self.ftp.login(*self.cred)
@@ -52,6 +64,10 @@ class FileSystem(FTPFileSystem):  # type: ignore[misc]
             self.ftp.prot_p()
 
     def close(self) -> None:
+        # Closing alone would wait for a thread that is reading from a silent server.
+        if self.ftp.sock:
+            with suppress(OSError):
+                self.ftp.sock.shutdown(socket.SHUT_RDWR)
         self.ftp.close()
 
     def entries(self, folder: str, prefix: str = "") -> list[Entry]:

@@ -35,4 +35,5 @@ def _entry(info: dict[str, Any]) -> Entry:
     time = info.get("mtime")
     # A composed object has no MD5.
     tag = base64.b64decode(info.get("md5Hash") or "").hex() or info.get("generation")
-    return Entry(info["name"], False, info["size"], time.timestamp() if time else None, tag)
+    gzipped = info.get("contentEncoding") == "gzip"
+    return Entry(info["name"], False, info["size"], time and time.timestamp(), tag, gzipped)

@@ -1,8 +1,12 @@
 """One contract for every place where files live, and then what is particular to each."""
 
 import asyncio
+import gzip
 import os
+import re
 import shutil
+import socket
+import subprocess
 import sys
 import time
 import traceback
@@ -13,6 +17,7 @@ import pytest
 
 import ketl
 from ketl.stores import open_filesystem
+from tests.support.needs import ROOT
 from tests.support.servers.stores import AZURE_KEY, PASSWORD, USER
 
 BUCKETS = ["s3", "gcs", "azure"]
@@ -422,3 +427,54 @@ def test_bad_urls_are_explained():
     shown = failure(f"s3://id:{password}@bucket/", {})
     assert "storage_options" in shown
     assert password not in shown
+
+
+def test_a_folder_that_vsftpd_cannot_read_keeps_its_rows(vsftpd, sqlite):
+    place = Local(vsftpd.folder)
+    place.url = vsftpd.url
+    place.put("a.csv", "n\n1\n")
+    place.put("locked/b.csv", "n\n2\n")
+    run = pipeline(place, sqlite).run
+    run()
+    (vsftpd.folder / "locked").chmod(0o311)
+    with pytest.raises(ketl.RunFailed, match="locked cannot be entered"):
+        run()
+    assert values(sqlite) == [1, 2]
+
+
+def test_known_hosts_may_have_markers_and_bad_lines(sftp):
+    sftp.put("a.csv", "x")
+    known, key = Path(sftp.options["known_hosts"]), sftp.server.public_key
+    line = known.read_text()
+    known.write_text(f"# note\n@cert-authority *.example.com {key}cut ssh-rsa AAA\n\n{line}")
+    assert contents(sftp) == {"a.csv": "x"}
+    for content in (f"{line}@revoked * {key}", f"@cert-authority {line}"):
+        known.write_text(content)
+        assert "host key is not trusted" in failure(sftp.url, sftp.options)
+
+
+@on("gcs", "azure")
+def test_objects_stored_with_a_gzip_encoding(place):
+    for name in ("a.csv", "b.csv.gz"):
+        place.put_gzipped(name, gzip.compress(b"n\n1\n"))
+    assert contents(place) == {"a.csv": "n\n1\n", "b.csv.gz": "n\n1\n"}
+
+
+@pytest.mark.parametrize("scheme", ["ftp", "ftps", "sftp"])
+def test_a_server_that_accepts_and_stays_silent(scheme):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"{scheme}://me:pw@127.0.0.1:{silent.getsockname()[1]}/in/"
+        assert "cannot be listed" in failure(url, {"timeout": 0.2})
+
+
+def test_a_store_is_one_module_and_an_entry_point(tmp_path):
+    section = (ROOT / "docs/stores.md").read_text().partition("## Stores from other packages")[2]
+    (info := Path("site/ketl_shelf-1.dist-info")).mkdir(parents=True)
+    (info / "METADATA").write_text("Name: ketl-shelf\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[ketl.stores]\nshelf = ketl_shelf:Shelf\n")
+    Path("site/ketl_shelf.py").write_text(re.search(r"```python\n(.*?)```", section, re.DOTALL)[1])
+    Local(tmp_path / "in").put("deep/a.csv", "x")
+    code = f"import ketl; print(ketl.Extractor('shelf://{tmp_path}/in/').extract()[0].path)"
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(["site", str(ROOT)])}
+    done = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
+    assert done.stdout == "deep/a.csv\n", done.stderr

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ketl.sources.records import distinct
-from ketl.sources.sql.values import Cells, Column
+from ketl.sources.sql.values import Cells, Column, Fitted
 
 # How many rows suggest the types.
 _SAMPLE = 500
@@ -25,8 +25,8 @@ def write_parquet(
 ) -> int:
     """Write the rows as they come, and return their number.
 
-    A column's last value may decide its type. So the chunks also wait in a temporary file, and are
-    written again if one contradicts the types that the first rows suggested.
+    A column's last value may decide its type. If one contradicts the type that the first rows
+    suggested, the file is written again. Cells that it cannot give back wait in a temporary file.
     """
     chunks, rows = iter(chunks), 0
     first = next(chunks, None)
@@ -36,21 +36,43 @@ def write_parquet(
     with tempfile.TemporaryFile(dir=target.parent) as spool:
         with _writer(columns, target) as writer:
             for chunk in chain([first], chunks) if first else ():
-                arrays = [c.fit(cells) for c, cells in zip(columns, chunk, strict=True)]
-                doubted |= {number for number, array in enumerate(arrays) if array is None}
-                kept = map(Column.to_keep, columns, chunk, arrays)
-                pickle.dump(list(kept), spool, pickle.HIGHEST_PROTOCOL)
+                arrays, kept = [], {}
+                for number, (column, cells) in enumerate(zip(columns, chunk, strict=True)):
+                    array = column.fit(cells)
+                    if array is None or not column.is_reversible:
+                        kept[number] = cells
+                    if array is None:
+                        doubted.add(number)
+                        array = pa.nulls(len(cells), column.type)
+                    arrays.append(array)
+                pickle.dump(kept, spool, pickle.HIGHEST_PROTOCOL)
+                writer.write_table(_table(columns, arrays))
                 rows += len(chunk[0])
-                if not doubted:
-                    writer.write_table(_table(columns, arrays))
         if doubted:
-            for chunk in _replay(spool):
-                for number in doubted:
-                    columns[number].see(chunk[number])
-            with _writer(columns, target) as writer:
-                for chunk in _replay(spool):
-                    writer.write_table(_table(columns, map(Column.convert, columns, chunk)))
+            _rewrite(columns, doubted, spool, target)
     return rows
+
+
+def _rewrite(columns: Sequence[Column], doubted: set[int], spool: IO[bytes], target: Path) -> None:
+    draft = target.replace(target.with_suffix(".draft"))
+    try:
+        for chunk in _replay(draft, spool):
+            for number in doubted:
+                columns[number].see(chunk[number])
+        with _writer(columns, target) as writer:
+            for chunk in _replay(draft, spool):
+                writer.write_table(_table(columns, map(Column.convert, columns, chunk)))
+    finally:
+        draft.unlink()
+
+
+def _replay(draft: Path, spool: IO[bytes]) -> Iterator[list[Cells]]:
+    """Each chunk again. It is one of the draft's row groups."""
+    spool.seek(0)
+    with pq.ParquetFile(draft) as file:
+        for group in range(file.num_row_groups):
+            kept, arrays = pickle.load(spool), file.read_row_group(group).columns
+            yield [kept.get(n, Fitted(array.combine_chunks())) for n, array in enumerate(arrays)]
 
 
 def _writer(columns: Sequence[Column], target: Path) -> pq.ParquetWriter:
@@ -60,15 +82,8 @@ def _writer(columns: Sequence[Column], target: Path) -> pq.ParquetWriter:
 
 
 def _table(columns: Sequence[Column], arrays: Iterable[pa.Array]) -> pa.Table:
-    finished = [column.finish(array) for column, array in zip(columns, arrays, strict=True)]
+    finished = [c.finish(a) if c.finish else a for c, a in zip(columns, arrays, strict=True)]
     return pa.Table.from_arrays(finished, distinct(column.name for column in columns))
-
-
-def _replay(spool: IO[bytes]) -> Iterator[list[Cells]]:
-    end = spool.seek(0, 2)
-    spool.seek(0)
-    while spool.tell() < end:
-        yield pickle.load(spool)
 
 
 def same_rows(one: Path, other: Path, *, ordered: bool) -> bool:

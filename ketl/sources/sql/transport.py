@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -46,6 +46,8 @@ class _Part:
 
 
 class SQLTransport(Transport):
+    bytes_vary = True
+
     def __init__(self, server: Server, request: Request) -> None:
         self._label, self._request = server.label, request
         self._snapshot = Snapshot(server)
@@ -77,11 +79,11 @@ class SQLTransport(Transport):
             )
         return Fetched(True)
 
-    def is_equivalent(self, remote: RemoteFile, fetched: Path, cached: Callable[[], Path]) -> bool:
+    def is_equivalent(self, remote: RemoteFile, fetched: Path, cached: Path) -> bool:
         from ketl.sources.sql.spool import same_rows
 
         _, key = self._shapes.get(self._parts()[remote.path].table, ({}, []))
-        return same_rows(fetched, cached(), ordered=bool(key))
+        return same_rows(fetched, cached, ordered=bool(key))
 
     def close(self) -> None:
         self._snapshot.close()

@@ -6,7 +6,7 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from operator import attrgetter
 from types import NoneType
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,8 +15,13 @@ from sqlalchemy import Float
 from ketl.columns import DECIMAL_DIGITS
 from ketl.sources.records import to_json
 
-# Some of one column's values: a driver's Python objects, or an Arrow array.
+# Some of one column's values: a driver's Python objects, an Arrow array of their text, or Fitted.
 Cells = Any
+
+
+class Fitted(NamedTuple):
+    array: pa.Array
+
 
 # What Arrow and Python read alike.
 _ISO = {
@@ -35,9 +40,12 @@ class Column:
         *,
         load: Callable[[str], Any] | None = None,
         plain: bool = False,
-        finish: Callable[[pa.Array], pa.Array] = lambda array: array,
+        finish: Callable[[pa.Array], pa.Array] | None = None,
     ) -> None:
-        """Cells that come as text have a `load` for each, and are `plain` if Arrow can do that."""
+        """Cells that come as text have a `load` for each, and are `plain` if Arrow can do that.
+
+        `finish` changes each array just before it is written.
+        """
         self.name, self.finish, self._load, self._plain = name, finish, load, plain
         self.type = pa.null()
         self._change: Callable[[Any], Any] | None = None
@@ -84,20 +92,27 @@ class Column:
 
     def convert(self, cells: Cells) -> pa.Array:
         """Cells that have been seen, or have fitted."""
-        if isinstance(cells, pa.Array) and cells.type == self.type and not self._load:
-            return cells
-        array = self._parsed(cells)
+        if isinstance(cells, Fitted):
+            array = cells.array if cells.array.type == self.type else None
+        else:
+            array = self._parsed(cells)
         return pa.array(self._changed(self._values(cells)), self.type) if array is None else array
 
-    def to_keep(self, cells: Cells, fitted: pa.Array | None) -> Cells:
-        """The cells, or their array if that gives the same values back: it is faster to store."""
-        same = not self._load and not self._change and len(self._types) == 1
-        return fitted if same and fitted is not None else cells
+    @property
+    def is_reversible(self) -> bool:
+        """Whether a fitted array is as good as its cells, should the type change later."""
+        if self.finish or pa.types.is_decimal(self.type):
+            return False
+        # A PostgreSQL column of any other type changes only from having held no value.
+        return bool(self._load) or (not self._change and len(self._types) == 1)
 
     def _values(self, cells: Cells) -> Sequence[Any]:
-        values: Sequence[Any] = cells.to_pylist() if isinstance(cells, pa.Array) else cells
-        load = self._load
-        return [v if v is None else load(v) for v in values] if load else values
+        if isinstance(cells, Fitted):
+            return list(cells.array.to_pylist())
+        if load := self._load:
+            return [text if text is None else load(text) for text in pa.array(cells).to_pylist()]
+        values: Sequence[Any] = cells
+        return values
 
     def _changed(self, values: Sequence[Any]) -> Sequence[Any]:
         change = self._change

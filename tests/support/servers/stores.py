@@ -15,10 +15,13 @@ import shutil
 import socket
 import ssl
 import subprocess
+import tempfile
 import threading
+import time
 import uuid
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import parse_qsl, quote, unquote, urlsplit
 from urllib.request import Request, urlopen
@@ -186,16 +189,27 @@ def s3(request, s3_server):
 
 @pytest.fixture(scope="session")
 def gcs_server():
-    from gcp_storage_emulator.server import create_server
+    from gcp_storage_emulator.server import Response, create_server
+
+    write_file = Response.write_file
+
+    def write_encoded(self, content, *args, **kwargs):
+        # As Google does for a client that accepts gzip. The emulator only lists the encoding.
+        if content in GCS.gzipped:
+            self["Content-Encoding"] = "gzip"
+        write_file(self, content, *args, **kwargs)
 
     port = free_port()
-    with create_server(HOST, port, in_memory=True) as server:
+    with create_server(HOST, port, in_memory=True) as server, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Response, "write_file", write_encoded)
         # It would write its whole index out again for each object.
         server._storage._write_config_to_file = lambda: None
         yield port
 
 
 class GCS(Place):
+    gzipped = []
+
     def __init__(self, request, port):
         super().__init__(request, port)
         self._server = f"http://{HOST}:{port}"
@@ -212,6 +226,11 @@ class GCS(Place):
     def _put(self, key, content):
         path = f"/upload{self._objects}?uploadType=media&name={quote(key, safe='')}"
         self._ask("POST", path, content, "application/octet-stream")
+
+    def put_gzipped(self, key, content):
+        self._put(key, content)
+        self.gzipped.append(content)
+        self._ask("PATCH", f"{self._objects}/{quote(key, safe='')}", b'{"contentEncoding": "gzip"}')
 
     def get(self, key):
         return self._ask("GET", f"/download{self._objects}/{quote(key, safe='')}?alt=media")
@@ -274,6 +293,12 @@ class Azure(Place):
         url = f"{self.client.url}/{quote(key)}?{self._signature}"
         headers = {"x-ms-blob-type": "BlockBlob", "Content-Type": "application/octet-stream"}
         urlopen(Request(url, content, headers, method="PUT")).close()
+
+    def put_gzipped(self, key, content):
+        from azure.storage.blob import ContentSettings
+
+        settings = ContentSettings(content_encoding="gzip")
+        self.client.upload_blob(key, content, content_settings=settings)
 
     def get(self, key):
         return self.client.download_blob(key).readall()
@@ -364,6 +389,33 @@ def ftp(request, ftp_server):
 @pytest.fixture
 def ftps(request, ftp_server, certificate):
     return _on_host(request, ftp_server, "ftps", ca_file=certificate.ca_file)
+
+
+@pytest.fixture
+def vsftpd():
+    """An anonymous server. It has `url` and `folder`."""
+    if not (program := shutil.which("vsftpd", path=f"{os.environ['PATH']}:/usr/sbin")):
+        absent("vsftpd is not installed")
+    with tempfile.TemporaryDirectory() as name:
+        top, port = Path(name), free_port()
+        top.chmod(0o755)
+        (folder := top / "files").mkdir()
+        settings = {"listen": "YES", "listen_address": HOST, "listen_port": port}
+        settings |= {"run_as_launching_user": "YES", "seccomp_sandbox": "NO"}
+        (top / "conf").write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+        # Root could read any folder.
+        user = "nobody" if os.geteuid() == 0 else None
+        if user:
+            shutil.chown(top / "conf", user)
+        with subprocess.Popen([program, top / "conf"], user=user, cwd=top) as server:
+            try:
+                while server.poll() is None:
+                    with suppress(ConnectionRefusedError), socket.create_connection((HOST, port)):
+                        break
+                    time.sleep(0.02)
+                yield SimpleNamespace(url=f"ftp://{HOST}:{port}{folder}/", folder=folder)
+            finally:
+                server.kill()
 
 
 @pytest.fixture(scope="session")
