@@ -66,7 +66,7 @@ where = click.option(
     multiple=True,
     metavar="KEY=VALUE",
     callback=_pairs,
-    help="Only files with this value in their meta. Repeatable.",
+    help="Only files with this value, or one in FIRST..LAST, in their meta. Repeatable.",
 )
 timeout = click.option(
     "--timeout", type=interval, metavar="TIME", help="Fail a run that takes longer, such as 30m."

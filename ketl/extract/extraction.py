@@ -7,8 +7,9 @@ import threading
 import time
 from collections.abc import Callable, Container, Mapping, Sequence
 from concurrent.futures import Executor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from functools import partial
 from typing import Any
 
@@ -292,17 +293,19 @@ def _chosen(input: _Input, where: Mapping[str, str]) -> list[RemoteFile]:
 
 
 def _fits(meta: Mapping[str, Any], where: Mapping[str, str]) -> bool:
-    return all(key in meta and _is_within(str(meta[key]), str(where[key])) for key in where)
+    return all(key in meta and _is_within(meta[key], str(where[key])) for key in where)
 
 
-def _is_within(value: str, wanted: str) -> bool:
+def _is_within(value: object, wanted: str) -> bool:
     """`wanted` is one value, or an inclusive range `first..last` of which one end may be open."""
-    first, is_range, last = wanted.partition("..")
-    if value == wanted or not is_range:
-        return value == wanted
-    place = _position(value)
+    text, (first, is_range, last) = str(value), wanted.partition("..")
+    if text == wanted or not is_range or value is None:
+        return text == wanted
+    with suppress(ArithmeticError):
+        return Decimal(first or "-inf") <= Decimal(text) <= Decimal(last or "inf")
+    place, end = _position(text), _position(last)
     # A last day takes in its hours, and a last year its days.
-    return _position(first) <= place and place[: len(_position(last))] <= _position(last)
+    return _position(first) <= place and place[: len(end)] <= end
 
 
 def _position(text: str) -> list[str | int]:

@@ -1,17 +1,22 @@
 import bz2
 import gzip
+import hashlib
 import io
 import lzma
 import os
+import pickle
+import random
 import sqlite3
 import struct
 import subprocess
 import sys
 import tarfile
 import zipfile
+import zlib
 from contextlib import closing
 from pathlib import Path
 
+import inflate64
 import pyarrow
 import pytest
 
@@ -205,3 +210,55 @@ def test_an_own_unpack():
         "a.txt.gz/0.csv": "1",
         "a.txt.gz/1.csv": "2",
     }
+
+
+@pytest.mark.parametrize("kind", ["gz", "bz2", "xz"])
+def test_later_streams_may_be_padded_but_not_damaged(kind):
+    first, second = COMPRESS[kind](b"1"), COMPRESS[kind](ROWS)
+    padded = first + bytes(2**20 + 4) + second + bytes(4)
+    assert unpack(f"a.bin.{kind}", padded) == {"a.bin": b"1" + ROWS}
+    for damaged in (b"?" + second[1:], second[:20] + b"???" + second[23:], second[:3]):
+        with pytest.raises(ketl.SourceError, match="is damaged"):
+            unpack(f"a.bin.{kind}", first + damaged)
+
+
+def test_deflate64():
+    rows = random.Random(0).randbytes(50_000) * 3  # repeats further back than Deflate reaches
+    deflater = inflate64.Deflater()
+    content = zipped({"a.csv": deflater.deflate(rows) + deflater.flush()}, zipfile.ZIP_STORED)
+    directory = content.index(b"PK\x01\x02")
+
+    def described(crc):
+        changed = bytearray(flagged(content, 10, 9))
+        struct.pack_into("<I", changed, directory + 16, crc)
+        struct.pack_into("<I", changed, directory + 24, len(rows))
+        return changed
+
+    assert unpack("a.zip", described(zlib.crc32(rows))) == {"a.csv": rows}
+    with pytest.raises(ketl.SourceError, match="is damaged"):
+        unpack("a.zip", described(0))
+
+
+def test_notes_for_people_are_taken_only_by_name():
+    notes = ["README", "README.txt", "d/Read me.md", "boats_readme.pdf", "LICENSE.txt"]
+    data = ["boats.txt", "license.txt", "readme.csv", "spreadme.txt"]
+    content = zipped(dict.fromkeys(notes + data, b""))
+    assert list(unpack("a.zip", content)) == data
+    assert list(unpack("a.zip", content, members=["b*", "README.txt"])) == ["README.txt", data[0]]
+    with pytest.raises(ketl.SourceError, match="holds no files but README"):
+        unpack("a.zip", zipped({"README": b""}))
+
+
+def test_gzipped_text_is_read_with_no_copy():
+    Path("a.csv.gz").write_bytes(gzip.compress(ROWS))
+    for _ in range(2):
+        [file] = pickle.loads(pickle.dumps(ketl.Extractor("a.csv.gz").extract()))
+        with file.open() as stream:
+            assert (stream.read(), file.size) == (ROWS, len(ROWS))
+    assert file.sha256 == hashlib.sha256(ROWS).hexdigest()
+    assert not list(Path(".ketl").rglob("*.csv"))
+    assert file.local_path.read_bytes() == ROWS
+    Path("a.csv.gz").write_bytes(gzip.compress(b"other"))
+    for use in (file.open, file.check_unchanged):
+        with pytest.raises(ketl.SourceError, match="changed while"):
+            use()

@@ -1,8 +1,10 @@
+import bz2
 import gzip
 import multiprocessing
 import os
 import pickle
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -115,3 +117,43 @@ def test_workers_keep_to_one_rate_limit(web, monkeypatch):
     with ThreadPoolExecutor(4) as pool, Home() as home:
         extract([ketl.Extractor(api)], home, executor=pool)
     assert sorted(filter(None, waits)) == [0.125, 0.375, 0.625, 0.875]
+
+
+def cached_copies(url, files, **options):
+    """After a run with these options, what the cache can give of each of the files."""
+    with Home() as home:
+        [[found]] = extract([ketl.Extractor(url)], home, **options)
+        copies = [found.cached_copy(file.path, file.member, file.sha256) for file in files]
+        return [copy and copy.local_path.read_bytes() for copy in copies]
+
+
+def publish_and_withdraw(web, **options):
+    web.put("a.csv", "one")
+    web.put("b.csv.gz", gzip.compress(b"two"))
+    web.put("c.csv.bz2", bz2.compress(b"three"))
+    web.put("stays.csv", "four")
+    with Home() as home:
+        [[found]] = extract([ketl.Extractor(web.url)], home, holder="sales", **options)
+    for file in found.files[:3]:
+        (web.folder / file.path).unlink()
+    return found.files[:3]
+
+
+def test_a_vanished_file_stays_for_as_long_as_a_pipeline_has_its_rows(web):
+    gone, contents = publish_and_withdraw(web), [b"one", b"two", b"three"]
+    keep = {(file.source, file.path) for file in gone}
+    assert cached_copies(web.url, gone, holder="other") == contents
+    with Home() as home:
+        cache.prune(home, 0)
+    assert cached_copies(web.url, gone, holder="sales", keep=keep) == contents
+    assert cached_copies(web.url, gone, offline=True) == contents
+    assert cached_copies(web.url, [replace(f, sha256="0" * 64) for f in gone]) == [None] * 3
+    assert cached_copies(web.url, gone, holder="sales") == [None] * 3
+    assert usage() == (1, 4)
+
+
+def test_a_vanished_file_is_found_in_a_workers_cache(web, tmp_path_factory):
+    folder, spawn = tmp_path_factory.mktemp("worker"), multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, spawn, os.chdir, (folder,)) as pool:
+        gone = publish_and_withdraw(web, executor=pool)
+        assert cached_copies(web.url, gone, executor=pool) == [b"one", b"two", b"three"]

@@ -246,3 +246,22 @@ def test_local_files_need_no_heavy_imports():
     )
     env = {**os.environ, "PYTHONPATH": str(Path(ketl.__file__).parent.parent)}
     assert subprocess.check_output([sys.executable, "-c", code], env=env, text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("wanted", "expected"),
+    [
+        ("9..10", ["9", "10"]),
+        ("..9", ["2", "9"]),
+        ("2031-01-31..", ["2031-01-31T23", "2031-02-01"]),
+        ("2031-01-01..2031-01-31", ["2031-01-01", "2031-01-31T23"]),
+        ("2031-01..2031-01", ["2031-01-01", "2031-01-31T23"]),
+        ("10..9", []),
+    ],
+)
+def test_where_takes_an_inclusive_range(wanted, expected):
+    write(*(f"{at}.csv" for at in (2, 9, 10, 100, "2031-01-01", "2031-01-31T23", "2031-02-01")))
+    source = ketl.Source(url=".", pattern=r"(?P<at>.*)\.csv")
+    with Home() as home:
+        [[found]] = extract([ketl.Extractor(source)], home, where={"at": wanted})
+    assert [file.meta["at"] for file in found.files] == expected
