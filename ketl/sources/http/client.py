@@ -20,7 +20,7 @@ from ketl.errors import DefinitionError, KetlError, SourceError, calling
 from ketl.redact import is_secret, public_url, scrub, scrub_error
 from ketl.sources.http.errors import HTTPFailure, Offline, TransientFailure
 from ketl.sources.http.limits import RateLimiter, RequestContext
-from ketl.sources.urls import bare, decoded, no_user, parameters, with_parameters
+from ketl.sources.urls import bare, decoded, no_user, parameters, with_defaults, with_parameters
 
 log = logging.getLogger("ketl.http")
 T = TypeVar("T")
@@ -354,6 +354,12 @@ def same_host(url: str, home: str) -> bool:
     """Whether scheme, host and port agree. A move from http up to https counts."""
     there, here = _host(url), _host(home)
     return there == here or (here[::2] == ("http", 80) and there == ("https", here[1], 443))
+
+
+def with_keys(link: str, home: str) -> str:
+    """A link that stays on the host needs the keys that the source's URL has in its query."""
+    keys = [part for part in parameters(home) if is_secret(decoded(part)[0])]
+    return with_defaults(link, keys) if same_host(link, home) else link
 
 
 def _host(url: str) -> tuple[str | None, str | None, int]:

@@ -6,7 +6,7 @@ import re
 import shutil
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +15,7 @@ import requests
 
 from ketl.errors import SourceError
 from ketl.files import RemoteFile, digest
+from ketl.redact import public_url
 from ketl.sources.http.client import NETWORK_ERRORS, Client, broken, http_time
 from ketl.sources.http.errors import HTTPFailure, TransientFailure
 from ketl.sources.http.pages import is_message, is_page
@@ -56,7 +57,11 @@ class Partials(NamedTuple):
 
 
 class Download:
-    """Its validators are "etag:<tag>" and "date:<size>:<Last-Modified>"."""
+    """Its validators are "etag:<tag>" and "date:<size>:<Last-Modified>".
+
+    They tell versions of one file apart, but two files may share them. So after a redirect, a
+    validator has a second line that says where it came from, and it is sent only there.
+    """
 
     def __init__(
         self,
@@ -73,22 +78,26 @@ class Download:
         self.shown = bare(url)
         # The If-Range value of the bytes in the target, if more can be added to them.
         self.version = partials.take(remote.path, target) if partials else None
+        # Where the last request ended, as that second line.
+        self.place = ""
 
     def attempt(self, known: str | None) -> Fetched:
-        headers = {"Accept-Encoding": "gzip"}
-        if start := self.target.stat().st_size if self.version else 0:
-            headers = {"Accept-Encoding": "identity", "Range": f"bytes={start}-"}
-            headers["If-Range"] = self.version or ""
-        elif known and known.startswith("etag:"):
-            headers["If-None-Match"] = known.removeprefix("etag:")
-        elif known and known.startswith("date:"):
-            _, size, modified = known.split(":", 2)
+        start = self.target.stat().st_size if self.version else 0
+        validator, place = _split((self.version if start else known) or "")
+        conditions = {}
+        if start:
+            conditions = {"Accept-Encoding": "identity", "Range": f"bytes={start}-"}
+            conditions["If-Range"] = validator
+        elif validator.startswith("etag:"):
+            conditions["If-None-Match"] = _with_plain_form(validator.removeprefix("etag:"))
+        elif validator.startswith("date:"):
+            _, size, modified = validator.split(":", 2)
             if (unchanged := self._still(size, modified)) is None:
-                headers["If-Modified-Since"] = modified
-            elif unchanged:
+                conditions["If-Modified-Since"] = modified
+            elif unchanged and self.place == place:
                 return Fetched(False, known)
         try:
-            response = self._send("GET", headers)
+            response = self._send("GET", "gzip", {place: conditions})
         except HTTPFailure as failure:
             if failure.status != 416 or not start:
                 raise
@@ -96,7 +105,7 @@ class Download:
             return self.attempt(known)
         with response:
             status = response.status_code
-            if status == 304 and {"If-None-Match", "If-Modified-Since"} & set(headers):
+            if status == 304 and conditions and not start and self.place == place:
                 return Fetched(False, known)
             if start and status == 206 and not self._continues(response, start):
                 self._forget()
@@ -107,14 +116,22 @@ class Download:
                 )
             return self._receive(response, resumed=status == 206)
 
-    def _send(self, method: str, headers: dict[str, str]) -> requests.Response:
-        options = {"headers": headers, "stream": method == "GET"}
-        return self.client.send(method, self.url, self.home, options)
+    def _send(
+        self, method: str, encoding: str, conditions: Mapping[str, Mapping[str, str]]
+    ) -> requests.Response:
+        """`conditions` has the headers for a place, if the request should come there."""
+
+        def headers_for(url: str) -> Mapping[str, str]:
+            self.place = "" if url == self.url else "\n" + digest(public_url(url))[:8]
+            return conditions.get(self.place, {})
+
+        options = {"headers": {"Accept-Encoding": encoding}, "stream": method == "GET"}
+        return self.client.send(method, self.url, self.home, options, headers_for)
 
     def _still(self, size: str, modified: str) -> bool | None:
         """If-Modified-Since would miss a file put back to an older time, or to another size."""
         try:
-            headers = self._send("HEAD", {"Accept-Encoding": "identity"}).headers
+            headers = self._send("HEAD", "identity", {}).headers
         except TransientFailure:
             raise
         except HTTPFailure:
@@ -129,7 +146,9 @@ class Download:
             headers.get("Content-Range", "").startswith(f"bytes {start}-")
             and headers.get("Content-Encoding", "identity") == "identity"
             # Some servers honour Range and ignore If-Range.
-            and self.version in (headers.get("ETag"), headers.get("Last-Modified"))
+            and any(
+                self.version == f"{headers.get(n)}{self.place}" for n in ("ETag", "Last-Modified")
+            )
         )
 
     def _receive(self, response: requests.Response, resumed: bool) -> Fetched:
@@ -141,7 +160,8 @@ class Download:
             self._forget()
             self.target.touch()
             if encoding == "identity":
-                self.version = modified if not etag or etag.startswith("W/") else etag
+                strong = modified if not etag or etag.startswith("W/") else etag
+                self.version = strong and strong + self.place
             if self.version and self.partials:
                 self.partials.offer(self.remote.path, self.target, self.version)
         elif self.partials and self.version:
@@ -169,7 +189,8 @@ class Download:
         if zipped:
             self._unzip()
         size = self._checked_size(headers.get("Content-Type", ""))
-        return Fetched(True, f"etag:{etag}" if etag else modified and f"date:{size}:{modified}")
+        validator = f"etag:{etag}" if etag else modified and f"date:{size}:{modified}"
+        return Fetched(True, validator and validator + self.place)
 
     def _unzip(self) -> None:
         plain = self.target.with_name(self.target.name + ".plain")
@@ -230,6 +251,17 @@ class Download:
         self.target.unlink(missing_ok=True)
         if self.partials:
             self.partials.drop(self.remote.path)
+
+
+def _split(validator: str) -> tuple[str, str]:
+    first, mark, place = validator.partition("\n")
+    return first, mark + place
+
+
+def _with_plain_form(etag: str) -> str:
+    """Apache adds "-gzip" to the ETag of what it compresses, and then knows only the plain one."""
+    plain = re.sub(r'--?(gzip|br|deflate|zstd)(?="$)', "", etag)
+    return etag if plain == etag else f"{etag}, {plain}"
 
 
 def _validators(response: requests.Response) -> tuple[str | None, str | None]:

@@ -68,7 +68,8 @@ class _Chained(Paging):
         limits = {endpoint.page_size, limit, *map(count_in, asked)} - {None, 0}
         if signs.cursor and page.records and not (limit and page.listed < limit):
             self._refuse(page, signs.cursor)
-        if page.listed in limits or (page.listed == _USUAL_LIMIT and not limit):
+        full = page.listed in limits or (page.listed == _USUAL_LIMIT and not limit)
+        if full and endpoint.paging is None:
             raise SourceError(
                 f"the reply has exactly {page.listed:,} records, as a full page would, so there "
                 f"may be more. Set {settings_for(page.signs)}, or paging=False if these are all."

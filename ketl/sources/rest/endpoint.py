@@ -10,13 +10,13 @@ from requests import Response
 
 from ketl.errors import SourceError, calling
 from ketl.json_path import MISSING, find, replaced
-from ketl.redact import is_secret, public_url
+from ketl.redact import public_url
 from ketl.settings import as_list
-from ketl.sources.http.client import Client, same_host
+from ketl.sources.http.client import Client, same_host, with_keys
 from ketl.sources.records import distinct, exact, to_json, to_lines
 from ketl.sources.rest.reply import Reply
 from ketl.sources.rest.signs import Signs, read_signs
-from ketl.sources.urls import decoded, parameters, with_defaults, with_parameters
+from ketl.sources.urls import decoded, parameters, with_parameters
 
 
 @dataclass(frozen=True)
@@ -139,8 +139,7 @@ class PageReader:
         """A link needs the source's own key on its host, and must carry no secret elsewhere."""
         home, url = self._endpoint.url, urljoin(page.reply.response.url, link)
         if same_host(url, home):
-            keys = [part for part in parameters(home) if is_secret(decoded(part)[0])]
-            return Request(with_defaults(url, keys), {})
+            return Request(with_keys(url, home), {})
         kept = [part for part in parameters(url) if decoded(part)[1] not in self._endpoint.secrets]
         return Request(with_parameters(url, kept), {})
 
