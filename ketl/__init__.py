@@ -24,6 +24,7 @@ from ketl.progress import Progress
 from ketl.run.pipeline import Pipeline
 from ketl.run.results import Report, RunFailed
 from ketl.sources.api import API
+from ketl.sources.dated import DatedSource
 from ketl.sources.http.auth import BearerAuth, CookieAuth, KeyAuth, OAuthClientCredentials
 from ketl.sources.rest.source import RESTSource
 from ketl.sources.runtime import Batch, RuntimeSource
@@ -54,6 +55,7 @@ __all__ = [
     "CookieAuth",
     "DataStore",
     "DatabaseLoader",
+    "DatedSource",
     "DefinitionError",
     "ExcelTransformer",
     "Extractor",

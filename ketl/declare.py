@@ -141,7 +141,9 @@ class _Builder:
         settings: dict[str, Any] = {"name": table}
         if "extension" in block:
             settings["extensions"] = self._value(block["extension"].value)
-        if "path" in block:
+        if "path" in block and "path" in setting_names(self._class(Source, block)):
+            settings["path"] = self._text(block["path"])
+        elif "path" in block:
             path = self._text(block["path"])
             if re.search(r"[*?\[]", path):
                 settings["glob"] = path

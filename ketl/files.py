@@ -72,6 +72,8 @@ class CachedFile:
     path: str
     member: str = ""
     url: str
+    # What a web server calls a file whose path has no extension.
+    served_name: str = ""
     meta: Mapping[str, Any] = field(default_factory=dict)
     sha256: str
     size: int
@@ -82,8 +84,8 @@ class CachedFile:
 
     @property
     def name(self) -> str:
-        """The last part of the member's path, or else of the file's."""
-        return (self.member or self.path).rpartition("/")[2]
+        """The last part of the member's path, or else the server's name or the path's last part."""
+        return (self.member or self.served_name or self.path).rpartition("/")[2]
 
     @property
     def label(self) -> str:

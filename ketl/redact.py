@@ -18,7 +18,7 @@ _SIGNING = re.compile(
 # A user may be an email address. A password may hold a slash or a space, unless it reads as a port.
 _PASSWORD = re.compile(r"(?<=://)([^/:?\[\s]*):(?:[^/\s]*|(?!\d+\W|[/\s{$])[^@\n]{1,256})@")
 # Over HTTP, a user's name is often a token, with or without a password.
-_WEB_USER = re.compile(r"(https?://)[^/?#\\\s]*@", re.IGNORECASE)
+_WEB_USER = re.compile(r'(https?://)[^/?#\\\s"<>]*@', re.IGNORECASE)
 _PARAMETER = re.compile(r"(?<=[?&;])([^=&;\s]+)=[^&;\s'\")]*")
 
 
@@ -35,13 +35,17 @@ def public_url(url: str, *, keep_user: bool = False) -> str:
     if "://" not in url:
         return url
     base, _, query = _PASSWORD.sub(lambda m: m[1] and f"{m[1]}@", url).partition("?")
-    base = base if keep_user else _WEB_USER.sub(r"\1", base)
+    base = base if keep_user else without_web_users(base)
     pairs = [(unquote_plus(part.partition("=")[0]), part) for part in query.split("&") if part]
     signed = any(name.lower() in ("sig", "signature") for name, _ in pairs)
     kept = [
         p for name, p in pairs if not (is_secret(name) or (signed and _SIGNING.fullmatch(name)))
     ]
     return f"{base}?{'&'.join(kept)}" if kept else base
+
+
+def without_web_users(text: str) -> str:
+    return _WEB_USER.sub(r"\1", text)
 
 
 def url_secrets(url: str) -> set[str]:

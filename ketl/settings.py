@@ -2,11 +2,16 @@
 
 import difflib
 import inspect
+import re
 from collections.abc import Iterable, Mapping
+from datetime import timedelta
 from typing import Any, ClassVar
 
 from ketl.errors import DefinitionError
 from ketl.redact import is_secret, public_url
+
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_PART = r"([0-9]{1,9}(?:\.[0-9]+)?)(ms|[smhdw]|$)"
 
 
 def suggest(name: str, known: Iterable[str]) -> str:
@@ -23,6 +28,15 @@ def as_list(value: Any) -> list[Any]:
         return []
     many = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
     return list(value) if many else [value]
+
+
+def seconds_in(length: str | float | timedelta) -> float:
+    """From a timedelta, or from `90`, `30s`, `5m`, `1h30m`, `2d` or `1w`."""
+    if isinstance(length, timedelta):
+        return length.total_seconds()
+    if not re.fullmatch(f"(?:{_PART})+", text := str(length)):
+        raise ValueError(f"{text!r} is not a length of time. Write it as 30s, 5m, 2h or 1d.")
+    return sum(float(number) * _UNITS[unit or "s"] for number, unit in re.findall(_PART, text))
 
 
 def setting_names(cls: type) -> list[str]:

@@ -40,6 +40,7 @@ def ls(console: Console, target: str, everything: bool, offline: bool, as_json: 
     else:
         groups = [(asset.name, asset.files) for asset in found.assets]
         others = [("Matched nothing", found.unmatched), ("Waiting for a marker", found.waiting)]
+        others.append(("Gaps", found.gaps))
         for title, files in groups + [group for group in others if group[1]]:
             console.line(f"{title}: {count(len(files), 'file')}", bold=True)
             shown = files if everything else files[:_SAMPLES]

@@ -1,27 +1,20 @@
 """Arguments and options that several commands share."""
 
-import re
 from collections.abc import Callable
 from typing import Any
 
 import click
 
+from ketl.settings import seconds_in
+
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
-_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-_PART = r"([0-9]{1,9}(?:\.[0-9]+)?)(ms|[smhdw]|$)"
 
-
-def duration(text: str | float) -> float:
-    """Seconds, from `90`, `30s`, `5m`, `1h30m`, `2d` or `1w`."""
-    text = str(text)
-    if not re.fullmatch(f"(?:{_PART})+", text):
-        raise ValueError(f"{text!r} is not a length of time. Write it as 30s, 5m, 2h or 1d.")
-    return sum(float(number) * _UNITS[unit or "s"] for number, unit in re.findall(_PART, text))
+duration = seconds_in
 
 
 def interval(text: str | float) -> float:
-    if seconds := duration(text):
+    if seconds := seconds_in(text):
         return seconds
     raise ValueError("it must be more than zero.")
 

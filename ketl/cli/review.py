@@ -70,6 +70,7 @@ def _show_status(console: Console, found: statuses.Status) -> None:
         console.table(["table", *columns[1:], "last success"], rows)
     elif not found.error:
         console.line("No table has been loaded yet." + ("" if found.last_run else f" {_ELSEWHERE}"))
+    summary.show_gaps(console, found.gaps)
     if found.failures:
         console.line("Failures:", fg="red", bold=True)
         lines = [line for failure in found.failures for line in failure["message"].split("\n")]

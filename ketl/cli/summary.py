@@ -1,6 +1,6 @@
 """A run's or a plan's report, in words."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ketl.cli.output import Console
 from ketl.errors import HookError
@@ -8,6 +8,7 @@ from ketl.report.wording import count, table_labels
 from ketl.run.results import Failure, Report, TableReport
 
 _LINES = 20
+_GAPS = 5
 _TRACEBACKS = 3
 _PLANNED = {"loaded": "load", "removed": "remove", "kept": "keep", "failed": "fail", "held": "hold"}
 
@@ -63,6 +64,7 @@ def show_run(console: Console, report: Report) -> None:
     rejected = [(name, count(file.rejected, "row")) for name, file in files if file.rejected]
     show_some(console, [f"{name}: {number} rejected" for name, number in rejected])
     show_some(console, [f"{name}: {note}" for name, file in files for note in file.notes])
+    show_gaps(console, report.gaps)
     console.line(headline(report), fg="green" if report.ok else "red")
 
 
@@ -73,12 +75,20 @@ def show_plan(console: Console, report: Report) -> None:
             files = [file for file in table.files if file.state == state]
             lines = [f"  {verb:6} {file.file} ({file.reason or 'not fetched'})" for file in files]
             show_some(console, lines)
+    show_gaps(console, report.gaps)
     loads, removals = files_in(report, "loaded"), files_in(report, "removed")
     steps = [f"load {count(loads, 'file')}"] if loads else []
     steps += [f"remove the rows of {count(removals, 'file')}"] if removals else []
     steps += [] if report.ok else ["fail"]
     work = f"would {' and '.join(steps)}" if steps else "has nothing to do"
     console.line(f"A run of {report.pipeline} {work}.")
+
+
+def show_gaps(console: Console, gaps: Mapping[str, Sequence[str]]) -> None:
+    """The latest few, since a series of working days has many."""
+    for source, paths in gaps.items():
+        shown = ["...", *paths[-_GAPS:]] if len(paths) > _GAPS else paths
+        console.line(f"{source} has {count(len(paths), 'gap')}: {', '.join(shown)}")
 
 
 def show_some(console: Console, lines: Sequence[str]) -> None:

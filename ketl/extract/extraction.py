@@ -18,6 +18,7 @@ from ketl.extract import fingerprints
 from ketl.extract.archives import takes
 from ketl.extract.cache import Cache
 from ketl.extract.fetch import Fetcher, FetchResult
+from ketl.extract.gaps import Gaps
 from ketl.extract.listing import Listing, Offer, list_source
 from ketl.extract.offline import ListingMemory, Remembered
 from ketl.extract.spec import ExtractorSpec
@@ -54,6 +55,7 @@ class _Input:
     publisher: _Publisher
     fetcher: Fetcher
     listing: Listing
+    gaps: Gaps | None
     offer: Offer | None = None
 
     def safe(self, error: Exception, subject: str) -> KetlError:
@@ -134,10 +136,7 @@ class Extraction:
             input.offer = offer
             listing.matched = _named(offer.matched, fetcher)
             listing.waiting, listing.unmatched = [*offer.waiting], [*offer.unmatched]
-            if not self._context.offline:
-                input.publisher.memory.note(fetcher.source, fetcher.section, offer)
-        for publisher in {input.publisher for input in self._inputs}:
-            publisher.memory.save()
+            listing.gaps = [*offer.gaps]
 
     def choose_files(self, where: Mapping[str, str]) -> None:
         self._jobs = [(input, remote) for input in self._inputs for remote in _chosen(input, where)]
@@ -145,6 +144,20 @@ class Extraction:
         if skipped and not self._jobs:
             example = skipped[0].path, dict(skipped[0].meta)
             log.warning("No file fits %s. For example, %s has %s.", dict(where), *example)
+        if not self._force:
+            self._jobs = [(i, r) for i, r in self._jobs if not (i.gaps and i.gaps.recall(r))]
+
+    def look_for_gaps(self) -> None:
+        """In place of `fetch_files`, which would come upon them."""
+
+        def ask(job: _Job) -> int | None:
+            return job[0].fetcher.transport.refusal(job[1])
+
+        jobs = [job for job in self._jobs if job[0].gaps and not self._context.offline]
+        stop = self._context.stop
+        for (input, remote), status in gather(ask, jobs, lambda job: False, self._threads, stop):
+            if input.gaps:
+                input.gaps.note(remote, status)
 
     def fetch_files(
         self, progress: Progress, on_file: Callable[[Any, CachedFile], None] | None
@@ -176,11 +189,24 @@ class Extraction:
                 self._cache.flush()
                 flushed = time.monotonic()
         for number, (input, remote) in enumerate(jobs):
+            if input.gaps and input.gaps.note(remote, results[number]):
+                continue
             if isinstance(result := results[number], Exception):
                 input.listing.failed.append((remote, input.safe(result, remote.path)))
             else:
                 input.listing.files += result.files
                 input.listing.downloads += result.downloaded
+
+    def remember_listings(self) -> None:
+        for input in self._inputs:
+            if input.offer and input.gaps:
+                input.gaps.save({remote.path for each, remote in self._jobs if each is input})
+                input.offer = _less_gaps(input.offer, input.listing, input.gaps.paths)
+            if input.offer and not self._context.offline:
+                fetcher = input.fetcher
+                input.publisher.memory.note(fetcher.source, fetcher.section, input.offer)
+        for publisher in {input.publisher for input in self._inputs}:
+            publisher.memory.save()
 
     def settle_cache(self, holder: str, keep: Container[tuple[str, str]]) -> None:
         if not self._context.offline and not self._context.stop.is_set():
@@ -235,7 +261,8 @@ class Extraction:
             accumulates=source.accumulates,
             partitioned=source.partitioned,
         )
-        self._inputs.append(_Input(publisher, fetcher, listing))
+        gaps = source.gap_rule and Gaps(source.gap_rule, self._cache.home.meta, fetcher.section)
+        self._inputs.append(_Input(publisher, fetcher, listing, gaps))
         return listing
 
     def _list(self, input: _Input) -> Offer:
@@ -270,6 +297,14 @@ def _named(files: Sequence[RemoteFile], fetcher: Fetcher) -> list[RemoteFile]:
     if fetcher.extractor.names_assets and (name := fetcher.source.source.name):
         return [replace(remote, meta={"asset": name, **remote.meta}) for remote in files]
     return [*files]
+
+
+def _less_gaps(offer: Offer, listing: Listing, gaps: set[str]) -> Offer:
+    """Move these paths from what a source matched to its gaps."""
+    listing.gaps += [remote for remote in listing.matched if remote.path in gaps]
+    listing.matched = [remote for remote in listing.matched if remote.path not in gaps]
+    matched = [remote for remote in offer.matched if remote.path not in gaps]
+    return replace(offer, matched=matched, present=offer.present - gaps)
 
 
 def _chosen(input: _Input, where: Mapping[str, str]) -> list[RemoteFile]:

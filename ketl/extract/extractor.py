@@ -144,6 +144,10 @@ def extract(
         extraction.choose_files(where)
         if fetch:
             extraction.fetch_files(progress, on_file)
+        else:
+            extraction.look_for_gaps()
+        extraction.remember_listings()
+        if fetch:
             extraction.settle_cache(holder, keep)
         return listings
 

@@ -92,6 +92,7 @@ class Fetcher:
             source=self.source.url,
             path=path,
             url=record.url or self._folder + path,
+            served_name=record.served_name,
             sha256=record.sha256,
             size=record.size,
             content=self.cache.content(whole) if whole else None,
@@ -180,6 +181,7 @@ class Fetcher:
             source=self.source.url,
             path=remote.path,
             url=record.url,
+            served_name=record.served_name,
             meta=dict(remote.meta),
             sha256=record.sha256,
             size=record.size,
@@ -208,8 +210,19 @@ class Fetcher:
             return False
         if self.context.offline:
             return True
+        if self._is_final(record, remote):
+            return True
         changed = remote.validator and record.validator not in (None, remote.validator)
         return not changed and 0 <= time.time() - record.at < self.extractor.max_age
+
+    def _is_final(self, record: Record, remote: RemoteFile) -> bool:
+        """Whether it was last fetched when its date was too old to be asked for again."""
+        rule = self.source.gap_rule
+        if not rule or remote.validator or record.at < rule.final_at(remote):
+            return False
+        if self._now - record.at > DAY:  # or else the cache would take it for unused
+            self.cache.note(self.section, remote.path, record._replace(at=self._now))
+        return True
 
     def _refresh(self, remote: RemoteFile, record: Record | None) -> tuple[Record, bool]:
         known = record.validator if record and not remote.checksum else None
@@ -234,8 +247,8 @@ class Fetcher:
             if fetched.written or not record:
                 sha256 = hash_of(target)
                 _verify(remote, target, sha256)
-                copy = self.cache.store(target, remote.name, sha256)
-                record = Record(sha256, copy.size, copy=copy)
+                copy = self.cache.store(target, fetched.name or remote.name, sha256)
+                record = Record(sha256, copy.size, copy=copy, served_name=fetched.name)
         finally:
             target.unlink(missing_ok=True)
         stale = self.extractor.max_age or self._now - record.at > DAY

@@ -47,6 +47,7 @@ class Record(NamedTuple):
     # The pipelines whose tables have its rows, and so need its copies should it vanish.
     holders: frozenset[str] = frozenset()
     vanished: bool = False
+    served_name: str = ""
 
     @property
     def keys(self) -> set[str]:
@@ -90,6 +91,8 @@ def _record_to_json(record: Record) -> dict[str, Any]:
             way: [[name, _copy_to_json(copy)] for name, copy in members]
             for way, members in record.members.items()
         }
+    if record.served_name:
+        stored["name"] = record.served_name
     if record.holders:
         stored |= {"holders": sorted(record.holders), "vanished": record.vanished}
     return stored
@@ -103,6 +106,7 @@ def _record_from_json(stored: Mapping[str, Any]) -> Record:
             url=stored["url"],
             credentials=tuple(stored["who"]),
             pin=stored.get("pin"),
+            served_name=stored.get("name", ""),
         )
     if "members" in stored:
         members = {

@@ -41,6 +41,8 @@ class Listing:
     skipped: list[RemoteFile] = field(default_factory=list)
     # Files whose marker has not appeared.
     waiting: list[RemoteFile] = field(default_factory=list)
+    # The dates of a DatedSource that are not there.
+    gaps: list[RemoteFile] = field(default_factory=list)
     # Paths that were seen and matched nothing.
     unmatched: list[str] = field(default_factory=list)
     # The source takes only its newest match, which replaces any other that it `selects`.
@@ -59,6 +61,7 @@ class Offer:
 
     matched: list[RemoteFile] = field(default_factory=list)
     waiting: list[RemoteFile] = field(default_factory=list)
+    gaps: list[RemoteFile] = field(default_factory=list)
     unmatched: list[str] = field(default_factory=list)
     # Every path that is known to be there.
     present: set[str] = field(default_factory=set)
@@ -67,7 +70,7 @@ class Offer:
 def list_source(spec: SourceSpec, visit: Visit, home: Path) -> Offer:
     listed = _listed(spec, visit, home)
     source, selection = spec.source, spec.selection()
-    offer = Offer(present=visit.seen | listed.keys())
+    offer = Offer(gaps=visit.gaps, present=visit.seen | listed.keys())
     for path in sorted(listed, key=natural):
         if (meta := selection.meta_of(path)) is not None:
             offer.matched.append(_with(listed[path], meta, source.checksums.get(path)))

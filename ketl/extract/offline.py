@@ -82,7 +82,13 @@ def _needs_network(spec: SourceSpec) -> bool:
     if spec.root or spec.accumulates:
         return False
     source = spec.source
-    return bool(spec.lists_itself or spec.selection().globs or source.marker or source.newest)
+    return bool(
+        spec.lists_itself
+        or spec.gap_rule
+        or spec.selection().globs
+        or source.marker
+        or source.newest
+    )
 
 
 def _to_json(spec: SourceSpec, section: str, offer: Offer) -> Any:

@@ -61,13 +61,13 @@ class Unpacker:
         if not is_archive(file.name):
             return [file]
         globs = self.extractor.members
-        way = digest(file.label, globs)[:16]
+        way = digest(_named(file), globs)[:16]
         key = (self.section, file.sha256, way, self.extractor.limits)
         members = self.once(key, lambda: self._remembered(file, way) or self._read(file, way))
         return [
             self.member(file, name, copy)
             for name, copy in members
-            if takes(globs, file.label, name)
+            if takes(globs, _named(file), name)
         ]
 
     def member(self, file: CachedFile, name: str, copy: Copy) -> CachedFile:
@@ -110,7 +110,7 @@ class Unpacker:
     @contextmanager
     def _reader(self, file: CachedFile) -> Iterator[ArchiveReader]:
         with tempfile.TemporaryDirectory(dir=self.cache.home.scratch) as folder:
-            yield ArchiveReader(self.extractor, file.label, file.size, Path(folder), self.context)
+            yield ArchiveReader(self.extractor, _named(file), file.size, Path(folder), self.context)
 
     def _by_hook(self, file: CachedFile) -> list[CachedFile]:
         owner, hook = self.extractor.extractor, self.extractor.unpack
@@ -147,3 +147,8 @@ def _opened(content: bytes | str | Path | BinaryIO) -> BinaryIO:
     if isinstance(content, str | bytes):
         return io.BytesIO(content.encode() if isinstance(content, str) else content)
     return content.open("rb") if isinstance(content, Path) else content
+
+
+def _named(file: CachedFile) -> str:
+    """Its label, ending in the name that says what kind of archive it is."""
+    return f"{file.path}/{file.name}" if file.served_name and not file.member else file.label

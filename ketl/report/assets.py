@@ -24,6 +24,8 @@ class Inventory:
     unmatched: list[str]
     # Files whose marker has not appeared.
     waiting: list[str]
+    # The dates of a DatedSource that are not there.
+    gaps: list[str]
     # Why sources could not be listed.
     errors: list[str]
 
@@ -53,6 +55,7 @@ def inventory(pipeline: Pipeline, offline: bool = False) -> Inventory:
         ],
         sorted((path for key, path in unmatched.items() if key not in claimed), key=natural),
         sorted(waiting.values(), key=natural),
+        list({_address(x, gap.path): gap.path for x in listings for gap in x.gaps}.values()),
         [scrub(message, pipeline._secrets()) for message in errors],
     )
 

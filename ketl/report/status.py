@@ -55,6 +55,8 @@ class Status:
     tables: list[TableStatus]
     # Those that no later run has put right.
     failures: list[dict[str, Any]]
+    # By source, the paths of the dates that the last whole run did not find.
+    gaps: dict[str, list[str]]
     # Why destinations could not be read. Their tables then come from the history alone.
     error: str | None
 
@@ -180,6 +182,7 @@ def judge(pipeline: Pipeline, records: Records, max_age: float | None) -> Status
             {"subject": failure.subject, "message": failure.message, "tables": failure.tables}
             for failure in {failure.message: failure for failure in failures}.values()
         ],
+        gaps=_latest(runs)[0].gaps if runs else {},
         error=records.error,
     )
 

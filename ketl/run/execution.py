@@ -172,6 +172,7 @@ class Run:
     def _report_listing(self, listing: Listing) -> None:
         if listing.error:
             self.fail(listing.url, listing.error)
+        self.report.add_gaps(listing.url, (gap.path for gap in listing.gaps))
         if listing.waiting:
             log.info("%s: files waiting for a marker: %d", listing.url, len(listing.waiting))
         # Under `only`, a file's failure counts where a picked table needs the file.

@@ -1,5 +1,6 @@
 """What a run did, or would do."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
@@ -74,6 +75,8 @@ class Report:
     partial: bool = False
     tables: list[TableReport] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
+    # By source, the paths of a DatedSource's dates that are not there.
+    gaps: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def ok(self) -> bool:
@@ -83,6 +86,10 @@ class Report:
     def rows(self) -> int:
         """Rows written by this run, over all tables."""
         return sum(table.rows for table in self.tables)
+
+    def add_gaps(self, source: str, paths: Iterable[str]) -> None:
+        if merged := dict.fromkeys([*self.gaps.get(source, ()), *paths]):
+            self.gaps[source] = list(merged)
 
     def to_json(self) -> dict[str, Any]:
         data = asdict(replace(self, failures=[replace(f, error=None) for f in self.failures]))

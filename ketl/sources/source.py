@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 from ketl.errors import DefinitionError
 from ketl.files import RemoteFile
@@ -29,6 +29,17 @@ class Visit:
     transport: Transport
     # Every path that the transport showed, matching or not.
     seen: set[str] = field(default_factory=set)
+    # Files that should be there, and are not.
+    gaps: list[RemoteFile] = field(default_factory=list)
+
+
+class GapRule(NamedTuple):
+    """For a source that names files which may not exist."""
+
+    # The HTTP statuses that mean "not there".
+    statuses: Container[int]
+    # From this time on, whatever is found of a file is taken to stay.
+    final_at: Callable[[RemoteFile], float]
 
 
 _VISITS: Binding[Visit] = Binding()
@@ -44,6 +55,8 @@ class Source(Configurable):
     url: str | os.PathLike[str] = ""
     paths: Sequence[str] | None = None
     glob: str | Sequence[str] | None = None
+    # Globs for the links to take from the web page at `url`.
+    links: str | Sequence[str] | None = None
     # A regular expression. Paths without it are left out, and its named groups go into `meta`.
     pattern: str | re.Pattern[str] | None = None
     exclude: str | Sequence[str] = ()
@@ -95,7 +108,7 @@ class Source(Configurable):
 
     def _selection(self) -> Selection:
         return Selection(
-            paths=[os.fspath(path) for path in as_list(self.paths)],
+            paths=self._paths,
             globs=self._globs,
             exclude=self._excluded,
             extensions=as_list(self.extensions),
@@ -103,6 +116,9 @@ class Source(Configurable):
             marker=self.marker,
             meta=self.meta,
         )
+
+    def _gap_rule(self) -> GapRule | None:
+        return None
 
     @property
     def _lists_itself(self) -> bool:
@@ -124,6 +140,10 @@ class Source(Configurable):
         return public_url(self._address[0])
 
     @property
+    def _paths(self) -> list[str]:
+        return [os.fspath(path) for path in as_list(self.paths)]
+
+    @property
     def _globs(self) -> list[str]:
         globs = as_list(self.glob or self._address[1] or (None if self.paths is not None else "**"))
         return [glob.removeprefix("./") for glob in globs]
@@ -137,13 +157,14 @@ class Source(Configurable):
     def _transport(self, session: Session) -> Transport:
         url, glob = self._address
         if is_http(url):
-            from ketl.sources.http.transport import HTTPTransport
+            from ketl.sources.http.transport import HTTPTransport, LinksTransport
 
-            folder = bool(glob or self.glob or self.paths or self._lists_itself)
+            if self.links:
+                return LinksTransport(url, session.client, as_list(self.links))
+            named = bool(glob or self.glob or self.paths or self._lists_itself or self._gap_rule())
             sifted = bool(self.pattern or self.extensions or self.exclude or self.newest)
-            return HTTPTransport(
-                url, session.client, folder=folder or (sifted and not _has_suffix(url))
-            )
+            folder = named or (sifted and not _has_suffix(url))
+            return HTTPTransport(url, session.client, folder=folder, exclude=self._excluded)
         if (path := local_path(url)) is not None:
             return LocalTransport(path)
         from ketl.sources.store import StoreTransport
@@ -159,7 +180,13 @@ class Source(Configurable):
             raise DefinitionError(f"{self._label} needs a `url`: a folder, a file or an address.")
         if self.glob and self._address[1]:
             raise DefinitionError(f"{self!r} has a glob in its `url` and in `glob`. Keep one.")
-        for key in ("paths", "glob", "exclude", "extensions"):
+        chosen = self.paths is not None or self.glob or self._address[1]
+        if self.links is not None and (chosen or not self.links or not is_http(self._url)):
+            raise DefinitionError(
+                f'{self!r}: `links` is a glob such as "*.csv", for a `url` that is a web page. '
+                "It takes the place of `paths` and `glob`."
+            )
+        for key in ("paths", "glob", "links", "exclude", "extensions"):
             value = getattr(self, key)
             kinds = (str, os.PathLike) if key == "paths" else (str,)
             if isinstance(value, Iterator) or not all(isinstance(v, kinds) for v in as_list(value)):
@@ -201,6 +228,7 @@ class SourceSpec:
     accumulates: bool
     # Its files are partitions of one whole, and are read together.
     partitioned: bool
+    gap_rule: GapRule | None
 
     @property
     def portable(self) -> bool:
@@ -230,6 +258,7 @@ def spec_of(source: Source) -> SourceSpec:
         makes_files=makes_files,
         accumulates=source._accumulates,
         partitioned=source._partitioned,
+        gap_rule=source._gap_rule(),
     )
 
 

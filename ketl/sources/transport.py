@@ -47,6 +47,10 @@ class Transport(ABC):
             self._folders[folder] = {remote.path for remote in self.walk(escape(folder) + "*")}
         return path in self._folders[folder]
 
+    def refusal(self, remote: RemoteFile) -> int | None:
+        """The HTTP status with which a fetch would be refused. Nothing is fetched."""
+        return None
+
     @cached_property
     def _folders(self) -> dict[str, set[str]]:
         return {}

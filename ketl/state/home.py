@@ -18,6 +18,7 @@ from ketl.files import digest
 from ketl.state import config, layout
 from ketl.state.data import DataStore
 from ketl.state.meta import MetaStore, SQLMetaStore
+from ketl.state.scrubbing import scrub_store
 
 _DISPOSABLE = "Deleting the folder costs downloads and history, never a wrong table."
 
@@ -123,6 +124,9 @@ class Home:
         if type(store) is not SQLMetaStore:
             store = _Guarded(store)
         self._cleanup.callback(store.close)
+        if not (marker := self.folder / layout.SCRUBBED_FILE).exists():
+            scrub_store(store)
+            marker.touch()
         return store
 
     def _claim_scratch(self) -> Path:

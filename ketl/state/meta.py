@@ -128,6 +128,17 @@ class SQLMetaStore(MetaStore):
         raise StateError(f"ketl's index at {public_url(url)} cannot be used: {cause}. {remedy}")
 
 
+def compact(store: MetaStore) -> None:
+    """SQLite keeps what was deleted in its file until it is rewritten."""
+
+    def vacuum(connection: Connection, table: Table) -> None:
+        if connection.dialect.name == "sqlite":
+            connection.exec_driver_sql("VACUUM")
+
+    if isinstance(store, SQLMetaStore):
+        store._transact(vacuum)
+
+
 def _hash(text: str) -> str:
     """Keys are compared by hash, since databases differ on case, padding and length."""
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]

@@ -1,9 +1,12 @@
 import gzip
 import hashlib
+import io
 import os
 import sqlite3
 import ssl
 import threading
+import time
+import zipfile
 from contextlib import closing
 from email.utils import formatdate
 
@@ -410,3 +413,158 @@ def test_an_error_message_that_reads_as_data_replaces_no_rows(web, sqlite, name,
         assert sqlite.table("t") == [{"n": 1}, {"n": 2}]
     pipeline.run(force=True)
     assert len(sqlite.table("t")) < 2
+
+
+@pytest.mark.parametrize(
+    ("status", "headers"),
+    [
+        (403, lambda now: {"Retry-After": 40}),
+        (403, lambda now: {"x-ratelimit-remaining": 0, "x-ratelimit-reset": now + 40}),
+        (429, lambda now: {"X-RateLimit-Reset": (now + 40) * 1000}),
+        (429, lambda now: {"RateLimit-Reset": 40}),
+    ],
+)
+def test_a_spent_rate_limit_is_waited_out(web, pauses, status, headers):
+    url = web.put("a.csv", "a")
+    web.fail("a.csv", (status, headers(int(time.time())), ""))
+    assert texts(url) == {"a.csv": "a"}
+    assert 35 <= sum(pauses) <= 40
+
+
+def test_a_403_with_requests_to_spare_is_final(web):
+    url = web.put("a.csv", "a")
+    web.fail("a.csv", (403, {"x-ratelimit-remaining": 9, "x-ratelimit-reset": 40}, ""))
+    with pytest.raises(ketl.SourceError, match="credentials"):
+        texts(url)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        (200, {}, '<h1>About these data</h1><a href="../">Home</a>'),
+        (200, {}, '<title>Index of Prices</title><a href="notes.pdf">Notes</a>'),
+        (302, {"Location": "/elsewhere/welcome.html"}, ""),
+    ],
+)
+def test_a_subfolder_that_stops_listing_its_files_keeps_its_rows(web, sqlite, reply):
+    def pipeline(**settings):
+        source = ketl.Source(url=f"{web.url}pub/", glob="**/*.csv", **settings)
+        loader = ketl.DatabaseLoader(sqlite.url, table="t", on_missing="delete")
+        return ketl.Pipeline(ketl.Extractor(source) >> ketl.Transformer() >> loader)
+
+    web.put("pub/a.csv", "n\n1\n")
+    web.put("pub/sub/b.csv", "n\n2\n")
+    web.put("elsewhere/welcome.html", "<h1>Welcome</h1>")
+    pipeline().run()
+    web.routes["pub/sub/"] = lambda _: reply
+    with pytest.raises(ketl.RunFailed, match='add "sub/" to `exclude`'):
+        pipeline().run()
+    assert sqlite.table("t") == [{"n": 1}, {"n": 2}]
+    pipeline(exclude="sub/").run()
+    assert sqlite.table("t") == [{"n": 1}]
+
+
+def test_a_listing_with_no_title(web):
+    web.put("a.csv", "a")
+    web.routes[""] = lambda _: (200, {}, '<pre><a href="a.csv">a.csv</a> <a href="sub/">sub/</a>')
+    web.routes["sub/"] = lambda _: (200, {}, '<pre><a href="../">../</a></pre>')
+    assert texts(web.url) == {"a.csv": "a"}
+
+
+def test_names_that_are_not_utf_8_stay_apart(web):
+    def page(*links):
+        return 200, {}, b"<h1>Index of /</h1>" + b"".join(b'<a href="%s">x</a>' % x for x in links)
+
+    web.routes[""] = lambda _: page(b"caf%E9.csv", b"caf\xe8.csv", b"caf%C3%A9.csv", b"%FF/")
+    web.routes["\ufffd/"] = lambda _: page(b"a.csv")
+    for path in ("caf\ufffd.csv", "café.csv", "\ufffd/a.csv"):
+        web.routes[path] = lambda request: (200, {}, request.target)
+    assert texts(web.url) == {
+        "%FF/a.csv": "/%FF/a.csv",
+        "caf%E8.csv": "/caf%E8.csv",
+        "caf%E9.csv": "/caf%E9.csv",
+        "café.csv": "/caf%C3%A9.csv",
+    }
+
+
+@pytest.mark.parametrize("etag", [True, False])
+def test_a_validator_is_not_sent_on_to_another_file(web, etag):
+    def file(request):
+        unchanged = etag and request.headers["If-None-Match"] == '"1"'
+        headers = {"ETag": '"1"'} if etag else {"Last-Modified": formatdate(1000, usegmt=True)}
+        return (304, headers, "") if unchanged else (200, headers, request.path)
+
+    web.routes |= {"1.csv": file, "2.csv": file}
+    for name in ("1.csv", "1.csv", "2.csv", "2.csv"):
+        web.routes["latest.csv"] = lambda _, to=name: (
+            302,
+            {"Location": f"{to}?sig={time.time()}"},
+            "",
+        )
+        assert texts(f"{web.url}latest.csv") == {"latest.csv": name}
+    assert web.downloads == ["1.csv", "2.csv"]
+
+
+def test_the_etag_of_a_reply_that_apache_compressed(web):
+    def apache(request):
+        if '"7-a"' in (request.headers["If-None-Match"] or "").split(", "):
+            return 304, {"ETag": '"7-a"'}, ""
+        return 200, {"ETag": '"7-a-gzip"', "Content-Encoding": "gzip"}, gzip.compress(b"a")
+
+    web.routes["a.csv"] = apache
+    assert texts(f"{web.url}a.csv") == texts(f"{web.url}a.csv") == {"a.csv": "a"}
+    assert web.downloads == ["a.csv"]
+
+
+def zipped(name, text):
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        archive.writestr(name, text)
+    return content.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("path", "disposition", "content", "name"),
+    [
+        ("export", 'attachment; filename="a b.csv"', "n\n1\n", "a b.csv"),
+        ("get.php", "inline; filename=../x/a.json", '[{"n": 1}]', "a.json"),
+        ("v1.2", "attachment; filename=e.bin; filename*=UTF-8''%C3%A9.csv", "n\n1\n", "é.csv"),
+        ("export", "attachment; filename=a.zip", zipped("b.csv", "n\n1\n"), "b.csv"),
+        ("export", "attachment; filename=a.csv.gz", gzip.compress(b"n\n1\n"), "a.csv"),
+        ("a.csv", "attachment; filename=a.json", "n\n1\n", "a.csv"),
+    ],
+    ids=["csv", "script", "encoded", "zip", "gzip", "has an extension"],
+)
+def test_a_url_with_no_extension_takes_the_servers_name(
+    web, sqlite, path, disposition, content, name
+):
+    extractor = ketl.Extractor(web.put(path, content))
+    web.fail(path, (200, {"Content-Disposition": disposition, "ETag": '"1"'}, content))
+    loader = ketl.DatabaseLoader(sqlite.url, table="t")
+    ketl.Pipeline(extractor >> ketl.Transformer() >> loader).run()
+    assert sqlite.table("t") == [{"n": 1}]
+    web.fail(path, (304, {}, ""))
+    [file] = extractor.extract()
+    assert (file.path, file.name) == (path, name)
+
+
+def test_links_on_a_page(web, other_web):
+    for path in ("pub/a.csv", "pub/2030/a.csv", "files/b.csv"):
+        web.put(path, path)
+    web.routes["pub/c.csv"] = lambda request: (200, {}, request.query["year"])
+    links = ["a.csv", "a.csv?view=1", "2030/a.csv#top", "../files/b.csv", "a.pdf", "mailto:a.csv"]
+    links += [other_web.put("d.csv", "far"), "c.csv?year=1", "c.csv?year=2"]
+    url = web.put("pub/get.html", "".join(f'<a href="{to}">x</a>' for to in links))
+    found = texts(ketl.Source(url=f"{url}?token=abcdef", links="*.csv"))
+    assert sorted(found.values()) == ["1", "2", "far", "files/b.csv", "pub/2030/a.csv", "pub/a.csv"]
+    assert {"a.csv", "2030/a.csv", "files/b.csv", "127.0.0.1/d.csv"} < found.keys()
+    assert [request.query for request in other_web.requests] == [{}]
+    assert texts(ketl.Source(url=f"{url}?token=abcdef", links="*.csv"), offline=True) == found
+    assert list(texts(ketl.Source(url=url, links=["files/*", "2030/*"]))) == [
+        "2030/a.csv",
+        "files/b.csv",
+    ]
+    web.fail("pub/get.html", *["page"] * 4)
+    with pytest.raises(ketl.SourceError, match="error page"):
+        texts(ketl.Source(url=url, links="*.csv"))
+    with pytest.raises(ketl.DefinitionError, match="`links`"):
+        texts(ketl.Source(url="data/", links="*.csv"))

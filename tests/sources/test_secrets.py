@@ -1,3 +1,4 @@
+import json
 import logging
 import subprocess
 import traceback
@@ -8,7 +9,9 @@ import cloudpickle
 import pytest
 
 import ketl
+from ketl.redact import public_url
 from ketl.sources.http import client
+from ketl.state.home import Home
 
 SECRET = "hush" + "-8c1f2e77"
 
@@ -182,6 +185,9 @@ def test_a_new_secret_changes_no_file(web):
         (f"redis://:{SECRET}@host/0", "redis://host/0"),
         (f"mssql+pyodbc:///?odbc_connect=PWD%3D{SECRET}", "mssql+pyodbc:///"),
         (f"https://host/a?accessKey={SECRET}&sortKey=1", "https://host/a?sortKey=1"),
+        (f"https://{SECRET}:@host/a", "https://host/a"),
+        (f"HTTP://{SECRET}@host?to=a@b", "HTTP://host?to=a@b"),
+        ("abfs://box@account/a", "abfs://box@account/a"),
         ("https://host:8080/logo@2x.csv", "https://host:8080/logo@2x.csv"),
         ("https://[2001:db8::1]/logo@2x.csv", "https://[2001:db8::1]/logo@2x.csv"),
     ],
@@ -189,6 +195,7 @@ def test_a_new_secret_changes_no_file(web):
 def test_a_url_is_shown_less_its_secret_and_nothing_else(url, shown, monkeypatch):
     monkeypatch.setenv("KETL_META_STORE_URL", url)
     assert ketl.meta_store_in_force().url == shown
+    assert public_url(public_url(url, keep_user=True)) == shown
     assert repr(ketl.Source(url=url)) == f"Source(url={shown!r})"
 
 
@@ -206,3 +213,48 @@ def test_errors_that_keep_their_text_elsewhere_are_masked_too():
         ketl.Pipeline(ketl.Extractor(api) >> Failing() >> loader).run()
     text = "".join(traceback.format_exception(caught.value))
     assert "gone: '***'" in text and "['get', '***']" in text and SECRET not in text
+
+
+def loading(*urls):
+    loader = ketl.DatabaseLoader("sqlite:///t.db", table="t")
+    return ketl.Pipeline(ketl.Extractor(*urls) >> ketl.Transformer() >> loader, name="p")
+
+
+@pytest.mark.parametrize("form", ["{}:@", "{}@", "{}:x-oauth-basic@"])
+def test_a_token_as_the_user_is_secret(web, form):
+    def url(token):
+        return web.url.replace("//", "//" + form.format(token)) + "*.csv"
+
+    web.put("a.csv", "id\n1\n")
+    assert loading(url(SECRET)).run().rows == 1
+    assert all(request.headers["Authorization"] for request in web.requests)
+    assert loading(url("another-token")).run().rows == 0
+    web.fail("", 401)
+    with pytest.raises(ketl.RunFailed) as caught:
+        loading(url(SECRET)).run()
+    assert SECRET not in "".join(traceback.format_exception(caught.value))
+    assert SECRET.encode() not in stored()
+
+
+def test_two_users_of_one_url_are_not_taken_for_one(web):
+    web.routes["a.csv"] = lambda request: (200, {}, f"id\n{request.headers['Authorization']}\n")
+    urls = [web.url.replace("//", f"//{user}:{SECRET}@") + "a.csv" for user in ("ann", "bob")]
+    with pytest.raises(ketl.KetlError, match="two sources"):
+        loading(*urls).run()
+    assert loading(*(f"{url}#{n}" for n, url in enumerate(urls))).run().rows == 2
+
+
+def test_a_token_that_an_earlier_version_stored_is_removed(web):
+    web.put("a.csv", "id\n1\n")
+    url = web.url.replace("//", f"//{SECRET}@")
+    loading(url).run()
+    with Home() as home:
+        for section in home.meta.sections():
+            items = json.dumps(home.meta.read(section))
+            if not section.startswith("cache:"):
+                home.meta.write(section, json.loads(items.replace(web.url, url)))
+    Path(".ketl/scrubbed").unlink()
+    assert SECRET.encode() in stored()
+    assert loading(url).run(offline=True).rows == 0
+    assert SECRET.encode() not in stored()
+    assert (len(loading(url).history()), web.downloads) == (2, ["a.csv"])

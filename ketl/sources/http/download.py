@@ -8,6 +8,8 @@ import time
 import zlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from email.message import Message
+from email.utils import collapse_rfc2231_value
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +25,8 @@ from ketl.sources.transport import Fetched
 from ketl.sources.urls import bare
 
 _BLOCK = 1 << 20
+# A name that says what a file holds, and not which script makes it.
+_TELLING = re.compile(r"\.(?!(php|as[hp]x?|jsp|cgi|cfm|do|action)$)(7z|[a-z]\w*)$", re.IGNORECASE)
 
 
 class Partials(NamedTuple):
@@ -76,6 +80,7 @@ class Download:
         self.client, self.url, self.home, self.remote = client, url, home, remote
         self.target, self.partials, self.limit = target, partials, limit
         self.shown = bare(url)
+        self.name = remote.name
         # The If-Range value of the bytes in the target, if more can be added to them.
         self.version = partials.take(remote.path, target) if partials else None
         # Where the last request ended, as that second line.
@@ -156,6 +161,8 @@ class Download:
         encoding = headers.get("Content-Encoding", "identity").lower()
         zipped = encoding in ("gzip", "x-gzip")
         etag, modified = _validators(response)
+        served = "" if _TELLING.search(self.remote.name) else _served_name(response)
+        self.name = served or self.remote.name
         if not resumed:
             self._forget()
             self.target.touch()
@@ -190,7 +197,7 @@ class Download:
             self._unzip()
         size = self._checked_size(headers.get("Content-Type", ""))
         validator = f"etag:{etag}" if etag else modified and f"date:{size}:{modified}"
-        return Fetched(True, validator and validator + self.place)
+        return Fetched(True, validator and validator + self.place, served)
 
     def _unzip(self) -> None:
         plain = self.target.with_name(self.target.name + ".plain")
@@ -198,7 +205,7 @@ class Download:
         try:
             with gzip.open(self.target) as stream:
                 # Servers often call a .gz file's own compression its Content-Encoding.
-                packed = self.remote.name.lower().endswith((".gz", ".tgz"))
+                packed = self.name.lower().endswith((".gz", ".tgz"))
                 if packed and stream.peek(2)[:2] != b"\x1f\x8b":
                     while stream.read(_BLOCK):
                         self._check_growth(stream.tell(), sent)
@@ -224,16 +231,16 @@ class Download:
             )
 
     def _checked_size(self, content_type: str) -> int:
-        wanted = "." not in self.remote.name and "html" in self.client.header("Accept")
+        wanted = "." not in self.name and "html" in self.client.header("Accept")
         with self.target.open("rb") as stream:
             start = stream.read(4096)
-        if not wanted and is_page(start, self.remote.name):
+        if not wanted and is_page(start, self.name):
             raise TransientFailure(
                 f"{self.shown} should be data, but the server sent an HTML page, probably an "
                 "error page. Open it in a browser, or run again later. "
                 "A folder's URL ends with a slash."
             )
-        if is_message(start, self.remote.name, content_type):
+        if is_message(start, self.name, content_type):
             raise TransientFailure(
                 f"{self.shown} should be data, but the server sent {content_type}, probably an "
                 "error message. Open it in a browser, or run again later."
@@ -251,6 +258,17 @@ class Download:
         self.target.unlink(missing_ok=True)
         if self.partials:
             self.partials.drop(self.remote.path)
+
+
+def _served_name(response: requests.Response) -> str:
+    """The name in Content-Disposition, less any folder."""
+    message = Message()
+    message["Content-Disposition"] = response.headers.get("Content-Disposition", "")
+    given = message.get_params([], header="Content-Disposition")
+    # `filename*` comes as a tuple with its charset, and wins over `filename`.
+    names = sorted((v for key, v in given if key == "filename"), key=lambda v: isinstance(v, str))
+    name = re.split(r"[/\\]", collapse_rfc2231_value(names[0]))[-1].strip() if names else ""
+    return name if name.isprintable() and name.strip(".") else ""
 
 
 def _split(validator: str) -> tuple[str, str]:

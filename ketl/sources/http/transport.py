@@ -29,9 +29,13 @@ class HTTPTransport(Transport):
         client: Client,
         *,
         folder: bool,
-        excludes: Callable[[str], bool] = lambda folder: False,
+        exclude: Sequence[str] = (),
     ) -> None:
-        self.url, self.client, self._excludes = url, client, excludes
+        self.url, self.client, self._excluded = (
+            url,
+            client,
+            [g for g in exclude if g.endswith("/**")],
+        )
         base, mark, query = urldefrag(url).url.partition("?")
         self.query = mark + query
         path = urlsplit(base).path
@@ -76,8 +80,11 @@ class HTTPTransport(Transport):
                             f"{bare(self.base)} has folders more than {_DEEPEST} deep, "
                             "so its links probably go round in a circle. Narrow the `glob`."
                         )
-                    elif may_hold(path, glob) and not (is_litter(path) or self._excludes(path)):
+                    elif may_hold(path, glob) and not self._is_left_out(path):
                         level.append(path)
+
+    def _is_left_out(self, folder: str) -> bool:
+        return is_litter(folder) or any(matches(folder + "any", glob) for glob in self._excluded)
 
     def _entries(self, folder: str) -> dict[str, str]:
         """The paths that a folder's index page leads down to, with their links where unusual."""
@@ -138,6 +145,18 @@ class HTTPTransport(Transport):
                 return False
             raise
         return not response.content.lstrip().startswith(b"<")
+
+    def refusal(self, remote: RemoteFile) -> int | None:
+        status = None
+        # Some servers refuse every HEAD.
+        for method in ("HEAD", "GET"):
+            try:
+                self.client.request(method, self.locate(remote), home=self.url, stream=True).close()
+            except HTTPFailure as failure:
+                status = failure.status
+            else:
+                return None
+        return status
 
     def dated(self, remote: RemoteFile) -> RemoteFile:
         response = self.client.request("HEAD", self.locate(remote), home=self.url)

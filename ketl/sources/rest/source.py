@@ -129,9 +129,9 @@ class RESTSource(Source):
         if not isinstance(self.query, Mapping):
             raise DefinitionError(f"{self!r}: `query` must map names to values.")
         super()._check()
-        if self.paths is not None or self.glob or self.marker:
+        if self.paths is not None or self.glob or self.links or self.marker:
             raise DefinitionError(
-                f"{self!r} is one file, so it has no `paths`, `glob` or `marker`."
+                f"{self!r} is one file, so it has no `paths`, `glob`, `links` or `marker`."
             )
         if str(self.method).upper() not in ("GET", "POST"):
             raise DefinitionError(f'{self!r}: `method` must be "GET" or "POST".')

@@ -28,6 +28,7 @@ class Request:
     headers: Message
     body: bytes
     status: int = 0
+    target: str = ""  # as it was sent
 
 
 class Web:
@@ -165,6 +166,7 @@ class _Handler(BaseHTTPRequestHandler):
         sent = self.rfile.read(int(self.headers["Content-Length"] or 0))
         query = dict(parse_qsl(parts.query, keep_blank_values=True))
         request = Request(self.command, unquote(parts.path)[1:], query, self.headers, sent)
+        request.target = self.path
         web.requests.append(request)
         fault = web._faults[request.path].pop(0) if web._faults[request.path] else None
         self.close_connection |= fault in ("cut", "drop")
