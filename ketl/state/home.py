@@ -124,9 +124,7 @@ class Home:
         if type(store) is not SQLMetaStore:
             store = _Guarded(store)
         self._cleanup.callback(store.close)
-        if not (marker := self.folder / layout.SCRUBBED_FILE).exists():
-            scrub_store(store)
-            marker.touch()
+        scrub_store(store)
         return store
 
     def _claim_scratch(self) -> Path:

@@ -7,8 +7,6 @@ from pathlib import Path
 HOME_FORMAT = 1
 
 FORMAT_FILE = "format"
-# There once the index has been cleared of tokens in URLs.
-SCRUBBED_FILE = "scrubbed"
 META_FILE = "meta.db"
 CACHE_FOLDER = "cache"
 LOCK_FOLDER = "locks"

@@ -5,9 +5,13 @@ from typing import Any
 from ketl.redact import without_web_users
 from ketl.state.meta import MetaStore, compact
 
+_UPGRADES = "upgrades"
+
 
 def scrub_store(meta: MetaStore) -> None:
     """The cache's keys are hashes, which stay, so nothing is downloaded again."""
+    if "url-users" in meta.read(_UPGRADES):
+        return
     changed = False
     for section in meta.sections():
         items = meta.read(section)
@@ -16,6 +20,7 @@ def scrub_store(meta: MetaStore) -> None:
             changed = True
     if changed:
         compact(meta)
+    meta.write(_UPGRADES, {"url-users": True})
 
 
 def _scrubbed(value: Any) -> Any:

@@ -253,7 +253,7 @@ def test_a_token_that_an_earlier_version_stored_is_removed(web):
             items = json.dumps(home.meta.read(section))
             if not section.startswith("cache:"):
                 home.meta.write(section, json.loads(items.replace(web.url, url)))
-    Path(".ketl/scrubbed").unlink()
+        home.meta.delete("upgrades", ["url-users"])
     assert SECRET.encode() in stored()
     assert loading(url).run(offline=True).rows == 0
     assert SECRET.encode() not in stored()
