@@ -1,6 +1,7 @@
 """Faults that users of other loaders have reported, each loaded with default settings."""
 
 import json
+import re
 import shutil
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -48,6 +49,8 @@ def matches(found, expected, fractions):
     if expected.endswith("+00:00"):
         moment = datetime.fromisoformat(found) if isinstance(found, str) else found
         return moment.replace(tzinfo=moment.tzinfo or UTC) == datetime.fromisoformat(expected)
+    if re.match(r"[-\d]{10}T", expected):
+        return datetime.fromisoformat(str(found)) == datetime.fromisoformat(expected)
     return (found.isoformat() if isinstance(found, date) else found) == expected
 
 
