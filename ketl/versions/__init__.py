@@ -22,7 +22,7 @@ def code_version(node: Configurable) -> str:
     hasher = Hasher(node)
     try:
         needs = [_need(hasher, node, item) for item in as_list(getattr(node, "depends_on", None))]
-        return digest(hasher.node(node), sorted(needs))[:16]
+        return digest(hasher.version(), sorted(needs))[:16]
     except RecursionError:
         raise DefinitionError(
             f"{label_of(node)} uses code or data that is nested too deeply to tell when it "

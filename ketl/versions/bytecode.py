@@ -55,6 +55,7 @@ class Facts:
     passes: set[tuple[Use, int, Use]] = field(default_factory=set)
     attributes: set[str] = field(default_factory=set)
     texts: set[str] = field(default_factory=set)
+    imports: set[str] = field(default_factory=set)
 
 
 class _Step(NamedTuple):
@@ -108,6 +109,7 @@ def facts_of(code: CodeType) -> Facts:
     aliases: dict[str, list[Use]] = defaultdict(list)
     for name, use in (pair for body in bodies for pair in _imports(body)):
         meanings[name].append(use)
+        facts.imports.add(use.name)
     for name in (*code.co_freevars, *(name for name in parameters if not stores[name])):
         meanings[name].append(Use("outer", name))
 
@@ -121,7 +123,8 @@ def facts_of(code: CodeType) -> Facts:
 
     for body in bodies:
         starts: dict[Any, list[Use]] = {}
-        named = {step.start for step in body if step.op in _NAMES | _CONSTANT}
+        # The None that a function ends with borrows the position of its last statement.
+        named = {s.start for s in body if s.op in _NAMES | _CONSTANT and s.value is not None}
         calls = {step.start for step in body if step.op.startswith("CALL")}
         for at, step in enumerate(body):
             if step.op not in _NAMES:

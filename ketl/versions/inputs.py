@@ -15,8 +15,9 @@ from weakref import WeakKeyDictionary
 from ketl.settings import Configurable
 from ketl.versions import keys
 from ketl.versions.keys import WRITTEN, Excluded, Paths, current, describe, file_key, within
+from ketl.versions.mentions import Mentions
 from ketl.versions.observer import observe
-from ketl.versions.values import Hasher, Mentions
+from ketl.versions.values import Hasher
 
 __all__ = ["current", "describe", "named_inputs", "observe", "settle"]
 
@@ -38,7 +39,13 @@ def named_inputs(part: Configurable, skip: Paths = ()) -> dict[str, str]:
     This finds what is read without Python, or was read before the hooks ran. `skip` has the files
     and folders to leave out.
     """
-    mentions = _mentions(part)
+    hasher = Hasher(part)
+    # `version` is the way out for data that is too deep to follow.
+    with suppress(RecursionError):
+        hasher.explore()
+    mentions = hasher.mentions
+    if mentions.keeps_state:
+        _remembered.setdefault(part, {})
     texts, found = set(mentions.texts), set()
     if mentions.names & {"environ", "getenv"}:
         variables = {name for name in texts & os.environ.keys() if not keys.is_secret(name)}
@@ -59,8 +66,8 @@ def settle(
         for key, digest in observation.items():
             both = {digest, seen.get(key, named.get(key, digest))}
             seen[key] = WRITTEN if WRITTEN in both else digest if len(both) == 1 else _UNSTEADY
-    if part in _remembered or (seen and _mentions(part).keeps_state):
-        seen = _remembered[part] = _remembered.get(part, {}) | seen
+    if part in _remembered:
+        seen = _remembered[part] = _remembered[part] | seen
     written = {key.partition(":")[2] for key, digest in seen.items() if digest == WRITTEN}
     inputs = {**named, **seen}
     return {key: inputs[key] for key in sorted(inputs) if _counts(key, inputs, written)}
@@ -77,14 +84,6 @@ def _fits(path: str, pattern: str) -> bool:
     if "**" in pattern:
         return fnmatchcase(path, pattern.replace("**/", "*"))
     return path.count("/") == pattern.count("/") and fnmatchcase(path, pattern)
-
-
-def _mentions(part: Configurable) -> Mentions:
-    hasher = Hasher(part)
-    # `version` is the way out for data that is too deep to follow.
-    with suppress(RecursionError):
-        hasher.explore()
-    return hasher.mentions
 
 
 def _named_files(texts: set[str], mentions: Mentions, excluded: Excluded) -> Iterator[str]:

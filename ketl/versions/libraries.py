@@ -5,7 +5,6 @@ import inspect
 import re
 import sys
 from collections.abc import Mapping
-from functools import cached_property
 from types import BuiltinFunctionType, FunctionType, MethodWrapperType, ModuleType
 from typing import Any
 
@@ -19,6 +18,10 @@ _LIVE = {
 }  # fmt: skip
 _LIVE_METHODS = ("close", "dispose", "acquire", "__next__", "__enter__")
 _BY_TEXT = {"datetime", "decimal", "fractions", "ipaddress", "pytz", "typing", "uuid", "zoneinfo"}
+_FIELD_OPTIONS = (
+    "default_factory", "discriminator", "exclude", "serialization_alias", "validate_default",
+    "validation_alias",
+)  # fmt: skip
 
 
 def library_of(value: Any) -> str:
@@ -54,6 +57,9 @@ def contents(value: Any) -> tuple[Any, bool]:
         return data, True
     if library == "sqlalchemy" and cls.__name__ in ("Engine", "URL"):
         return str(getattr(value, "url", value)), True
+    if library == "pydantic" and cls.__name__ == "TypeAdapter":
+        # Its public schema holds memory addresses.
+        return [vars(value).get("_type"), vars(value).get("_config")], True
     if inspect.ismethoddescriptor(value) and hasattr(value, "__objclass__"):
         return value.__qualname__, True
     if is_live(value):
@@ -78,6 +84,19 @@ def contents(value: Any) -> tuple[Any, bool]:
     return shown, library in ("types", "argparse", "ketl")
 
 
+def data_of(value: Any) -> Any:
+    """The data of a frame or tree that keeps it where `contents` does not look. Else None."""
+    library, kind = library_of(type(value)), type(value).__name__.lstrip("_")
+    if library == "polars" and kind in ("DataFrame", "Series"):
+        columns = value.get_columns() if kind == "DataFrame" else [value]
+        return [[column.name, str(column.dtype), column.to_list()] for column in columns]
+    if library in ("xml", "lxml") and kind in ("Element", "ElementTree"):
+        root = value.getroot() if kind == "ElementTree" else value
+        elements = () if root is None else root.iter()
+        return [[e.tag, sorted(e.items()), e.text, e.tail, len(e)] for e in elements]
+    return None
+
+
 def class_contents(cls: type) -> Any:
     """What a user's model class means to its library, which reads its annotations."""
     libraries = {library_of(base) for base in cls.__mro__[1:]}
@@ -85,6 +104,9 @@ def class_contents(cls: type) -> Any:
         held = attributes_of(cls.to_schema())
         # These come from the class's name and docstring.
         return [(k, v) for k, v in sorted(held.items()) if k not in ("name", "description")]
+    if "pydantic" in libraries and hasattr(cls, "model_rebuild"):
+        # It may name a class that was defined after it.
+        cls.model_rebuild(raise_errors=False)
     fields = getattr(cls, "model_fields", None) if "pydantic" in libraries else None
     if isinstance(fields, Mapping):
         return [
@@ -94,20 +116,18 @@ def class_contents(cls: type) -> Any:
     return None
 
 
-def variables_of(cls: type) -> set[str]:
-    """The environment variables from which pydantic-settings fills a class."""
-    if not any(library_of(base) == "pydantic_settings" for base in cls.__mro__):
-        return set()
-    model: Any = cls
-    prefix = model.model_config.get("env_prefix", "")
-    names = {field.alias or prefix + name for name, field in model.model_fields.items()}
-    return names | {name.upper() for name in names}
-
-
-def is_memo(value: Any) -> bool:
-    """Whether it gives again what it has worked out once."""
-    static = inspect.getattr_static(value, "cache_clear", None)
-    return static is not None or isinstance(value, cached_property)
+def class_extras(cls: type) -> list[Any]:
+    """What else a pydantic model says, where it says more than `class_contents` has."""
+    extras = [(name, getattr(cls, name, None)) for name in vars(cls).get("__class_vars__", ())]
+    for name, private in (vars(cls).get("__private_attributes__") or {}).items():
+        extras.append((name, [private.default, private.default_factory]))
+    for name, field in vars(cls).get("__pydantic_fields__", {}).items():
+        for option in _FIELD_OPTIONS:
+            value = getattr(field, option, None)
+            # An annotation already tells one empty container from another.
+            if value not in (None, field.alias, list, dict, set):
+                extras.append((f"{name}.{option}", value))
+    return sorted(extras, key=lambda extra: extra[0])
 
 
 def _member(cls: type, name: str) -> Any:

@@ -47,9 +47,15 @@ def attributes_of(value: Any) -> dict[str, Any]:
             if isinstance(member, MemberDescriptorType) and "__slots__" in vars(cls):
                 with suppress(AttributeError):
                     found[name] = member.__get__(value)
-            elif isinstance(member, cached_property):
+            elif _is_lazy(member):
                 found.pop(name, None)
     return {str(name): item for name, item in found.items() if not str(name).startswith("__")}
+
+
+def _is_lazy(member: Any) -> bool:
+    """Like a `cached_property`, it keeps its result in the object, under its own name."""
+    cls = type(member)
+    return hasattr(cls, "__set_name__") and hasattr(cls, "__get__") and not hasattr(cls, "__set__")
 
 
 def parts_of(value: Any) -> list[Any] | None:
@@ -103,7 +109,7 @@ class Scope:
     def __init__(self, *nodes: Configurable) -> None:
         classes = {cls for node in nodes for cls in type(node).__mro__}
         own = [cls for cls in classes if issubclass(cls, Configurable) and not is_ketls(cls)]
-        self._packages = {package_of(cls.__module__) for cls in own}
+        self.packages = {package_of(cls.__module__) for cls in own}
         self._classes: dict[type, bool] = {}
 
     def owns(self, value: Any) -> bool:
@@ -132,7 +138,7 @@ class Scope:
             return False
         if not path:
             return package not in sys.stdlib_module_names
-        return package in self._packages or not is_installed(str(path))
+        return package in self.packages or not is_installed(str(path))
 
     def module(self, name: str, namespace: Mapping[str, Any]) -> Any:
         """Import one of the user's modules. Others are left alone, and give MISSING."""

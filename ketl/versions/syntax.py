@@ -114,6 +114,25 @@ def declaration(source: str, name: str) -> ast.stmt:
     return ast.fix_missing_locations(ast.Expr(ast.List(parts, ast.Load())))
 
 
+def instructions(source: str) -> Iterator[tuple[str, ast.stmt]]:
+    """A module's statements that tell something to a name, as `name.set(1)` and `name.a = 1` do."""
+    for statement in _parse(source).tree.body:
+        # What stands under `if` is mostly the script's main part.
+        for inner in () if isinstance(statement, ast.If) else _flat([statement]):
+            match inner:
+                case ast.Expr(ast.Call(ast.Attribute(told), args, keywords)) if args or keywords:
+                    yield _root(told), statement
+                case ast.Assign([ast.Attribute(told)]):
+                    yield _root(told), statement
+
+
+def _root(node: ast.AST) -> str:
+    match node:
+        case ast.Attribute(value=inner) | ast.Call(func=inner, args=[], keywords=[]):
+            return _root(inner)
+    return node.id if isinstance(node, ast.Name) else ""
+
+
 def compiled(statement: ast.stmt) -> CodeType:
     with warnings.catch_warnings(action="ignore"):
         return compile(ast.Module([statement], []), "", "exec", dont_inherit=True)

@@ -5,11 +5,10 @@ import dataclasses
 import enum
 import hashlib
 import inspect
-import io
 import os
 import re
 from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from pathlib import PurePath
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -21,8 +20,9 @@ from ketl.settings import (
     secret_settings,
     setting_names,
 )
-from ketl.versions import libraries, origins, syntax
+from ketl.versions import indirect, libraries, origins, syntax
 from ketl.versions.bytecode import Facts, Use, facts_of
+from ketl.versions.mentions import Mentions
 from ketl.versions.scope import (
     MISSING,
     Binding,
@@ -30,7 +30,6 @@ from ketl.versions.scope import (
     attributes_of,
     is_ketls,
     outer_of,
-    package_of,
     parts_of,
 )
 from ketl.versions.state import SCALARS, State
@@ -48,6 +47,11 @@ _OUTSIDE_TRANSFORMERS = re.compile(r"(^|_)(token|secret)$", re.IGNORECASE)
 _QUERIES = {"eval", "query", "sql"}
 _QUERIED = re.compile(r"(?:@|\b(?:from|join)\s+)(\w+)", re.IGNORECASE)
 _LIBRARY_DEPTH = 8
+# With one of these about, a plain class's annotations are code.
+_ANNOTATION_READERS = {
+    "__annotations__", "cattrs", "dacite", "get_annotations", "get_type_hints", "msgspec",
+    "pydantic",
+}  # fmt: skip
 # A class's name may change, but the format that it stands for does not. These words are stored.
 _FORMATS = {
     "CSVTransformer": "delimited",
@@ -59,23 +63,6 @@ _FORMATS = {
     "ParquetTransformer": "parquet",
     "Transformer": "None",
 }
-
-
-@dataclasses.dataclass
-class Mentions:
-    """What was met on the way that may lead to something outside the program."""
-
-    texts: set[str] = dataclasses.field(default_factory=set)
-    # Of attributes, functions and libraries.
-    names: set[str] = dataclasses.field(default_factory=set)
-    # Where the code lies.
-    folders: set[str] = dataclasses.field(default_factory=set)
-    # Environment variables that a class of settings declares.
-    variables: set[str] = dataclasses.field(default_factory=set)
-    # Files that are open for writing.
-    outputs: set[str] = dataclasses.field(default_factory=set)
-    # Whether hooks can keep something from one call to the next.
-    keeps_state: bool = False
 
 
 class Hasher:
@@ -90,6 +77,12 @@ class Hasher:
         self._known: dict[int, tuple[Any, str]] = {id(node): (node, "self")}
         self._known |= {id(cls): (cls, "own class") for cls in self._classes}
         self._depth = 0
+        # The user's code that libraries' objects hold.
+        self._indirect: list[Any] = []
+        # By id, libraries' objects that are not wholly known.
+        self._opaque: set[int] = set()
+        # Plain classes whose annotations have not counted.
+        self._annotated: list[type] = []
         self.mentions = Mentions(keeps_state=bool(self._state.assigned or self._state.mutated))
 
     def explore(self) -> None:
@@ -99,6 +92,34 @@ class Hasher:
         own = {*settings, *_own_attributes(self._node)} - declared
         self.settings(self._node, own | (settings & self._state.settings_read))
         self._members(classes, skip=settings)
+        self._beyond()
+
+    def version(self) -> str:
+        """The node's hash, with more only if libraries lead to something that it leaves out."""
+        found = self.node(self._node)
+        beyond = self._beyond() if getattr(self._node, "version", None) is None else []
+        return _join([found, *beyond]) if beyond else found
+
+    def _beyond(self) -> list[str]:
+        parts: list[str] = []
+        # Each round may meet code that leads further.
+        while found := list(self._unvisited()):
+            parts += found
+        return parts
+
+    def _unvisited(self) -> Iterator[str]:
+        names = self.mentions.names
+        added = indirect.added_to_frames(names | self.mentions.texts, self._scope)
+        held = sorted([*self._indirect, *added], key=lambda code: code.__qualname__)
+        yield from (self.of(code) for code in held if id(code) not in self._known)
+        for namespace in list(self.mentions.namespaces.values()):
+            for statement in indirect.set_up(namespace, self._opaque):
+                if id(statement) not in self._known:
+                    self._known[id(statement)] = (statement, "")
+                    yield self._statement(statement, namespace)
+        while self._annotated and names & _ANNOTATION_READERS:
+            cls = self._annotated.pop()
+            yield self._declaration(origins.namespace_of(cls), cls.__name__)
 
     def of(self, value: Any) -> str:
         if type(value) is str:
@@ -150,7 +171,7 @@ class Hasher:
         return syntax.without_password(text)
 
     def _describe(self, value: Any) -> str:
-        self._mention(value)
+        self.mentions.note_value(value)
         if isinstance(value, FunctionType):
             return self._function(value)
         if isinstance(value, ModuleType):
@@ -175,16 +196,11 @@ class Hasher:
             held = []
         elif held is None:
             held = self._foreign(value)
+            if not self._depth:
+                self._indirect += indirect.held_by(value, self._scope)
+                if any(part.endswith(_UNCLEAR) for part in held):
+                    held += self._opened(value)
         return _join([self.of(cls), *held])
-
-    def _mention(self, value: Any) -> None:
-        library = value.__name__ if isinstance(value, ModuleType) else libraries.library_of(value)
-        self.mentions.names.add(package_of(library))
-        if isinstance(value, io.IOBase) and "r" not in str(getattr(value, "mode", "r")):
-            self.mentions.outputs.add(str(getattr(value, "name", os.devnull)))
-        if isinstance(value, type):
-            self.mentions.variables |= libraries.variables_of(value)
-        self.mentions.keeps_state |= libraries.is_memo(value)
 
     def _items(self, value: Any) -> list[str] | None:
         """The items of a container, or None for anything else."""
@@ -228,6 +244,12 @@ class Hasher:
         finally:
             self._depth -= 1
 
+    def _opened(self, value: Any) -> list[str]:
+        """More of a library's object that `_foreign` could not see all of."""
+        self._opaque.add(id(value))
+        data = libraries.data_of(value)
+        return [] if data is None else [self.of(data)]
+
     def _is_credential(self, name: Any, value: Any) -> bool:
         if type(name) is not str or not (value is None or type(value) is str):
             return False
@@ -268,15 +290,15 @@ class Hasher:
                 was = next(a.name for a in statement.names if name == (a.asname or a.name))
                 parts += [] if module is MISSING else self._definition(vars(module), was)
             else:
-                shape = syntax.tokens(statement)
-                code = syntax.compiled(statement)
-                parts.append(self._code(code, shape, namespace, {}, but=name))
+                parts.append(self._statement(statement, namespace, but=name))
             del self._known[id(statement)]
         return parts
 
     def _declaration(self, namespace: dict[str, Any], name: str) -> str:
-        statement = syntax.declaration(origins.source_of(namespace), name)
-        return self._code(syntax.compiled(statement), syntax.tokens(statement), namespace, {})
+        return self._statement(syntax.declaration(origins.source_of(namespace), name), namespace)
+
+    def _statement(self, statement: ast.stmt, namespace: dict[str, Any], but: str = "") -> str:
+        return self._code(syntax.compiled(statement), syntax.tokens(statement), namespace, {}, but)
 
     def _function(self, function: FunctionType) -> str:
         outer = outer_of(function)
@@ -287,6 +309,7 @@ class Hasher:
             inner += [b.value for b in outer.values() if b.holder is not None]
             inner += getattr(function, "registry", {}).values()
             theirs = [value for value in inner if self._is_users(value)]
+            self._indirect += indirect.held_by(function, self._scope)
             if not theirs:
                 return libraries.name_of(function)
             told = [
@@ -320,10 +343,10 @@ class Hasher:
         but: str = "",
     ) -> str:
         facts, shape = facts_of(code), list(shape)
-        self.mentions.texts |= facts.texts
-        self.mentions.names |= facts.attributes | {package_of(use.name) for use in facts.reads}
-        if file := namespace.get("__file__"):
-            self.mentions.folders.add(os.path.dirname(os.path.abspath(file)))
+        self.mentions.note_code(facts, namespace)
+        for name in sorted(facts.imports):
+            # It may be imported only for what it registers.
+            self._scope.module(name, namespace)
         written = set(shape)
         # The names of the node's own classes may change.
         renamed = {f"Name {cls.__name__}": "own class" for cls in self._classes}
@@ -397,6 +420,9 @@ class Hasher:
         model = libraries.class_contents(cls)
         if model is None and origins.is_model(cls, self._scope):
             model = self._declaration(origins.namespace_of(cls), cls.__name__)
+        if model is None and inspect.get_annotations(cls):
+            self._annotated.append(cls)
+        parts += [f"{name}={self.of(extra)}" for name, extra in libraries.class_extras(cls)]
         parts += self._members(cls.__mro__, data=model is None and not issubclass(cls, enum.Enum))
         if issubclass(cls, enum.Enum):
             model = [(name, member.value) for name, member in cls.__members__.items()]

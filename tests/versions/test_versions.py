@@ -91,6 +91,25 @@ def scaled(by):
     return decorate
 """
 
+PYDANTIC = "from typing import *\nfrom pydantic import *\n"
+LINE = PYDANTIC + "class Line(BaseModel):\n  n: int = «1|2»\n"
+ACCESSOR = """
+import pandas, warnings
+with warnings.catch_warnings(action="ignore"):
+    @pandas.api.extensions.register_dataframe_accessor("priced")
+    class Priced:
+        def __init__(self, frame): pass
+        def by(self): return «1|2»
+"""
+# A value from outside, which no statement that defines a constant shows.
+SET = "import os\nos.environ['KETL_R'] = '«1|2»'\n"
+SET += "def rate(): return os.environ['KETL_R']\n"
+
+
+def model(field):
+    return edit(f"{PYDANTIC}class M(BaseModel):\n  {field}", "M")
+
+
 RELOADS = {
     "hook": edit(body="frame['x'] = «1|2»"),
     "one is not one point nought": edit(body="frame['x'] = «1|1.0»"),
@@ -205,6 +224,70 @@ RELOADS = {
     ),
     "copied constant": edit("def make(): return [«1|2»]\nL = make()", "L.copy().append(1)"),
     "connection's address": edit("import sqlite3\nDB = sqlite3.connect('«a|b».db')", "DB"),
+    "nested model": edit(LINE + "class M(BaseModel):\n  lines: list[Line]", "M"),
+    "optional model": edit(LINE + "class M(BaseModel):\n  a: dict[str, Line] | None", "M"),
+    "model that is defined later": edit(
+        "from pydantic import BaseModel\nclass M(BaseModel):\n  lines: list['Line']\n" + LINE,
+        "M(lines=[])",
+    ),
+    "adapter": edit(LINE + "A = TypeAdapter(list[Line])", "A.validate_python([])"),
+    "annotated validator": model("n: list[Annotated[int, AfterValidator(lambda n: n * «1|2»)]]"),
+    "default factory": model("n: list = Field(default_factory=lambda: [«1|2»])"),
+    "library's default factory": model("n: object = Field(default_factory=«int|str»)"),
+    "validation alias": model("n: int = Field(validation_alias='«a|b»')"),
+    "model's constant": model("BY: ClassVar[int] = «1|2»"),
+    "model's private attribute": model("_by: int = «1|2»"),
+    "annotation that a library reads": edit(
+        "import pydantic, dataclasses\n@dataclasses.dataclass\nclass K:\n  n: «int|float»",
+        "pydantic.TypeAdapter(K)",
+    ),
+    "pydantic's dataclass": edit(
+        "from pydantic.dataclasses import dataclass\n@dataclass\nclass K:\n  n: «int|float»", "K(1)"
+    ),
+    "attrs factory": edit(
+        "import attrs\n@attrs.define\nclass K:\n  n: list = attrs.Factory(lambda: [«1|2»])", "K()"
+    ),
+    "cachetools": edit(
+        "import cachetools\n@cachetools.cached({})\ndef f(n): return «1|2»", "f(file.name)"
+    ),
+    "cachetools' timed cache": edit(
+        "from cachetools.func import ttl_cache\nR = «1|2»\n@ttl_cache(ttl=9)\ndef f(n): return R",
+        "f(file.name)",
+    ),
+    "cached method": edit(
+        "import cachetools",
+        "self.f(1)",
+        "_memo = cachetools.LRUCache(9)\n@cachetools.cachedmethod(lambda self: self._memo)\n"
+        "def f(self, n): return «1|2»",
+    ),
+    "vectorised": edit("import numpy\n@numpy.vectorize\ndef f(n): return «1|2»", "f(frame['n'])"),
+    "accessor": edit(ACCESSOR, "frame.priced.by()"),
+    "accessor in another module": edit("import helpers", "frame.priced.by()", helpers=ACCESSOR),
+    "accessor that a hook imports": edit(
+        body="import helpers\nframe.priced.by()", helpers=ACCESSOR
+    ),
+    "polars namespace": edit(
+        "import polars\n@polars.api.register_expr_namespace('priced')\nclass P:\n"
+        "  def __init__(self, e): self.by = «1|2»",
+        "polars.col('n').priced.by",
+    ),
+    "polars frame": edit(SET + "import polars\nF = polars.DataFrame({'r': [rate()]})", "F"),
+    "tree": edit(
+        SET + "import xml.etree.ElementTree as E\nT = E.ElementTree(E.Element('a', r=rate()))", "T"
+    ),
+    "deep element": edit(
+        SET + "import xml.etree.ElementTree as E\nT = E.XML('<a>' * 12 + rate() + '</a>' * 12)", "T"
+    ),
+    "function in a connection": edit(
+        "import sqlite3\nDB = sqlite3.connect('')\ndef f(): return «1|2»\n"
+        "DB.create_function('f', 0, f)",
+        "DB.execute('SELECT f()')",
+    ),
+    "template's filter": edit(
+        "import jinja2\nE = jinja2.Environment()\ndef f(x): return «1|2»\nE.filters['f'] = f",
+        "E.from_string('{{ 1 }}').render()",
+    ),
+    "library's option": edit("import csv\ncsv.register_dialect('mine', delimiter='«;|:»')"),
     "version": edit(members="version = «1|2»"),
     "setting despite a version": edit(members="version = 1\nby = «1|2»"),
 }
@@ -226,6 +309,10 @@ STAYS = {
     "attribute to keyword": edit(members="«na_values = ['D']|»", keywords="«|na_values=['D']»"),
     "neutral settings": edit(keywords="«|name='x', extra={'a': 1}, max_columns=500»"),
     "password": edit("URL = 'postgresql://me:«one|two»@db/x'\nAPI_KEY = '«a|b»'", "URL, API_KEY"),
+    "logger's level": edit(
+        "import logging\nlog = logging.getLogger('x')\nlog.setLevel(«10|20»)", "log.info('a')"
+    ),
+    "accessor that no hook uses": edit(ACCESSOR),
     "code under a version": edit(members="version = 1", body="frame['x'] = «1|2»"),
     "machinery": edit(
         "import logging, threading, os\nlog = logging.getLogger('x')\nlock = threading.Lock()\n"
