@@ -2,10 +2,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .tools/bench
+NEWEST := .tools/newest
+NEWEST_PYTHON ?= python3.14
 PIP := -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 PINS := pyproject.toml constraints.txt
 
-.PHONY: demo test census lint bench
+.PHONY: demo test test-newest census lint bench
 .NOTPARALLEL:
 
 # Load a made-up Census sample from a server on this machine, twice.
@@ -15,6 +17,15 @@ demo: .venv/.core
 # For some of the tests: make test ARGS="-k census"
 test: .venv/.test
 	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+# The core tests, with the newest Python and libraries instead of the pinned ones.
+test-newest:
+	test -x $(NEWEST)/bin/pip || $(NEWEST_PYTHON) -m venv $(NEWEST)
+	$(NEWEST)/bin/python -m pip install --quiet --disable-pip-version-check --upgrade \
+		--upgrade-strategy eager --editable '.[duckdb,excel,pandera]' --group newest
+	$(NEWEST)/bin/python -m pytest -n 2 tests/versions tests/released tests/load/database/test_modes.py \
+		tests/load/database/test_values.py tests/load/database/test_schema.py \
+		-k 'not (postgres or mariadb or mysql or unknown)' $(ARGS)
 
 # Load the real tables from census.gov. The settings are in examples/census/README.md.
 census: .venv/.census

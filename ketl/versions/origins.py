@@ -27,6 +27,7 @@ def is_written(member: Any, scope: Scope) -> bool:
     if (parts := parts_of(member)) is not None:
         return any(is_written(part, scope) for part in parts)
     held = [] if isinstance(member, type) else list(attributes_of(member).values())
+    held.append(getattr(member, "__dict__", {}).get("__wrapped__"))
     return scope.owns(type(member)) or any(
         isinstance(inner, FunctionType) and scope.owns(inner) for inner in held
     )

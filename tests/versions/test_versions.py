@@ -267,7 +267,7 @@ RELOADS = {
         body="import helpers\nframe.priced.by()", helpers=ACCESSOR
     ),
     "polars namespace": edit(
-        "import polars\n@polars.api.register_expr_namespace('priced')\nclass P:\n"
+        "import polars, warnings\nwarnings.simplefilter('ignore')\n@polars.api.register_expr_namespace('priced')\nclass P:\n"
         "  def __init__(self, e): self.by = «1|2»",
         "polars.col('n').priced.by",
     ),
@@ -530,10 +530,12 @@ def other_pythons():
 def test_the_version_is_the_same_in_any_process_folder_and_python():
     show = "\nfrom ketl.versions import code_version\nprint(code_version(Tidy()))"
     show += "\nassert not {'pandas', 'pyarrow', 'numpy'} & sys.modules.keys()"
+    # This library is compiled for one Python, and has no part in a version.
+    start = "import sys, unittest.mock; sys.modules['isal'] = unittest.mock.Mock()\n"
     libraries = [path for path in sys.path if path.endswith("site-packages")]
     versions = {}
     for seed, python in enumerate([sys.executable, sys.executable, *other_pythons()]):
-        put(f"p{seed}/flow.py", RICH + show)
+        put(f"p{seed}/flow.py", start + RICH + show)
         put(f"p{seed}/helpers.py", "R = 1")
         path = os.pathsep.join([str(ROOT), *libraries])
         env = os.environ | {"PYTHONHASHSEED": str(seed), "PYTHONPATH": path}
