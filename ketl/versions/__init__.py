@@ -1,7 +1,8 @@
 """A route's version: what has to change for its rows to be made again.
 
 `bytecode` and `syntax` describe one function, `scope` finds what its names mean, `state` tells
-what hooks write from what they only read, and `values` and `libraries` hash it all.
+what hooks write from what they only read, and `values` hashes it all, with the help of `parts`,
+`libraries` and `indirect`. What hooks take from outside the program is in `inputs`.
 """
 
 import glob

@@ -15,7 +15,7 @@ from ketl.versions.state import SCALARS
 # Frames have accessors and added methods, which hooks name only as attributes.
 _EXTENSIBLE = ("pandas", "polars", "xarray")
 # What a module tells these as it is imported, such as an option or a macro, can shape rows.
-_CONFIGURABLE = {"codecs", "csv", "decimal", "duckdb", "locale", "pandas", "polars", "sqlite3"}
+_CONFIGURABLE = {"codecs", "csv", "decimal", "duckdb", "locale", "sqlite3"}
 # What a module tells these cannot.
 _BYSTANDERS = {"ketl", "logging", "loguru", "os", "structlog"}
 _MOST_OBJECTS = 20_000

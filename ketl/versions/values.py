@@ -23,6 +23,7 @@ from ketl.settings import (
 from ketl.versions import indirect, libraries, origins, syntax
 from ketl.versions.bytecode import Facts, Use, facts_of
 from ketl.versions.mentions import Mentions
+from ketl.versions.parts import format_of, is_credential, is_wiring, own_settings, unordered
 from ketl.versions.scope import (
     MISSING,
     Binding,
@@ -36,13 +37,6 @@ from ketl.versions.state import SCALARS, State
 
 # Ends the hash of a value that is not wholly known. The source that defines it then counts too.
 _UNCLEAR = "?"
-# Narrower than `redact.is_secret`, since a `key` or a `null_token` does shape rows.
-_CREDENTIAL = re.compile(
-    r"(^|_)(passw(or)?d|api_?key|(access|secret)_key|client_secret"
-    r"|(access|api|auth|bearer|refresh)_token)$",
-    re.IGNORECASE,
-)
-_OUTSIDE_TRANSFORMERS = re.compile(r"(^|_)(token|secret)$", re.IGNORECASE)
 # `frame.query("n > @LIMIT")` and `duckdb.sql("FROM RATES")` look into the caller's namespace.
 _QUERIES = {"eval", "query", "sql"}
 _QUERIED = re.compile(r"(?:@|\b(?:from|join)\s+)(\w+)", re.IGNORECASE)
@@ -52,17 +46,6 @@ _ANNOTATION_READERS = {
     "__annotations__", "cattrs", "dacite", "get_annotations", "get_type_hints", "msgspec",
     "pydantic",
 }  # fmt: skip
-# A class's name may change, but the format that it stands for does not. These words are stored.
-_FORMATS = {
-    "CSVTransformer": "delimited",
-    "FixedWidthTransformer": "fixed_width",
-    "ExcelTransformer": "excel",
-    "JSONTransformer": "json",
-    "JSONLinesTransformer": "json_lines",
-    "XMLTransformer": "xml",
-    "ParquetTransformer": "parquet",
-    "Transformer": "None",
-}
 
 
 class Hasher:
@@ -88,9 +71,7 @@ class Hasher:
     def explore(self) -> None:
         """Visit the user's own settings and all of their code, even under a `version`."""
         classes, settings = type(self._node).__mro__, set(setting_names(type(self._node)))
-        declared = {name for cls in classes if is_ketls(cls) for name in _declared(cls)}
-        own = {*settings, *_own_attributes(self._node)} - declared
-        self.settings(self._node, own | (settings & self._state.settings_read))
+        self.settings(self._node, own_settings(self._node) | (settings & self._state.settings_read))
         self._members(classes, skip=settings)
         self._beyond()
 
@@ -137,10 +118,8 @@ class Hasher:
     def node(self, node: Configurable) -> str:
         classes = type(node).__mro__
         hidden = neutral_settings(node) - self._state.settings_read
-        declared = {name for cls in classes if is_ketls(cls) for name in _declared(cls)}
-        own = _own_attributes(node) - declared
-        names = {*setting_names(type(node)), *own} - hidden - {"depends_on"}
-        parts = [_format_of(node), *self.settings(node, names)]
+        names = {*setting_names(type(node)), *own_settings(node)} - hidden - {"depends_on"}
+        parts = [format_of(node), *self.settings(node, names)]
         if getattr(node, "version", None) is None:
             parts += self._members(classes, skip=set(setting_names(type(node))))
             if self._state.attributes & {"__name__", "__qualname__"}:
@@ -158,8 +137,8 @@ class Hasher:
                 start = [self.of(given[name])] if name in given else self._start(type(node), name)
                 parts += [f"{name}~{part}" for part in start]
             elif hasattr(base, name):
-                found = self.of(_unordered(getattr(node, name)))
-                if found != self.of(_unordered(getattr(base, name))):
+                found = self.of(unordered(getattr(node, name)))
+                if found != self.of(unordered(getattr(base, name))):
                     parts.append(f"{name}={found}")
             elif value is not MISSING:
                 parts.append(f"{name}={self._bound(Binding(node, name, value))}")
@@ -196,10 +175,11 @@ class Hasher:
             held = []
         elif held is None:
             held = self._foreign(value)
-            if not self._depth:
-                self._indirect += indirect.held_by(value, self._scope)
-                if any(part.endswith(_UNCLEAR) for part in held):
-                    held += self._opened(value)
+            self._indirect += indirect.held_by(value, self._scope)
+            if any(part.endswith(_UNCLEAR) for part in held):
+                self._opaque.add(id(value))
+                if not self._depth and (data := libraries.data_of(value)) is not None:
+                    held.append(self.of(data))
         return _join([self.of(cls), *held])
 
     def _items(self, value: Any) -> list[str] | None:
@@ -225,7 +205,7 @@ class Hasher:
     def _held(self, holder: Any, items: Iterable[tuple[Any, Any]]) -> list[str]:
         assigned = self._state.assigned.get(id(holder), ())
         parts = [
-            f"{self.of(key)}:{'' if self._is_credential(key, item) else self.of(item)}"
+            f"{self.of(key)}:{'' if is_credential(self._node, key, item) else self.of(item)}"
             for key, item in items
             if key not in assigned
         ]
@@ -244,23 +224,9 @@ class Hasher:
         finally:
             self._depth -= 1
 
-    def _opened(self, value: Any) -> list[str]:
-        """More of a library's object that `_foreign` could not see all of."""
-        self._opaque.add(id(value))
-        data = libraries.data_of(value)
-        return [] if data is None else [self.of(data)]
-
-    def _is_credential(self, name: Any, value: Any) -> bool:
-        if type(name) is not str or not (value is None or type(value) is str):
-            return False
-        reads_rows = "Transformer" in _public_names(self._node)
-        return bool(
-            _CREDENTIAL.search(name) or (not reads_rows and _OUTSIDE_TRANSFORMERS.search(name))
-        )
-
     def _bound(self, binding: Binding) -> str:
         """A named value. Where that is state or opaque, the source that defines it."""
-        if self._is_credential(binding.name, binding.value):
+        if is_credential(self._node, binding.name, binding.value):
             return "secret"
         found = _UNCLEAR if self._state.covers(binding) else self.of(binding.value)
         if not found.endswith(_UNCLEAR):
@@ -382,7 +348,7 @@ class Hasher:
         trails = (self._scope.trail(use, namespace, {"self": own, **outer}) for use in facts.reads)
         texts = facts.texts | {b.value for trail in trails for b in trail if type(b.value) is str}
         names = {name for text in texts for name in _QUERIED.findall(text)}
-        return sorted(name for name in names & namespace.keys() if not _is_wiring(namespace[name]))
+        return sorted(name for name in names & namespace.keys() if not is_wiring(namespace[name]))
 
     def _use(self, use: Use, namespace: dict[str, Any], outer: Mapping[str, Binding]) -> str:
         """The narrowest value that the use is sure to stay within."""
@@ -410,7 +376,7 @@ class Hasher:
         parts = [
             f"{name}={self._bound(Binding(namespace, name, value))}"
             for name, value in sorted(namespace.items())
-            if not name.startswith(("__", "@")) and not _is_wiring(value)
+            if not name.startswith(("__", "@")) and not is_wiring(value)
         ]
         self._known[id(namespace)] = (namespace, _join(parts, clear=True))
         return self._known[id(namespace)][1]
@@ -469,34 +435,3 @@ def _steady(value: Any) -> str:
     if type(value) in SCALARS:
         return ""
     return re.sub(r" at 0x\w+", "", repr(value))
-
-
-def _unordered(value: Any) -> Any:
-    """Neither the order of a mapping nor the kind of a sequence matters to ketl's own settings."""
-    if isinstance(value, Mapping):
-        return dict(sorted(value.items(), key=lambda item: str(item[0])))
-    return list(value) if isinstance(value, tuple) else value
-
-
-def _public_names(node: Configurable) -> list[str]:
-    return [cls.__name__ for cls in type(node).__mro__ if is_ketls(cls)]
-
-
-def _format_of(node: Configurable) -> str:
-    kinds = (name for name in _public_names(node) if name.endswith("Transformer"))
-    kind = next(kinds, "Transformer")
-    return _FORMATS.get(kind, kind)
-
-
-def _own_attributes(node: Configurable) -> set[str]:
-    """The names of what a part holds, less ketl's record of its keywords."""
-    return {name for name, value in attributes_of(node).items() if value is not keywords_of(node)}
-
-
-def _declared(cls: type) -> set[str]:
-    return {*vars(cls), *inspect.get_annotations(cls)}
-
-
-def _is_wiring(value: Any) -> bool:
-    """Pipelines, their parts and their reports lie around in a module, and shape no hook."""
-    return any(map(is_ketls, type(value).__mro__))

@@ -267,7 +267,8 @@ RELOADS = {
         body="import helpers\nframe.priced.by()", helpers=ACCESSOR
     ),
     "polars namespace": edit(
-        "import polars, warnings\nwarnings.simplefilter('ignore')\n@polars.api.register_expr_namespace('priced')\nclass P:\n"
+        "import polars, warnings\nwarnings.simplefilter('ignore')\n"
+        "@polars.api.register_expr_namespace('priced')\nclass P:\n"
         "  def __init__(self, e): self.by = «1|2»",
         "polars.col('n').priced.by",
     ),
@@ -312,6 +313,7 @@ STAYS = {
     "logger's level": edit(
         "import logging\nlog = logging.getLogger('x')\nlog.setLevel(«10|20»)", "log.info('a')"
     ),
+    "pandas' display": edit("import pandas\npandas.set_option('display.width', «80|99»)", "pandas"),
     "accessor that no hook uses": edit(ACCESSOR),
     "code under a version": edit(members="version = 1", body="frame['x'] = «1|2»"),
     "machinery": edit(
