@@ -17,11 +17,6 @@ CASES = Path(__file__).parent / "cases"
 UNMENDED = {
     "central_european",
     "japanese_text",
-    "excel_before_1900",
-    "excel_padded_format",
-    "formulas_not_calculated",
-    "locked_workbook",
-    "merged_cells",
 }
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import ketl
-from tests.formats.test_workbooks import ods, xlsx
+from tests.formats.test_workbooks import edited, ods, xlsx
 from tests.support.reading import load, refusal
 
 # RLIMIT_DATA counts what is allocated, and not the address space that libraries reserve.
@@ -31,17 +31,6 @@ for name in sys.argv[1:]:
     except ketl.RunFailed as failure:
         print(json.dumps(str(failure)))
 """
-
-
-def edited(book, member, edit):
-    sink = io.BytesIO()
-    with (
-        zipfile.ZipFile(io.BytesIO(book)) as old,
-        zipfile.ZipFile(sink, "w", zipfile.ZIP_DEFLATED) as new,
-    ):
-        for name in old.namelist():
-            new.writestr(name, edit(old.read(name)) if name.endswith(member) else old.read(name))
-    return sink.getvalue()
 
 
 def hostile_files():

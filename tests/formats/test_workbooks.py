@@ -1,15 +1,21 @@
 """Spreadsheets in xlsx, xls and ods."""
 
 import io
-from datetime import date, datetime, timedelta
+import random
+import zipfile
+from datetime import date, datetime, time, timedelta
 
 import openpyxl
 import pytest
+import xlsxwriter
 import xlwt
 from odf import opendocument, table, text
 
 import ketl
-from tests.support.reading import load, refusal
+from ketl.formats.excel import package, sheet_names, workbook
+from ketl.formats.options import ExcelOptions
+from ketl.testing import transform
+from tests.support.reading import load, place, refusal
 
 TITLED = [[], [None, "Bins by aisle"], [], [None, "Bin", "Aisle", "Kg"]]
 TITLED += [[None, "0071", "31", 4.5], [], [None, "0208", "46", 11]]
@@ -22,6 +28,17 @@ def xlsx(rows=None, **sheets):
         for row in content:
             sheet.append(row)
     book.save(sink := io.BytesIO())
+    return sink.getvalue()
+
+
+def edited(book, member, edit):
+    sink = io.BytesIO()
+    with (
+        zipfile.ZipFile(io.BytesIO(book)) as old,
+        zipfile.ZipFile(sink, "w", zipfile.ZIP_DEFLATED) as new,
+    ):
+        for name in old.namelist():
+            new.writestr(name, edit(old.read(name)) if name.endswith(member) else old.read(name))
     return sink.getvalue()
 
 
@@ -100,3 +117,208 @@ def test_broken_workbooks():
     assert "workbook" in refusal("a.xlsx", xlsx(TITLED)[:900])
     assert "workbook" in refusal("a.xls", "a,b\n1,2\n")
     assert "empty" in refusal("a.xlsx", xlsx([]))
+    assert "date's format" in refusal("a.xlsx", written([["day"], [(-1e17, "yyyy-mm-dd")]]))
+
+
+FORMATS = {date: "yyyy-mm-dd", datetime: "yyyy-mm-dd hh:mm:ss", time: "hh:mm", timedelta: "[h]:mm"}
+
+
+def written(rows, merged=(), **options):
+    """An xlsx file with shared strings. A cell may be a pair of a value and its format."""
+    book = xlsxwriter.Workbook(sink := io.BytesIO(), {"in_memory": True, **options})
+    sheet, styles = book.add_worksheet(), {}
+    for cells in merged:
+        sheet.merge_range(cells, None)
+    for down, row in enumerate(rows):
+        for across, cell in enumerate(row):
+            value, code = cell if isinstance(cell, tuple) else (cell, FORMATS.get(type(cell)))
+            if code and code not in styles:
+                styles[code] = book.add_format({"num_format": code})
+            if isinstance(value, list):
+                sheet.write_formula(down, across, value[0], None, value[1])
+            elif value is not None:
+                sheet.write(down, across, value, styles.get(code))
+    book.close()
+    return sink.getvalue()
+
+
+def dated_xls(rows):
+    book = xlwt.Workbook()
+    sheet = book.add_sheet("data")
+    for down, row in enumerate(rows):
+        for across, cell in enumerate(row):
+            value, code = cell if isinstance(cell, tuple) else (cell, "General")
+            sheet.write(down, across, value, xlwt.easyxf(num_format_str=code))
+    book.save(sink := io.BytesIO())
+    return sink.getvalue()
+
+
+@pytest.mark.parametrize(("name", "write"), [("a.xlsx", written), ("a.xls", dated_xls)])
+def test_dates_before_1900(name, write):
+    day, moment, clock = FORMATS[date], FORMATS[datetime], FORMATS[time]
+    rows = [[""], ["", "day", "seen", "at"]]
+    rows += [["", (-4679, day), (-4678.75, moment), (0.25, clock)]]
+    rows += [["", (11418, day), (11418.5, moment), (0, clock)]]
+    loaded = load(name, write(rows), ketl.Transformer(dtypes="string"))
+    assert loaded.rows == [
+        ("1887-03-09", "1887-03-09T06:00:00", "06:00:00"),
+        ("1931-04-05", "1931-04-05T12:00:00", "00:00:00"),
+    ]
+
+
+def test_early_dates_in_the_1904_system():
+    rows = [["day", "at"], [(-1, FORMATS[date]), time(6)], [(-6141, FORMATS[date]), time(7)]]
+    loaded = load("a.xlsx", written(rows, date_1904=True), ketl.Transformer(dtypes="string"))
+    assert loaded.rows == [("1903-12-31", "06:00:00"), ("1887-03-09", "07:00:00")]
+
+
+@pytest.mark.parametrize(
+    ("code", "values", "expected"),
+    [
+        ("00000", [2134, 90210, None, 1234567], ["02134", "90210", None, "1234567"]),
+        ("00000", [90210], ["90210"]),
+        ("000\\-00\\-0000", [12345678, "none"], ["012-34-5678", "none"]),
+        ("[$-409]0000;@", [7], ["0007"]),
+        ("0", [7], [7]),
+        ("00.00", [7.5], [7.5]),
+        ("#,##0", [7000], [7000]),
+    ],
+)
+def test_a_format_that_pads_with_zeros_makes_codes(code, values, expected):
+    rows = [["town", "zip"], *(["Aby", (value, code)] for value in values)]
+    assert [row[1] for row in load("a.xlsx", written(rows)).rows] == expected
+
+
+def test_formulas_that_a_writer_left_at_zero_were_never_calculated():
+    rows = [["a", "b"], [1, "=A2*2"], [0, "=A3*2"]]
+    assert "B2 was never calculated" in refusal("a.xlsx", written(rows))
+    given = [["a", "b"], [0, ["=A2*2", 0]], [1, ["=A3*2", 2]]]
+    assert load("a.xlsx", written(given)).rows == [(0, 0), (1, 2)]
+    total = written([["a", "b"], ["x", 1], ["Total", "=SUM(B2)"]])
+    assert load("a.xlsx", total, ketl.ExcelTransformer(skip_footer=1)).rows == [("x", 1)]
+
+
+DEPOTS = [["Depots by region"], ["region", "depot", "crates"], ["North", "Aby", 3]]
+DEPOTS += [[None, "Bry", 4], ["Abroad", None, 5], ["South", "Cly", 6], []]
+
+
+def merged_xls():
+    book = xlwt.Workbook()
+    sheet = book.add_sheet("data", cell_overwrite_ok=True)
+    for corners in [(0, 0, 0, 2), (2, 3, 0, 0), (4, 4, 0, 1), (5, 6, 0, 0)]:
+        sheet.merge(*corners)
+    for down, row in enumerate(DEPOTS):
+        for across, cell in enumerate(row):
+            sheet.write(down, across, cell)
+    book.save(sink := io.BytesIO())
+    return sink.getvalue()
+
+
+def merged_ods():
+    spans = {"Depots by region": (1, 3), "North": (2, 1), "Abroad": (1, 2), "South": (2, 1)}
+
+    def edit(xml):
+        for word, (rows, columns) in spans.items():
+            end = f"><text:p>{word}<"
+            span = f' table:number-rows-spanned="{rows}" table:number-columns-spanned="{columns}"'
+            xml = xml.replace(end.encode(), (span + end).encode())
+        return xml
+
+    return edited(ods(DEPOTS), "content.xml", edit)
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("a.xlsx", lambda: written(DEPOTS, ["A1:C1", "A3:A4", "A5:B5", "A6:A7"])),
+        ("a.xls", merged_xls),
+        ("a.ods", merged_ods),
+    ],
+)
+def test_merged_cells_share_their_value(name, write):
+    assert load(name, write())[:2] == (
+        ["region", "depot", "crates"],
+        [("North", "Aby", 3), ("North", "Bry", 4), ("Abroad", "Abroad", 5), ("South", "Cly", 6)],
+    )
+
+
+def test_a_merged_footnote_is_still_a_footnote():
+    rows = [["town", "port", "boats"], ["Aby", "A", 3], ["Bry", "B", 4], ["Source: the office"]]
+    assert "skip_footer=1" in refusal("a.xlsx", written(rows, ["A4:C4"]))
+
+
+def test_a_password_is_named():
+    plain = xls(TITLED)
+    # The record after the first becomes FILEPASS.
+    start = plain.index(b"\x09\x08\x10\x00") + 20
+    assert "password" in refusal("a.xls", plain[:start] + b"\x2f\x00" + plain[start + 2 :])
+    # An encrypted xlsx is a compound file with this stream.
+    old, new = (name.encode("utf-16-le") for name in ("Workbook" + "\0" * 8, "EncryptedPackage"))
+    assert "password" in refusal("a.xlsx", plain.replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("write", "names"), [(xlsx, ["Sheet", "data"]), (xls, ["data"]), (ods, ["data"])]
+)
+def test_listing_sheets(write, names):
+    path = place(f"a.{write.__name__}", write(TITLED))
+    (file,) = ketl.Extractor(f"{path.parent}/").extract()
+    assert sheet_names(file, ExcelOptions()) == names
+
+
+def any_cell(chance):
+    """A maker of one kind of cell."""
+    return chance.choice(
+        [
+            lambda: chance.randint(-(10 ** chance.randint(0, 17)), 10 ** chance.randint(0, 17)),
+            lambda: round(chance.uniform(-999, 999), chance.randint(0, 4)),
+            lambda: chance.random() * 10 ** chance.randint(-12, 22),
+            lambda: chance.random() < 0.5,
+            lambda: chance.choice(["a & b", " ", "007", "NA", "null", "ü\n<x>", "1.5", "true"]),
+            lambda: f"word {chance.randint(0, 999)}",
+            lambda: (chance.randint(-99, 99) * chance.choice([1, 500]), FORMATS[date]),
+            lambda: (chance.uniform(-9000, 50_000), FORMATS[datetime]),
+            lambda: datetime(2031, 1, 1) + timedelta(hours=chance.randint(0, 99)),
+            lambda: time(chance.randint(0, 23), chance.choice([0, 30])),
+            lambda: (chance.randint(0, 99_999), "00000"),
+            lambda: ["=1+1", chance.choice([2, 2.5])],
+        ]
+    )
+
+
+ODD_CELLS = ["NA", "x", 1, True, ["=1/0", "#DIV/0!"], timedelta(hours=30), (3e6, FORMATS[date])]
+
+
+@pytest.mark.parametrize("seed", range(36))
+def test_both_ways_of_reading_a_long_sheet_agree(seed, monkeypatch):
+    chance = random.Random(seed)
+    makers = [lambda: None] * chance.randint(0, 1) + [any_cell(chance) for _ in range(4)]
+    rows = [[make() if chance.random() < 0.9 else None for make in makers] for _ in range(150)]
+    rows[chance.randrange(150)] = []
+    if odd := seed % 3 == 0:
+        rows[-9][chance.randrange(len(makers)) :] = [chance.choice(ODD_CELLS)]
+    elif seed % 3 == 1:
+        rows[-9] += [None] * 6 + ["a late column"]
+    book = written([["A title"], [], [f"c{n}" for n in range(len(makers))], *rows])
+    settings = {"skip_rows": 2, "header": True, "check_footer": False, "chunk_bytes": 5000}
+
+    def read():
+        readers = [ketl.ExcelTransformer(**settings, dtypes=each) for each in (None, "string")]
+        frames = [transform(reader, book, name="a.xlsx") for reader in readers]
+        return [(frame.to_csv(), frame.attrs) for frame in frames]
+
+    monkeypatch.setattr(package, "_FIRST_PIECE", 1 << 30)
+    exact = read()
+    grids, fast_grid = [], workbook._fast_grid
+    monkeypatch.setattr(workbook, "_fast_grid", lambda *a: grids.append(fast_grid(*a)) or grids[-1])
+    monkeypatch.setattr(package, "_FIRST_PIECE", 2000)
+    monkeypatch.setattr(package, "_PIECE", 2000)
+    assert read() == exact
+    assert odd or (grids and all(grids))
+
+
+@pytest.mark.parametrize("address", [b"XFD9000", b"A1048576"])
+def test_a_stray_cell_is_found_deep_in_a_long_sheet(address):
+    book = written([["a", "b", "c"]] + [[1, 2, 3]] * 9000)
+    stray = edited(book, "sheet1.xml", lambda xml: xml.replace(b"B5000", address))
+    assert "max_cells" in refusal("a.xlsx", stray)
