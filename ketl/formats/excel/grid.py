@@ -73,6 +73,13 @@ class Cells(NamedTuple):
     def take(self, rows: Vector) -> Cells:
         return Cells(self.text.take(arrays.integers(rows)), self.kinds[rows])
 
+    def take_ascending(self, rows: Vector) -> Cells:
+        """Nothing is copied if the rows are neighbours."""
+        if not len(rows) or rows[-1] - rows[0] >= len(rows):
+            return self.take(rows)
+        span = slice(rows[0], rows[-1] + 1)
+        return Cells(self.text[span], self.kinds[span])
+
     def put(self, rows: Vector, others: Cells) -> Cells:
         places = np.arange(len(self.kinds))
         places[rows] = np.arange(len(rows)) + len(places)

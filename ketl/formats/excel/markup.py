@@ -173,7 +173,8 @@ class XlsxScan:
             self._markup.padded[key].append(int(row) - 1)
 
     def _find_zeros(self, piece: bytes) -> None:
-        if self._doubts_zeros and b"f>" in piece:
+        # Most pieces lack the letter, and one byte is found many times faster than two.
+        if self._doubts_zeros and b"f" in piece and b"f>" in piece:
             self._doubts_zeros = not _NONZERO_RESULT.search(piece)
             if not self._first_formula and (found := _ANY_FORMULA.search(piece)):
                 self._first_formula = _formula(found[1], found[2])

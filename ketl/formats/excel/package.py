@@ -6,6 +6,7 @@ import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property, partial
 from xml.etree.ElementTree import Element, ParseError
@@ -181,14 +182,17 @@ class Package:
     def _pieces(self, path: str, *ends: bytes) -> Iterator[bytes]:
         """The member, cut after the first of `ends` that occurs. This proves its declared size."""
         held, size = b"", _FIRST_PIECE
-        with self._book.open(self._members[path]) as stream:
-            while piece := stream.read(max(size, len(held) // 2)):
+        with self._book.open(self._members[path]) as stream, ThreadPoolExecutor(1) as pool:
+            piece = stream.read(size)
+            while piece:
                 held, size = held + piece, min(2 * size, _PIECE)
+                # The next is inflated while this one is scanned.
+                following = pool.submit(stream.read, max(size, len(held) // 2))
                 cut = next((held.rfind(end) + len(end) for end in ends if held.rfind(end) >= 0), 0)
                 if len(held) - cut > self._options.max_row_bytes:
                     raise self._options.past("max_row_bytes", self._label, "a cell is longer")
                 yield held[:cut]
-                held = held[cut:]
+                held, piece = held[cut:], following.result()
         yield held
 
 

@@ -95,7 +95,7 @@ def _error_notes(grid: Grid, rows: Vector) -> list[str]:
 
 def _block(grid: Grid, body: Vector, start: int, stop: int) -> Block:
     rows = body[start:stop]
-    columns = [cells.take(rows) for cells in grid.columns]
+    columns = [cells.take_ascending(rows) for cells in grid.columns]
 
     def locate(index: int) -> tuple[int, str]:
         return int(rows[index]) + 1, "\t".join(grid.texts(rows[index : index + 1])[0])
@@ -112,7 +112,7 @@ def _block(grid: Grid, body: Vector, start: int, stop: int) -> Block:
 
 def _must_stay_text(cells: Cells) -> bool:
     """Whether a cell that is stored as text could be taken for a number or a boolean."""
-    texts = cells.take(np.flatnonzero(cells.kinds == TEXT)).text
+    texts = cells.take_ascending(np.flatnonzero(cells.kinds == TEXT)).text
     # The first few usually settle it.
     return any(
         pc.any(pc.match_substring_regex(t, _LOOKS_TYPED)).as_py() for t in (texts[:9], texts)

@@ -9,6 +9,7 @@ import io
 import logging
 import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any
@@ -150,7 +151,8 @@ def _fast_grid(content: bytes, name: str, top: int) -> Grid | None:
             return None
         left = loaded.selected_columns[0].absolute_index
         del loaded
-        columns = [cells for cells in map(Cells.from_arrow, batch.columns) if cells]
+        with ThreadPoolExecutor(2) as pool:
+            columns = [cells for cells in pool.map(Cells.from_arrow, batch.columns) if cells]
         if len(columns) == batch.num_columns:
             return Grid(columns, left, batch.num_rows)
     return None
