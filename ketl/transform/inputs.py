@@ -1,11 +1,11 @@
 """Where a file's chunks come from: a format's reader, or rows that a hook has made."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,6 +22,7 @@ from ketl.rows import Part, Reject, Rows, read_parts, write_part
 T = TypeVar("T")
 R = TypeVar("R")
 _PART_BYTES = 8 * 2**20
+_WIDE, _MOST_JOINED = 250, 4
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,32 @@ def _locator(table: pa.Table, before: int) -> Callable[[int], tuple[int, str]]:
         return before + index + 1, ",".join("" if cell is None else str(cell) for cell in cells)
 
     return locate
+
+
+def shape_of(chunk: Chunk) -> Hashable:
+    """Chunks of one shape can be examined end to end."""
+    names, types = tuple(chunk.table.column_names), tuple(chunk.table.schema.types)
+    return names, types, chunk.text, chunk.plain, chunk.delimiter, chunk.native_dates
+
+
+def deepened(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    """Wide chunks have few rows, and each column costs some time, so a few of them are joined.
+
+    The rows of a joined chunk cannot be located.
+    """
+    for _, alike in groupby(chunks, shape_of):
+        yield from _joined(alike)
+
+
+def _joined(alike: Iterator[Chunk]) -> Iterator[Chunk]:
+    for first in alike:
+        run = [first, *islice(alike, min(first.table.num_columns // _WIDE, _MOST_JOINED - 1))]
+        yield replace(
+            first,
+            table=pa.concat_tables(chunk.table for chunk in run),
+            rejects=tuple(reject for chunk in run for reject in chunk.rejects),
+            notes=tuple(note for chunk in run for note in chunk.notes),
+        )
 
 
 def with_folders(

@@ -23,10 +23,12 @@ from ketl.transform.faults import Tolerance, attempt
 from ketl.transform.inputs import (
     Spool,
     chunks_of,
+    deepened,
     discard,
     mode_of,
     overlapped,
     resumed,
+    shape_of,
     with_folders,
 )
 from ketl.transform.names import (
@@ -186,9 +188,7 @@ class Profiler:
                 yield each.place, begun
                 continue
             table = begun.table
-            shape = (*table.column_names, *table.schema.types, *each.folders(()))
-            shape += (begun.text, begun.plain, begun.delimiter, begun.native_dates)
-            groups[shape].append((each, begun))
+            groups[shape_of(begun), *each.folders(())].append((each, begun))
             held += max(table.num_rows * table.num_columns, table.nbytes // 8)
             if held > _GROUP_CELLS:
                 yield from self._flush(groups)
@@ -252,7 +252,7 @@ class Profiler:
 
         def with_headers() -> Iterator[tuple[Chunk, Header]]:
             nonlocal header, folders
-            for number, chunk in enumerate(chunks):
+            for number, chunk in enumerate(deepened(chunks)):
                 tolerance.add(chunk.rejects)
                 whole.notes += chunk.notes
                 free = given.folders(chunk.table.column_names) if folders else {}

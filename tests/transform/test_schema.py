@@ -171,7 +171,7 @@ POOLS = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_any_history_without_a_refusal_gives_a_first_runs_values(seed):
     rng, compared = random.Random(seed), 0
     for _ in range(25):

@@ -123,6 +123,14 @@ def test_stray_values_that_make_text_are_reported(chunk_bytes):
     ]
 
 
+def test_a_wide_file_in_many_chunks_keeps_its_rows_and_rejects():
+    lines = delimited(**{f"c{n}": [*range(n, n + 29), 0.5] for n in range(800)}).splitlines()
+    lines.insert(20, "too,short")
+    table = Table(chunk_bytes=8000, max_bad_rows=1).load("\n".join(lines) + "\n")
+    assert same(table["c799"], [*map(float, range(799, 828)), 0.5])
+    assert [reject["line"] for reject in table.rejects] == [21]
+
+
 def test_names():
     header = "Unit Price ,Größe (m),cafe\u0301,नाम,,a,a,A,_ketl_file"
     assert list(Table().load(f"{header}\n1,2,3,4,5,6,7,8,9\n").rows[0]) == [
