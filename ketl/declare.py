@@ -63,7 +63,9 @@ _Block = dict[str, _Item]
 
 
 class YAMLPipeline(Pipeline):
-    _from_environment: frozenset[str] = frozenset()
+    def __init__(self, from_environment: frozenset[str], *wirings: Wiring, **settings: Any) -> None:
+        super().__init__(*wirings, **settings)
+        self._from_environment = from_environment
 
     def _secrets(self) -> set[str]:
         return super()._secrets() | self._from_environment
@@ -98,7 +100,7 @@ class _Builder:
         self._budget = _MOST_VALUES
 
     def pipeline(self, root: yaml.Node) -> Pipeline:
-        top = self._block(root, ["name", "extra", "sources", "loaders", *_HOOKS])
+        top = self._block(root, ["name", "extra", "atomic", "sources", "loaders", *_HOOKS])
         for key in ("sources", "loaders"):
             if key not in top or not self._block(top[key].value):
                 self._fail(root, f"`{key}` needs at least one entry.")
@@ -128,11 +130,11 @@ class _Builder:
         where = self._path.resolve()
         name = self._text(top["name"]) if "name" in top else f"{where.parent.name}/{where.stem}"
         extra = self._setting("extra", top["extra"].value) if "extra" in top else None
+        atomic = self._setting("atomic", top["atomic"].value) if "atomic" in top else None
         hooks = {key: self._import(top[key].value) for key in _HOOKS if key in top}
         with self._at(root):
-            pipeline = YAMLPipeline(*wirings, name=name, extra=extra, **hooks)
-        pipeline._from_environment = frozenset(self._hidden())
-        return pipeline
+            settings = {"name": name, "extra": extra, "atomic": atomic, **hooks}
+            return YAMLPipeline(frozenset(self._hidden()), *wirings, **settings)
 
     def _extractor(
         self, source: str, kin: type[API], table: str, at: yaml.Node, block: _Block

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from ketl.columns import Columns
+from ketl.columns import Columns, conform, unify
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -121,6 +122,20 @@ class Rows:
 
     def tables(self) -> Iterator[pa.Table]:
         return read_parts(self.parts)
+
+
+def as_table(made: Sequence[Rows], limit: float = math.inf) -> pa.Table:
+    """The first rows of all these as one table, under their common columns."""
+    import pyarrow as pa
+
+    columns = unify(rows.columns for rows in made)
+    tables = [conform(pa.table({}), columns)]
+    for table in (table for rows in made for table in rows.tables()):
+        if limit <= 0:
+            break
+        tables.append(conform(table.slice(0, min(limit, table.num_rows)), columns))
+        limit -= table.num_rows
+    return pa.concat_tables(tables)
 
 
 def write_part(table: pa.Table, scratch: Path) -> Part:

@@ -14,20 +14,27 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
-from ketl.columns import conform, unify
-from ketl.errors import DefinitionError, KetlError
+from ketl.columns import unify
+from ketl.errors import DefinitionError
+from ketl.extract import extract
 from ketl.extract.extractor import Extractor
 from ketl.files import CachedFile
 from ketl.globs import natural
 from ketl.load.loader import Loader
+from ketl.progress import Progress
+from ketl.rows import as_table
+from ketl.run.inputs import Inputs
 from ketl.run.pipeline import Pipeline
 from ketl.run.results import Report, RunFailed
+from ketl.run.runner import TaskRunner
+from ketl.run.workers import Workers
 from ketl.settings import check_settings
 from ketl.sources.api import API
 from ketl.sources.source import Source
 from ketl.state.data import DataStore
+from ketl.state.home import Home
 from ketl.state.meta import MetaStore
 from ketl.transform.transformer import Transformer, combines
 
@@ -43,7 +50,6 @@ __all__ = [
     "transform",
 ]
 
-T = TypeVar("T")
 Sample = str | bytes | Path
 _ODD_NAMES = ("with space.csv", "a[1].csv", "a1.csv", "50%25 #1+.csv", "zürich/東京.csv")
 
@@ -59,10 +65,7 @@ def transform(
 
     A sample is text, bytes or a path. `frame.attrs` holds `types`, `rejects` and `notes`.
     """
-    import pyarrow as pa
-
     from ketl.frames import to_frame
-    from ketl.transform import steps
 
     if not isinstance(transformer, Transformer):
         raise DefinitionError(f"Expected a transformer such as Tidy(), and got {transformer!r}.")
@@ -77,14 +80,14 @@ def transform(
             _file(key, sample[key], meta or {}, transformer.encoding, scratch)
             for key in sorted(sample, key=natural)
         ]
-        surveys = _all_good(steps.profile(transformer, files, scratch))
-        reading = steps.decide(surveys, [], None)
-        made = _all_good(steps.convert(transformer, files, surveys, reading, scratch))
-        if combines(transformer):
-            made = [steps.combine(transformer, files, made, scratch)]
-        columns = unify(rows.columns for rows in made)
-        parts = [pa.table({}), *(table for rows in made for table in rows.tables())]
-        frame = to_frame(pa.concat_tables(conform(part, columns) for part in parts))
+        inputs, home = Inputs([temporary]), Home(scratch / "home")
+        with home, closing(Workers()) as workers:
+            inputs.fetch_lookups(
+                [transformer], lambda some: dict(zip(some, extract(some, home), strict=True)), str
+            )
+            halves = (transformer,), (transformer,) * combines(transformer)
+            made = TaskRunner(scratch, workers, inputs, Progress()).read_alone(halves, files)
+        columns, frame = unify(rows.columns for rows in made), to_frame(as_table(made))
     frame.attrs["types"] = {key: column.kind for key, column in columns.items()}
     frame.attrs["rejects"] = [reject for rows in made for reject in rows.rejects]
     frame.attrs["notes"] = [note for rows in made for note in rows.notes]
@@ -116,15 +119,6 @@ def _file(
     return CachedFile(
         source="", path=path, url=path, meta=meta, sha256=sha256, size=size, content=local
     )
-
-
-def _all_good(results: Iterable[T | KetlError]) -> list[T]:
-    good = []
-    for result in results:
-        if isinstance(result, KetlError):
-            raise result
-        good.append(result)
-    return good
 
 
 def _expect(rule: str, found: object, expected: object) -> None:

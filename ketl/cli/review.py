@@ -14,6 +14,7 @@ from ketl.report import status as statuses
 from ketl.report import trace as traces
 from ketl.report.wording import ago, moment, plain, size, table_labels
 
+_RARE = ("kept", "outdated", "rejected")
 _ELSEWHERE = "If the pipeline has run, use the working folder and KETL_HOME of its runs."
 
 
@@ -56,7 +57,7 @@ def _show_status(console: Console, found: statuses.Status) -> None:
     for key, value in [*found.extra.items(), *((p["name"], p["extra"]) for p in found.parts)]:
         console.line(f"  {key}: {plain(value)}")
     columns = ["name", "state", "rows", "files"]
-    columns += [key for key in ("kept", "rejected") if any(getattr(t, key) for t in found.tables)]
+    columns += [key for key in _RARE if any(getattr(table, key) for table in found.tables)]
     if len({table.destination for table in found.tables}) > 1:
         columns.insert(1, "destination")
     rows = [
@@ -151,7 +152,13 @@ def trace(console: Console, arguments: tuple[str, ...], as_json: bool) -> None:
             "size": size(entry["size"]),
             "rows": f"{entry['rows']:,}",
             "rejected": entry["rejected"],
-            "code version": entry["code"],
+            "version": ""
+            if entry["versions"] == 1
+            else "current"
+            if entry["current"]
+            else "earlier",
+            "code version": entry["code"] + (" (outdated)" if entry["outdated"] else ""),
+            "inputs": ", ".join(entry["inputs"]),
             "run": f"{entry['run']} of {entry['pipeline']}",
             "loaded": f"{moment(entry['loaded_at'])} ({ago(entry['loaded_at'])})",
         }

@@ -1,11 +1,12 @@
 """A run's or a plan's report, in words."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from ketl.cli.output import Console
 from ketl.errors import HookError
 from ketl.report.wording import count, table_labels
-from ketl.run.results import Failure, Report, TableReport
+from ketl.run.results import Failure, FileReport, Report, TableReport
 
 _LINES = 20
 _GAPS = 5
@@ -36,6 +37,24 @@ def headline(report: Report) -> str:
     return f"{report.pipeline}: {', '.join(parts) or 'nothing changed'} ({cost})"
 
 
+def _total(table: TableReport) -> int | None:
+    return table.table_rows if table.merged else table.total_rows
+
+
+def _notes(report: Report) -> list[str]:
+    """Each thing once, however many files it concerns."""
+    files: dict[str, list[str]] = defaultdict(list)
+    for name, table in _labelled(report):
+        for file in table.files:
+            for note in file.notes:
+                files[note].append(f"{name}: {file.file}")
+    lines = []
+    for note, (first, *more) in files.items():
+        others = f" and {count(len(more), 'more file')}" if more else ""
+        lines.append(f"{first}{others}: {note}")
+    return lines
+
+
 def show_run(console: Console, report: Report) -> None:
     scattered = len({table.destination for table in report.tables}) > 1
     rows = [
@@ -48,7 +67,7 @@ def show_run(console: Console, report: Report) -> None:
             "rows loaded": table.rows,
             "rejected": table.rejected,
             # A destination that is out of reach has not been counted, and is not empty.
-            "total rows": "" if table.merged else table.total_rows or (0 if table.current else ""),
+            "total rows": _total(table) or (0 if table.current else ""),
             "rows before merge": table.total_rows if table.merged else "",
         }
         for table in report.tables
@@ -63,7 +82,7 @@ def show_run(console: Console, report: Report) -> None:
     show_some(console, [f"{name}: {reason}, and its rows are kept" for name, reason in kept])
     rejected = [(name, count(file.rejected, "row")) for name, file in files if file.rejected]
     show_some(console, [f"{name}: {number} rejected" for name, number in rejected])
-    show_some(console, [f"{name}: {note}" for name, file in files for note in file.notes])
+    show_some(console, _notes(report))
     show_gaps(console, report.gaps)
     console.line(headline(report), fg="green" if report.ok else "red")
 
@@ -73,8 +92,7 @@ def show_plan(console: Console, report: Report) -> None:
         console.line(f"{name}: {count(table.unchanged, 'file')} unchanged", bold=True)
         for state, verb in _PLANNED.items():
             files = [file for file in table.files if file.state == state]
-            lines = [f"  {verb:6} {file.file} ({file.reason or 'not fetched'})" for file in files]
-            show_some(console, lines)
+            show_some(console, [f"  {verb:6} {file.file} ({_why(file)})" for file in files])
     show_gaps(console, report.gaps)
     loads, removals = files_in(report, "loaded"), files_in(report, "removed")
     steps = [f"load {count(loads, 'file')}"] if loads else []
@@ -89,6 +107,10 @@ def show_gaps(console: Console, gaps: Mapping[str, Sequence[str]]) -> None:
     for source, paths in gaps.items():
         shown = ["...", *paths[-_GAPS:]] if len(paths) > _GAPS else paths
         console.line(f"{source} has {count(len(paths), 'gap')}: {', '.join(shown)}")
+
+
+def _why(file: FileReport) -> str:
+    return ": ".join([file.reason or "not fetched", *file.notes])
 
 
 def show_some(console: Console, lines: Sequence[str]) -> None:

@@ -15,7 +15,7 @@ from ketl.cli import bytecode
 from ketl.cli.output import Console, user_traceback, without_literals
 from ketl.errors import DefinitionError, KetlError
 from ketl.redact import is_secret, scrub
-from ketl.run.pipeline import Pipeline
+from ketl.run.pipeline import Pipeline, pipeline_secrets
 from ketl.settings import suggest
 
 _YAML = (".yaml", ".yml")
@@ -39,7 +39,7 @@ def load(console: Console, target: str) -> Pipeline:
             pipeline = _load(target)
     except (Exception, SystemExit) as error:
         raise _explained(target, error) from None
-    console.secrets |= pipeline._secrets()
+    console.secrets |= pipeline_secrets(pipeline)
     return pipeline
 
 

@@ -1,10 +1,19 @@
-"""What a run needs from each kind of place where rows go."""
+"""A place where tables are kept, and the changes that a run asks of it."""
+
+from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Protocol
 
+from ketl.columns import Columns
 from ketl.errors import Busy, KetlError
-from ketl.load.ledger import Change, Ledger
+from ketl.files import CachedFile
+from ketl.ledger import Entry, Ledger, common_types
+from ketl.modes import Mode, Sync
 from ketl.rows import Reject, Rows
 
 
@@ -12,30 +21,189 @@ class Stale(Busy):
     """Another run committed to the table since its ledger was read, so the plan is void."""
 
 
-class Destination(ABC):
-    """One loader's tables during one run, made by `Loader._open(...)` and used by one thread.
+class Refused(Exception):
+    """Some of a change's rows cannot be stored. ketl tries again without their files."""
 
-    Only `publish` and `stager` write, or create anything. Errors are KetlErrors.
+    def __init__(self, reason: str, culprits: Mapping[int, str | KetlError] = {}) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        # The reason for each entry id that is known to be at fault. Without any, ketl searches.
+        self.culprits = culprits
+
+    @classmethod
+    def of(cls, culprits: Mapping[int, str | KetlError]) -> Refused:
+        return cls(str(next(iter(culprits.values()))), culprits)
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """What a destination can do. How ketl stages and commits follows from these alone."""
+
+    # A refused commit changes nothing. Otherwise it has committed all but the culprits.
+    atomic: bool = True
+    # One commit can hold several tables of one `scope`.
+    spans_tables: bool = False
+    # It can try a change and undo it, which finds the file at fault in an all-or-nothing load.
+    dry_runs: bool = False
+    # `stage` gains from being called while files are still being read.
+    stages_early: bool = False
+    # Other machines can stage rows, through `for_workers`.
+    stages_from_workers: bool = False
+    # A table has one set of columns, which `renew` decides anew.
+    renews_columns: bool = False
+    # The user has asked that columns stay as they are.
+    frozen: bool = False
+    holds_nul: bool = True
+
+
+@dataclass(frozen=True)
+class FileLoad:
+    """A file's new rows, one `Rows` for each route, and the entries whose place they take."""
+
+    entry: Entry
+    file: CachedFile
+    rows: Sequence[Rows]
+    replaces: Sequence[Entry] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableChange:
+    """What one commit does to one table."""
+
+    # The table's own, which in a change of several tables may not be the one that commits.
+    destination: Destination
+    # As it was read, or as the last commit left it.
+    ledger: Ledger
+    # In natural order of their paths.
+    loads: Sequence[FileLoad] = ()
+    # Entries to delete, with their rows.
+    removals: Sequence[Entry] = ()
+    # Entries to rewrite, leaving their rows alone.
+    updates: Sequence[Entry] = ()
+    schemas: Mapping[str, Any] = field(default_factory=dict)
+    # Refused files can split a run's loads over several commits. These are the entry ids and the
+    # common columns of them all.
+    planned: Collection[int] = ()
+    columns: Columns = field(default_factory=dict)
+    # All or nothing, which only a destination that is not `atomic` needs to know.
+    whole: bool = False
+    # Columns are decided anew, as far as the rows that stay allow.
+    renew: bool = False
+
+    @cached_property
+    def removed(self) -> frozenset[int]:
+        """The ids whose present rows go."""
+        replaced = (entry for load in self.loads for entry in load.replaces)
+        return frozenset(entry.id for entry in (*self.removals, *replaced))
+
+    @cached_property
+    def written(self) -> list[Entry]:
+        """The entries to store."""
+        updates = (entry for entry in self.updates if entry.id not in self.removed)
+        return [*updates, *(load.entry for load in self.loads)]
+
+    @cached_property
+    def after(self) -> Ledger:
+        """The ledger to store, which still needs a new revision."""
+        ledger = self.ledger.apply(self.written, self.removed)
+        held = [] if self.renew or ledger.columns is None else [ledger.columns]
+        columns = common_types([*held, *(entry.columns for entry in ledger.entries)])
+        return replace(ledger, mode=self.destination.mode, schemas=self.schemas, columns=columns)
+
+
+@dataclass(frozen=True)
+class Change:
+    """Rows, columns and ledgers that commit in one step."""
+
+    tables: Sequence[TableChange]
+    # Raise what a commit would, and undo it all.
+    dry_run: bool = False
+
+
+class Stager(Protocol):
+    def stage(self, table: str, entry_id: int, rows: Rows) -> Rows: ...
+
+
+class Destination(ABC):
+    """One loader's tables during one run. `Loader.make_destination` builds it, with no I/O.
+
+    Write `table_for`, `revisions`, `tables`, `read` and `commit`. They are called from one thread
+    and raise KetlErrors. Only `stage` and `commit` write, or create anything.
     """
+
+    capabilities: Capabilities = Capabilities()
+    mode: Mode = Sync()
+    # Names the destination, without secrets. Loaders with one place share its tables.
+    place: str
+    # The setting that names its tables, as written.
+    slot: str
+
+    @property
+    def scope(self) -> str:
+        """Destinations with one scope can commit each other's tables."""
+        return self.place
+
+    @property
+    def paths(self) -> Sequence[str]:
+        """The files and folders that it writes on this machine, which are no hook's input."""
+        return ()
+
+    @abstractmethod
+    def table_for(self, file: CachedFile) -> str:
+        """The table that a file is bound for, from its identity and `meta` alone."""
+
+    def fold(self, table: str) -> str:
+        """The same for all spellings that the destination takes for one table."""
+        return table
+
+    def output_for(self, file: CachedFile) -> str | None:
+        """The absolute path or URL that a file's rows become, if a source could list it."""
+        return None
+
+    def schema_groups(
+        self, files: Sequence[tuple[CachedFile, Collection[str]]], known: Collection[str]
+    ) -> list[str]:
+        """For each file and its columns, the group of a table's files that are typed together."""
+        return [""] * len(files)
+
+    def open(self, folder: Path) -> None:  # noqa: B027
+        """Called first. `folder` lasts between runs, and `folder / "scratch"` does not."""
 
     @abstractmethod
     def revisions(self) -> Mapping[str, str]:
         """`Ledger.revision` for each table that has a ledger here."""
 
     @abstractmethod
-    def tables(self, pipeline: str, slot: str) -> list[str]:
-        """The tables with entries of this pipeline and slot."""
+    def tables(self, pipeline: str) -> list[str]:
+        """The tables with entries of this pipeline and of this destination's `slot`."""
 
     @abstractmethod
-    def read(self, table: str) -> Ledger: ...
+    def read(self, table: str) -> Ledger:
+        """The table's ledger, or `Ledger(table)` if it has none."""
+
+    def references(self, table: str) -> Collection[tuple[str, str]]:
+        """The place and name of each table that this one's foreign keys refer to."""
+        return ()
+
+    def stage(self, table: str, entry_id: int, rows: Rows) -> Rows:
+        """Put rows where a commit finds them quickly, and return what to commit in their place.
+
+        Nothing may show yet, since a result may never be committed: a worker can repeat its task,
+        and an early chunk can be typed anew. If it is not, its part comes again among all of its
+        file's rows. `close`, or a later run, clears up.
+        """
+        return rows
+
+    def for_workers(self) -> Stager:
+        """What is pickled and sent to other machines, to `stage` there."""
+        return self
 
     @abstractmethod
-    def publish(self, change: Change) -> Mapping[int, KetlError]:
-        """Commit rows and ledger together, and say why deliveries were refused, by entry id.
+    def commit(self, change: Change) -> Sequence[Ledger]:
+        """Store each table's rows and its `after` ledger together, and return those ledgers.
 
-        A refused delivery keeps what it would have replaced. It holds back no other, unless the
-        change is `whole`. A fault of the destination itself raises. So does a ledger that has
-        moved on (`Stale`), which is checked once other writers are shut out.
+        Raise `Stale` if, with other writers shut out, a revision is not the one that was read.
+        Raise `Refused` for rows that cannot be stored exactly.
         """
 
     def count(self, table: str) -> int | None:
@@ -45,14 +213,6 @@ class Destination(ABC):
     def rejects(self, table: str, limit: int) -> list[tuple[int, Reject]]:
         """Some of the table's rejected rows, each with its entry's id."""
         return []
-
-    def stager(self) -> Callable[[Rows], Rows] | None:
-        """A picklable call with which a worker elsewhere puts rows here and sets `Rows.staged`.
-
-        Each call stages under a new name. `close`, or a later run, clears up. None if only this
-        machine can reach the destination.
-        """
-        return None
 
     def close(self) -> None:  # noqa: B027
         """Release connections, and drop scratch tables or files."""

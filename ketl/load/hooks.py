@@ -1,121 +1,92 @@
-"""Delivers changes to a user's own loader, keeping its ledger in ketl's folder."""
+"""Hands changes to a user's own loader, and keeps its ledger in ketl's folder."""
 
 import json
 import os
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
-from ketl.columns import Columns, conform, unify
+from ketl.columns import conform, unify
 from ketl.errors import KetlError, StateError, calling
-from ketl.load.destination import Destination
-from ketl.load.ledger import LEDGER_FORMAT, Change, Delivery, Entry, Ledger
-
-if TYPE_CHECKING:
-    from ketl.load.loader import Loader
-
-_FIELDS = [field.name for field in fields(Entry)]
-
-
-def dump_ledger(ledger: Ledger) -> dict[str, Any]:
-    return {
-        "format": LEDGER_FORMAT,
-        "table": ledger.table,
-        "revision": ledger.revision,
-        "readings": ledger.readings,
-        "entries": [{name: getattr(entry, name) for name in _FIELDS} for entry in ledger.entries],
-    }
-
-
-def parse_ledger(data: Mapping[str, Any], where: str) -> Ledger:
-    if data["format"] > LEDGER_FORMAT:
-        raise StateError(
-            f"The ledger at {where} has format {data['format']}, and this ketl reads up to "
-            f"{LEDGER_FORMAT}. Upgrade ketl."
-        )
-    entries = [Entry(**entry) for entry in data["entries"]]
-    return Ledger(data["table"], data["revision"], entries, data["readings"])
+from ketl.files import CachedFile
+from ketl.ledger import Entry, Ledger, dump_document, parse_document
+from ketl.load.destination import Capabilities, Change, Destination, FileLoad, Refused, TableChange
+from ketl.settings import Configurable, label_of
 
 
 class HookDestination(Destination):
     """The ledger cannot commit with the user's rows, so it is written before and after them.
 
-    Entries are first marked as in doubt. Whatever happens next, a later run delivers or forgets
+    Entries are first marked as in doubt. Whatever happens next, a later run loads or forgets
     those files again, even one that has gone back to an earlier version in the meantime.
     """
 
-    def __init__(self, loader: "Loader", folder: Path) -> None:
+    capabilities = Capabilities(atomic=False)
+
+    def __init__(self, loader: Configurable) -> None:
         self._loader = loader
+        self.place = self.slot = label_of(loader)
+
+    def table_for(self, file: CachedFile) -> str:
+        return self.slot
+
+    def open(self, folder: Path) -> None:
         self._path = folder / "ledger.json"
 
     def revisions(self) -> Mapping[str, str]:
         return {}  # Only this pipeline writes here, and it holds its lock.
 
-    def tables(self, pipeline: str, slot: str) -> list[str]:
-        return [slot] if self._path.exists() else []
+    def tables(self, pipeline: str) -> list[str]:
+        return [self.slot] if self._path.exists() else []
 
     def read(self, table: str) -> Ledger:
         if not self._path.exists():
             return Ledger(table)
         try:
-            return parse_ledger(json.loads(self._path.read_bytes()), str(self._path))
+            return parse_document(json.loads(self._path.read_bytes()), str(self._path))
         except (ValueError, KeyError, TypeError) as error:
             raise StateError(
                 f"The ledger at {self._path} is damaged ({error}). "
-                "Delete it, and every file is delivered again."
+                "Delete it, and every file is loaded again."
             ) from error
 
-    def publish(self, change: Change) -> Mapping[int, KetlError]:
-        entries = {entry.id: entry for entry in (*change.ledger.entries, *change.amendments)}
-        doubted = [d.entry for d in change.deliveries] + list(change.removals)
-        doubted += [entry for delivery in change.deliveries for entry in delivery.replaces]
-        doubts = {entry.id: replace(entry, sha256="") for entry in doubted}
-        self._write(change, entries | doubts)
+    def commit(self, change: Change) -> list[Ledger]:
+        (table,) = change.tables
+        self._write(_in_doubt(table, table.loads, table.removals))
+        refused = self._deliver(table)
+        if not refused:
+            return [self._write(table.after)]
+        # A loader need not be able to roll back, so the doubts stay.
+        if not table.whole:
+            self._write(_in_doubt(table, [x for x in table.loads if x.entry.id in refused], ()))
+        raise Refused.of(refused)
 
-        refused = self._deliver(change)
-        if refused and change.whole:
-            # A loader need not be able to roll back, so the doubts stay.
-            return refused
-        for delivery in change.deliveries:
-            ids = [entry.id for entry in (*delivery.replaces, delivery.entry)]
-            if delivery.entry.id in refused:
-                entries |= {id: doubts[id] for id in ids}
-            else:
-                for id in ids:
-                    entries.pop(id, None)
-                entries[delivery.entry.id] = delivery.entry
-        for entry in change.removals:
-            entries.pop(entry.id, None)
-        self._write(change, entries)
-        return refused
-
-    def _deliver(self, change: Change) -> dict[int, KetlError]:
+    def _deliver(self, change: TableChange) -> dict[int, KetlError]:
         """One unit for a whole change, and otherwise one for each file."""
         refused: dict[int, KetlError] = {}
         if change.whole:
-            units = [(change.deliveries, change.removals)]
+            units = [(change.loads, change.removals)]
         else:
-            units = [((), change.removals), *(([d], ()) for d in change.deliveries)]
-        for deliveries, removals in units:
+            units = [((), change.removals), *(([load], ()) for load in change.loads)]
+        for loads, removals in units:
             try:
-                self._unit(deliveries, removals)
+                self._unit(loads, removals)
             except KetlError as error:
-                if not deliveries:
+                if not loads:
                     raise
-                refused |= {delivery.entry.id: error for delivery in deliveries}
+                refused |= {load.entry.id: error for load in loads}
         return refused
 
-    def _unit(self, deliveries: Sequence[Delivery], removals: Sequence[Entry]) -> None:
-        if not deliveries and not removals:
+    def _unit(self, loads: Sequence[FileLoad], removals: Sequence[Entry]) -> None:
+        if not loads and not removals:
             return
-        with self._transaction(deliveries[0].file.label if len(deliveries) == 1 else ""):
+        with self._transaction(loads[0].file.label if len(loads) == 1 else ""):
             for entry in removals:
                 self._call("forget", entry.file.label, entry.file)
-            for delivery in deliveries:
-                self._send(delivery)
+            for load in loads:
+                self._send(load)
 
     @contextmanager
     def _transaction(self, subject: str) -> Iterator[None]:
@@ -127,18 +98,18 @@ class HookDestination(Destination):
             self._call("rollback", subject)
             raise
 
-    def _send(self, delivery: Delivery) -> None:
+    def _send(self, load: FileLoad) -> None:
         import pandas as pd
 
         from ketl.frames import to_frame
 
-        file = delivery.file
-        for entry in delivery.replaces:
+        file = load.file
+        for entry in load.replaces:
             if entry.identity != file.identity:
                 self._call("forget", entry.file.label, entry.file)
         self._call("forget", file.label, file)
-        columns: Columns = unify(rows.columns for rows in delivery.rows)
-        for rows in delivery.rows:
+        columns = unify(rows.columns for rows in load.rows)
+        for rows in load.rows:
             for table in rows.tables():
                 if table.num_rows:
                     self._call("load", file.label, to_frame(conform(table, columns)), file)
@@ -149,13 +120,18 @@ class HookDestination(Destination):
         with calling(self._loader, hook, subject):
             getattr(self._loader, hook)(*arguments)
 
-    def _write(self, change: Change, entries: Mapping[int, Entry]) -> None:
-        ledger = Ledger(
-            change.ledger.table, uuid.uuid4().hex, list(entries.values()), change.readings
-        )
+    def _write(self, ledger: Ledger) -> Ledger:
+        ledger = replace(ledger, revision=uuid.uuid4().hex)
         draft = self._path.with_suffix(".draft")
         with draft.open("w") as out:
-            out.write(json.dumps(dump_ledger(ledger)))
+            out.write(json.dumps(dump_document(ledger)))
             out.flush()
             os.fsync(out.fileno())
         draft.replace(self._path)
+        return ledger
+
+
+def _in_doubt(change: TableChange, loads: Sequence[FileLoad], removals: Sequence[Entry]) -> Ledger:
+    """The ledger after the change, with no file matching the entries that these touch."""
+    touched = [*removals, *(entry for load in loads for entry in (*load.replaces, load.entry))]
+    return change.after.apply((replace(entry, sha256="") for entry in touched), ())

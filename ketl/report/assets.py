@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from ketl.extract.listing import Listing
 from ketl.globs import natural
 from ketl.redact import scrub
-from ketl.run.pipeline import Pipeline
+from ketl.run.pipeline import Pipeline, pipeline_secrets
 
 
 @dataclass
@@ -56,7 +56,7 @@ def inventory(pipeline: Pipeline, offline: bool = False) -> Inventory:
         sorted((path for key, path in unmatched.items() if key not in claimed), key=natural),
         sorted(waiting.values(), key=natural),
         list({_address(x, gap.path): gap.path for x in listings for gap in x.gaps}.values()),
-        [scrub(message, pipeline._secrets()) for message in errors],
+        [scrub(message, pipeline_secrets(pipeline)) for message in errors],
     )
 
 

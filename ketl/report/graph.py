@@ -49,7 +49,7 @@ def layout(routes: Sequence[Route]) -> Graph:
     for route in routes:
         path = [box(route.extractor, "extractor", 1)]
         path += [box(t, "transformer", i) for i, t in enumerate(route.transformers, 2)]
-        target = getattr(route.loader, "table", None) or route.loader._place
+        target = getattr(route.loader, "table", None) or route.loader.make_destination().place
         path.append(box(route.loader, "loader", last, str(target)))
         parts = parts_of(route.extractor)
         inputs = [box(p, "source", 0, _selection(p)) for p in parts if isinstance(p, Source)]

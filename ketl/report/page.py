@@ -15,7 +15,7 @@ from ketl.globs import natural
 from ketl.report import graph, wording
 from ketl.report.masking import mask_urls
 from ketl.report.status import Table, gather, judge
-from ketl.run.pipeline import Pipeline
+from ketl.run.pipeline import Pipeline, pipeline_secrets
 
 RUNS = 30
 _ORDER = {"failed": 0, "rows missing": 1, "held": 2, "kept": 3, "loaded": 4}
@@ -33,7 +33,7 @@ class Point:
 
 def render(pipeline: Pipeline, max_age: float | None = None) -> str:
     """The page's HTML. Tables with no success in `max_age` seconds are shown as stale."""
-    records, secrets = gather(pipeline), pipeline._secrets()
+    records, secrets = gather(pipeline), pipeline_secrets(pipeline)
     status = judge(pipeline, records, max_age)
     tables = [
         (shown, [Point(r.started, t.current, t.rows, t.seconds) for r, t in table.runs[-RUNS:]])

@@ -7,13 +7,14 @@ from functools import cached_property
 from typing import Any, Literal
 
 from ketl.errors import DefinitionError, KetlError
-from ketl.load.ledger import Ledger
+from ketl.ledger import Ledger
 from ketl.redact import scrub
 from ketl.report.wording import age
 from ketl.rows import Reject
-from ketl.run.outlets import Outlet, open_outlets
-from ketl.run.pipeline import Pipeline
+from ketl.run.destinations import OpenDestination, open_destinations
+from ketl.run.pipeline import Pipeline, pipeline_secrets
 from ketl.run.results import Failure, Report, TableReport
+from ketl.run.routes import parts_in
 from ketl.settings import label_of
 from ketl.state.home import Home
 
@@ -33,6 +34,8 @@ class TableStatus:
     files: int
     # Files that are no longer at their source, and whose rows were kept.
     kept: int
+    # Files whose rows come from older code or types, since they could not be read again.
+    outdated: int
     rejected: int
     # When the last run that left it current began. With no history, `last_load`.
     last_success: str | None
@@ -114,22 +117,22 @@ def gather(pipeline: Pipeline) -> Records:
             known[report.destination, report.name].runs.append((run, report))
     latest = {(table.destination, table.name) for run in _latest(runs) for table in run.tables}
     errors = {}
-    with Home() as home, open_outlets(pipeline.routes, pipeline.name, home.folder) as outlets:
-        for outlet in outlets.values():
+    with Home() as home, open_destinations(pipeline.routes, pipeline.name, home.folder) as every:
+        for opened in every.values():
             try:
-                _read(outlet, known)
+                _read(opened, known)
             except DefinitionError:
                 raise
             except KetlError as error:
-                errors[outlet.place] = scrub(str(error), pipeline._secrets())
+                errors[opened.place] = scrub(str(error), pipeline_secrets(pipeline))
         # A table that no loader claims, though its rows are there, was renamed in the definition.
-        reached = {o.place: o for o in outlets.values() if o.place not in errors}
+        reached = {o.place: o for o in every.values() if o.place not in errors}
         unclaimed = [key for key in latest if key[0] in reached and not known[key].ledger]
         given_up = {key for key in unclaimed if reached[key[0]].destination.read(key[1]).entries}
 
     # The history also holds tables that the pipeline has since given up.
-    declared = {(route.loader._place, route.loader._slot) for route in pipeline.routes}
-    places = {route.loader._place for route in pipeline.routes}
+    declared = {(each.place, each.destination.slot) for each in every.values()}
+    places = {place for place, _ in declared}
     wanted = declared | {key for key in latest - given_up if key[0] in places}
     tables = {key: table for key, table in known.items() if table.ledger or key in wanted}
     for key, table in tables.items():
@@ -139,16 +142,16 @@ def gather(pipeline: Pipeline) -> Records:
     return Records(ordered, runs, "\n".join(errors.values()) or None)
 
 
-def _read(outlet: Outlet, known: Mapping[Key, Table]) -> None:
-    outlet.look()
-    if outlet.error:
-        raise outlet.error
-    for name, ledger in outlet.ledgers.items():
-        table = known[outlet.place, name]
+def _read(opened: OpenDestination, known: Mapping[Key, Table]) -> None:
+    opened.read_ledgers()
+    if opened.error:
+        raise opened.error
+    for name, ledger in opened.ledgers.items():
+        table = known[opened.place, name]
         table.ledger = ledger
-        table.count = outlet.destination.count(name)
+        table.count = opened.destination.count(name)
         if any(entry.rejected for entry in ledger.entries):
-            table.rejects = outlet.destination.rejects(name, _REJECTS)
+            table.rejects = opened.destination.rejects(name, _REJECTS)
 
 
 def _latest(runs: Sequence[Report]) -> Sequence[Report]:
@@ -169,7 +172,7 @@ def judge(pipeline: Pipeline, records: Records, max_age: float | None) -> Status
     failures += [failure for table in records.tables.values() for failure in table.failures]
     successes = [run.started for run in runs if run.ok] if runs else [t.last_load for t in tables]
     last_success = max(filter(None, successes), default=None)
-    parts = dict.fromkeys(part for route in pipeline.routes for part in route.parts)
+    parts = parts_in(pipeline.routes)
     return Status(
         pipeline=pipeline.name,
         extra=dict(pipeline.extra),
@@ -221,6 +224,7 @@ def _table_status(key: Key, table: Table, max_age: float | None) -> TableStatus:
         rows=rows if table.count is None else table.count,
         files=files,
         kept=len({entry.identity for entry in entries if entry.vanished}),
+        outdated=sum(entry.outdated for entry in entries),
         rejected=sum(entry.rejected for entry in entries),
         last_success=last_success,
         last_load=last_load,

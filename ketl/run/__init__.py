@@ -1,1 +1,1 @@
-"""Wiring, planning what changed, and executing the plan."""
+"""The engine. `run` has a run's steps in order, and docs/architecture.md follows a file through."""

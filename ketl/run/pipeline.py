@@ -4,26 +4,24 @@ from __future__ import annotations
 
 import inspect
 import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ketl.columns import conform, unify
+from ketl.columns import unify
 from ketl.errors import DefinitionError, KetlError, StateError, calling
 from ketl.extract import extract
 from ketl.extract.listing import Listing
-from ketl.load.ledger import Ledger
+from ketl.ledger import Ledger
 from ketl.load.loader import Loader
 from ketl.progress import Progress
 from ketl.redact import scrub_error
-from ketl.rows import Rows
-from ketl.run.execution import Options, Run
-from ketl.run.job import Job
-from ketl.run.outlets import Outlet, open_outlets
-from ketl.run.results import Report, RunFailed
-from ketl.run.routes import routes_of
+from ketl.rows import Rows, as_table
+from ketl.run.destinations import open_destinations
+from ketl.run.results import Report, RunFailed, TableReport
+from ketl.run.routes import parts_in, routes_of
+from ketl.run.run import Options, Run
 from ketl.settings import as_list, secrets_of, suggest
 from ketl.sources.runtime import Batch, check_batches
 from ketl.sources.source import Source
@@ -45,20 +43,26 @@ class Pipeline:
 
     name: str = ""
     extra: Mapping[str, Any] = {}
+    # All of a run's tables in one database change together or not at all.
+    atomic: bool = False
 
     def __init__(
         self,
         *wirings: Wirable,
         name: str | None = None,
         extra: Mapping[str, Any] | None = None,
+        atomic: bool | None = None,
         **hooks: Callable[[Report], object] | None,
     ) -> None:
         self.routes = routes_of(wirings)
         self.name = name or self.name or _callers_name()
         self.extra = extra or self.extra
+        self.atomic = self.atomic if atomic is None else atomic
+        if not isinstance(self.atomic, bool):
+            raise DefinitionError(f"Pipeline: `atomic` must be true or false, not {self.atomic!r}.")
         for key, hook in hooks.items():
             if key not in ("on_success", "on_failure"):
-                hint = suggest(key, ["name", "extra", "on_success", "on_failure"])
+                hint = suggest(key, ["name", "extra", "atomic", "on_success", "on_failure"])
                 raise DefinitionError(f"Pipeline has no setting {key!r}. {hint}")
             if hook:
                 setattr(self, key, hook)
@@ -102,21 +106,31 @@ class Pipeline:
         run = Run(self.name, self.routes, home, options)
         try:
             with home, home.lock(self.name, wait):
-                run.load()
-                try:
-                    history.record(home.meta, self.name, run.report.to_json())
-                except (KetlError, OSError) as error:
-                    log.error("This run is missing from the history: %s", error)
+                self._record(home, run.load())
         except StateError as error:
             run.fail(self.name, error)
             self._tell_failure(run.report)
             raise
         report = run.report
-        if report.ok:
+        if not report.ok:
+            self._tell_failure(report)
+            raise RunFailed(report) from report.failures[0].error
+        try:
             self._tell("on_success", report)
-            return report
-        self._tell_failure(report)
-        raise RunFailed(report) from report.failures[0].error
+        except KetlError as error:
+            # The run was recorded first, since the hook may look at the history.
+            run.fail("on_success", error)
+            with home:
+                self._record(home, report)
+            self._tell_failure(report)
+            raise
+        return report
+
+    def _record(self, home: Home, report: Report) -> None:
+        try:
+            history.record(home.meta, self.name, report.to_json())
+        except (KetlError, OSError) as error:
+            log.error("This run is missing from the history: %s", error)
 
     def _tell_failure(self, report: Report) -> None:
         try:
@@ -144,7 +158,7 @@ class Pipeline:
         """What `run` would do, and why. Files are fetched, and destinations are only read."""
         options = self._options(batches, only, where, force=force, prune=prune, offline=offline)
         with Home() as home:
-            return Run(self.name, self.routes, home, options).foretell()
+            return Run(self.name, self.routes, home, options).dry_run()
 
     def preview(
         self,
@@ -157,9 +171,9 @@ class Pipeline:
         """The first rows of each table-to-be. Every file is read, since each bears on the types."""
         frames: dict[str, pd.DataFrame] = {}
 
-        def show(job: Job, made: list[Rows]) -> None:
-            name = job.report.name
-            key = f"{name} ({job.report.destination})" if name in frames else name
+        def show(table: TableReport, made: Sequence[Rows]) -> None:
+            name = table.name
+            key = f"{name} ({table.destination})" if name in frames else name
             frames[key] = _head(made, rows)
 
         options = self._options(batches, only, where, offline=offline)
@@ -178,12 +192,14 @@ class Pipeline:
 
     def ledgers(self) -> list[tuple[Loader, Ledger]]:
         """This pipeline's tables, as their destinations know them."""
-        with self._outlets() as outlets:
-            found = {
-                (outlet.place, table): (outlet.loader, ledger)
-                for outlet in outlets
-                for table, ledger in outlet.ledgers.items()
-            }
+        found: dict[tuple[str, str], tuple[Loader, Ledger]] = {}
+        with Home() as home, open_destinations(self.routes, self.name, home.folder) as every:
+            for loader, opened in every.items():
+                opened.read_ledgers()
+                if opened.error:
+                    scrub_error(opened.error, self._secrets())
+                    raise opened.error
+                found |= {(opened.place, name): (loader, x) for name, x in opened.ledgers.items()}
         return list(found.values())
 
     def history(self) -> list[Report]:
@@ -191,19 +207,8 @@ class Pipeline:
         with Home() as home:
             return [Report.from_json(run) for run in history.runs(home.meta, self.name)]
 
-    @contextmanager
-    def _outlets(self) -> Iterator[list[Outlet]]:
-        """Each loader's open destination, with the ledgers of its tables."""
-        with Home() as home, open_outlets(self.routes, self.name, home.folder) as outlets:
-            for outlet in outlets.values():
-                outlet.look()
-                if outlet.error:
-                    scrub_error(outlet.error, self._secrets())
-                    raise outlet.error
-            yield list(outlets.values())
-
     def _secrets(self) -> set[str]:
-        return {s for route in self.routes for part in route.parts for s in secrets_of(part)}
+        return {secret for part in parts_in(self.routes) for secret in secrets_of(part)}
 
     def _options(
         self,
@@ -212,29 +217,23 @@ class Pipeline:
         where: Mapping[str, object] | None,
         **rest: Any,
     ) -> Options:
-        parts = dict.fromkeys(part for route in self.routes for part in route.parts)
-        check_batches(batches, [part for part in parts if isinstance(part, Source)])
+        check_batches(batches, [part for part in parts_in(self.routes) if isinstance(part, Source)])
         conditions = {key: str(value) for key, value in (where or {}).items()}
-        return Options(
-            batches, secrets=self._secrets(), only=as_list(only), where=conditions, **rest
-        )
+        return Options(batches, self._secrets(), self.atomic, as_list(only), conditions, **rest)
 
     def __repr__(self) -> str:
         return f"Pipeline(name={self.name!r})"
 
 
-def _head(made: Sequence[Rows], count: int) -> pd.DataFrame:
-    import pyarrow as pa
+def pipeline_secrets(pipeline: Pipeline) -> set[str]:
+    """Values to mask wherever they turn up."""
+    return pipeline._secrets()
 
+
+def _head(made: Sequence[Rows], count: int) -> pd.DataFrame:
     from ketl.frames import to_frame
 
-    columns = unify(rows.columns for rows in made)
-    tables = [conform(pa.table({}), columns)]
-    for table in (table for rows in made for table in rows.tables()):
-        if (room := count - sum(map(len, tables))) <= 0:
-            break
-        tables.append(conform(table.slice(0, room), columns))
-    frame = to_frame(pa.concat_tables(tables))
+    columns, frame = unify(rows.columns for rows in made), to_frame(as_table(made, count))
     frame.attrs["types"] = {name: column.kind for name, column in columns.items()}
     frame.attrs["notes"] = list(dict.fromkeys(note for rows in made for note in rows.notes))
     return frame

@@ -1,15 +1,14 @@
 """What a run did, or would do."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ketl.errors import KetlError
+from ketl.plan.model import Reason
 
-Reason = Literal[
-    "new", "changed", "moved", "code changed", "rows missing", "forced",
-    "vanished", "deselected", "superseded",
-]  # fmt: skip
+# "held" means that another failure kept it back. In a plan, these are what would happen.
+FileState = Literal["loaded", "removed", "kept", "failed", "held"]
 
 
 @dataclass
@@ -28,8 +27,7 @@ class FileReport:
 
     file: str
     url: str
-    # "held" means that another failure kept it back. In a plan, these are what would happen.
-    state: Literal["loaded", "removed", "kept", "failed", "held"]
+    state: FileState
     # None for a file that could not be fetched.
     reason: Reason | None
     rows: int = 0
@@ -48,6 +46,8 @@ class TableReport:
     # The rows of all its files after the run, before "merge" picks among them.
     total_rows: int = 0
     merged: bool = False
+    # If it is `merged`, the rows that it shows.
+    table_rows: int | None = None
     seconds: float = 0.0
 
     def count(self, state: str) -> int:
@@ -92,19 +92,42 @@ class Report:
             self.gaps[source] = list(merged)
 
     def to_json(self) -> dict[str, Any]:
-        data = asdict(replace(self, failures=[replace(f, error=None) for f in self.failures]))
-        for failure in data["failures"]:
-            del failure["error"]
-        return data
+        tables = [
+            _dump(table, _TABLE_KEYS) | {"files": [_dump(file, _FILE_KEYS) for file in table.files]}
+            for table in self.tables
+        ]
+        failures = [_dump(failure, _FAILURE_KEYS) for failure in self.failures]
+        return _dump(self, _REPORT_KEYS) | {"tables": tables, "failures": failures}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Report":
         tables = [
-            TableReport(**table | {"files": [FileReport(**file) for file in table["files"]]})
+            TableReport(
+                **_pick(table, _TABLE_KEYS),
+                files=[FileReport(**_pick(file, _FILE_KEYS)) for file in table["files"]],
+            )
             for table in data["tables"]
         ]
-        failures = [Failure(**failure) for failure in data["failures"]]
-        return replace(cls(**data), tables=tables, failures=failures)
+        failures = [Failure(**_pick(failure, _FAILURE_KEYS)) for failure in data["failures"]]
+        return cls(**_pick(data, _REPORT_KEYS), tables=tables, failures=failures)
+
+
+# The history stores these fields under these names, which are public and so cannot change.
+_REPORT_KEYS = ("pipeline", "run", "started", "seconds", "downloads", "partial", "gaps")
+_TABLE_KEYS = (
+    *("name", "destination", "current", "unchanged"),
+    *("total_rows", "merged", "table_rows", "seconds"),
+)
+_FILE_KEYS = ("file", "url", "state", "reason", "rows", "rejected", "notes")
+_FAILURE_KEYS = ("subject", "message", "tables")
+
+
+def _dump(item: object, keys: tuple[str, ...]) -> dict[str, Any]:
+    return {key: getattr(item, key) for key in keys}
+
+
+def _pick(stored: dict[str, Any], keys: tuple[str, ...]) -> dict[str, Any]:
+    return {key: stored[key] for key in keys if key in stored}
 
 
 class RunFailed(KetlError):

@@ -1,8 +1,8 @@
 """A pipeline's paths from an extractor to a loader."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
+from functools import cached_property
 from typing import cast
 
 from ketl.errors import DefinitionError
@@ -10,22 +10,21 @@ from ketl.extract import parts_of
 from ketl.extract.extractor import Extractor
 from ketl.files import CachedFile
 from ketl.load.loader import Loader
-from ketl.settings import Configurable, check_settings
+from ketl.plan.model import Chain
+from ketl.settings import Configurable, check_settings, label_of
 from ketl.transform.transformer import Transformer, combines, matches
-from ketl.wiring import Wirable, paths_of
-
-Chain = tuple[Transformer, ...]
+from ketl.wiring import Node, Wirable, Wiring, paths_of
 
 
 @dataclass(frozen=True)
-class Route:
+class _Path:
     extractor: Extractor
     transformers: Chain
-    loader: Loader
 
     @property
     def parts(self) -> list[Configurable]:
-        return [*parts_of(self.extractor), self.extractor, *self.transformers, self.loader]
+        lookups = [part for lookup in lookups_in(self.transformers) for part in lookup.parts]
+        return [*parts_of(self.extractor), self.extractor, *self.transformers, *lookups]
 
     def split(self) -> tuple[Chain, Chain]:
         """The transformers that see single files, and those from one that combines them onward."""
@@ -34,8 +33,28 @@ class Route:
                 return self.transformers[: i + 1], self.transformers[i:]
         return self.transformers, ()
 
+    @cached_property
+    def _selective(self) -> list[Transformer]:
+        return [transformer for transformer in self.split()[0] if transformer.match is not None]
+
     def takes(self, file: CachedFile) -> bool:
-        return all(matches(transformer, file) for transformer in self.split()[0])
+        return not self._selective or all(matches(each, file) for each in self._selective)
+
+
+@dataclass(frozen=True)
+class Lookup(_Path):
+    """A small table that a transformer joins with."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Route(_Path):
+    loader: Loader
+
+    @property
+    def parts(self) -> list[Configurable]:
+        return [*super().parts, self.loader]
 
     @property
     def uses_asset(self) -> bool:
@@ -66,25 +85,29 @@ def routes_of(wirings: Sequence[Wirable]) -> tuple[Route, ...]:
     return tuple(dict.fromkeys(routes))
 
 
-def needed_for(routes: Sequence[Route], only: Sequence[str]) -> list[Route]:
-    """The routes that may reach a table which `only` picks. A table never runs in part."""
-    picked = [
-        route.loader
-        for route in routes
-        if not only
-        or route.is_named(only)
-        or any(may_share(route.loader._slot, name) for name in only)
-    ]
-    return [
-        route
-        for route in routes
-        if any(
-            loader._place == route.loader._place and may_share(loader._slot, route.loader._slot)
-            for loader in picked
-        )
-    ]
+def parts_in(routes: Iterable[Route]) -> list[Configurable]:
+    return list(dict.fromkeys(part for route in routes for part in route.parts))
 
 
-def may_share(slot: str, name: str) -> bool:
-    """Whether a table setting and a name, glob or other setting could mean one table."""
-    return "{" in slot or "{" in name or slot.lower() == name.lower() or fnmatchcase(slot, name)
+def lookups_of(transformer: Transformer) -> list[Lookup]:
+    found = []
+    declared = transformer.lookups
+    for name, wiring in declared.items() if isinstance(declared, Mapping) else ():
+        if not isinstance(wiring, Node | Wiring):
+            continue  # The subclass has an attribute of this name for its own use.
+        (first, *rest), *others = paths_of(wiring)
+        chained = rest and all(isinstance(each, Transformer) for each in rest)
+        if others or not (isinstance(first, Extractor) and chained):
+            raise DefinitionError(
+                f"{label_of(transformer)}: the lookup {name!r} must be one extractor and its "
+                'transformers, as in ketl.Extractor("zones.csv") >> ketl.Transformer().'
+            )
+        found.append(Lookup(first, cast(Chain, tuple(rest)), name))
+    return found
+
+
+def lookups_in(transformers: Iterable[Transformer]) -> list[Lookup]:
+    """Theirs, and those of their lookups' transformers."""
+    direct = [lookup for transformer in transformers for lookup in lookups_of(transformer)]
+    nested = [other for lookup in direct for other in lookups_in(lookup.transformers)]
+    return list(dict.fromkeys([*direct, *nested]))

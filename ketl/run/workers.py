@@ -1,4 +1,4 @@
-"""Where transformers run: in this thread, in others, or in other processes."""
+"""Where tasks run: in this thread, in others, in other processes or on a cluster."""
 
 import io
 import marshal
@@ -7,7 +7,7 @@ import pickle
 import sys
 import sysconfig
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -15,46 +15,59 @@ from typing import Any, TypeVar
 
 from ketl.errors import DefinitionError, KetlError, ReadError
 from ketl.files import CachedFile
-from ketl.settings import Configurable, overrides
-from ketl.transform.transformer import Transformer
+from ketl.run.tasks import Outcome, Stage, Task, portable, run_remotely, run_task
+from ketl.settings import Configurable
 from ketl.versions.scope import Scope
 
 T = TypeVar("T")
+# How many tasks a cluster is given at a time.
+_IN_FLIGHT = 16
 
 
 class Workers:
     """Threads run only ketl's own code, so users' hooks need not be thread-safe."""
 
-    def __init__(self, processes: int = 1, parts: Sequence[Configurable] = ()) -> None:
-        self.processes = processes
+    def __init__(
+        self,
+        processes: int = 1,
+        parts: Sequence[Configurable] = (),
+        cluster: Executor | None = None,
+    ) -> None:
+        self.processes = _IN_FLIGHT if cluster else processes
+        # The user's executor, ready to carry their code.
+        self.cluster = cluster and ByValue(cluster, parts)
         self._parts = parts
         self._pool: Executor | None = None
-        self._width = processes if processes > 1 else min(os.cpu_count() or 1, 4)
+        self._width = self.processes if self.processes > 1 else min(os.cpu_count() or 1, 4)
 
-    def can_share(self, transformer: Transformer, *hooks: str) -> bool:
-        """Whether these hooks may run away from the calling thread."""
-        own = not any(overrides(transformer, hook) for hook in hooks)
-        return self.processes > 1 or (own and (hooks == ("read",) or transformer.schema is None))
+    def in_threads(self, task: Task) -> bool:
+        return self.processes == 1 and not any(each.runs_users_code for each in task.walk())
 
-    def submit(self, shared: bool, call: Callable[..., T], *arguments: Any) -> Future[T]:
-        future: Future[T] = Future()
+    def submit(
+        self, task: Task, scratch: Path, stages: Sequence[Mapping[Hashable, Stage | None]]
+    ) -> Future[Outcome]:
+        future: Future[Outcome] = Future()
         try:
-            if shared:
-                return self._submit(call, *arguments)
-            future.set_result(call(*arguments))
+            if self.cluster:
+                return self.cluster.submit(run_remotely, portable(task), stages)
+            # The results of a combine() are large, and no other task runs beside it.
+            combines = any(each.step == "combine" for each in task.walk())
+            if self.in_threads(task) or (self.processes > 1 and not combines):
+                return self._submit(task, scratch)
+            future.set_result(run_task(task, scratch))
         except Exception as error:
             future.set_exception(error)
         return future
 
-    def _submit(self, call: Callable[..., T], *arguments: Any) -> Future[T]:
+    def _submit(self, task: Task, scratch: Path) -> Future[Outcome]:
         self._pool = self._pool or self._new_pool()
         try:
-            return self._pool.submit(call, *arguments)
+            return self._pool.submit(run_task, task, scratch)
         except BrokenExecutor:
             # A worker died, and took the tasks of that moment with it. Later ones still run.
             self._pool.shutdown()
             self._pool = self._new_pool()
-            return self._pool.submit(call, *arguments)
+            return self._pool.submit(run_task, task, scratch)
 
     def _new_pool(self) -> Executor:
         if self.processes == 1:
@@ -66,10 +79,10 @@ class Workers:
         return ByValue(pool, self._parts)
 
     def in_order(
-        self, start: Callable[[T], Future[Any]], jobs: Iterable[T]
-    ) -> Iterator[Future[Any]]:
+        self, start: Callable[[T], Future[Outcome]], jobs: Iterable[T]
+    ) -> Iterator[Future[Outcome]]:
         """Start jobs only a little ahead of the caller, so that the queue is bounded."""
-        running: deque[Future[Any]] = deque()
+        running: deque[Future[Outcome]] = deque()
         for job in jobs:
             running.append(start(job))
             while running and (len(running) > 2 * self._width or running[0].done()):
@@ -79,27 +92,26 @@ class Workers:
     def close(self) -> None:
         if isinstance(self._pool, ByValue):
             self._pool.inner.shutdown(kill_workers=True)  # type: ignore[call-arg]
-        if self._pool:
-            self._pool.shutdown(cancel_futures=True)
+        for executor in filter(None, (self._pool, self.cluster)):
+            executor.shutdown(cancel_futures=True)
 
 
-def outcome(future: Future[Any], files: Sequence[CachedFile]) -> list[Any]:
-    """A result or an error for each file, even if the whole call failed."""
-    try:
-        return list(future.result())
-    except KetlError as error:
-        return [error] * len(files)
-    except Exception as cause:
-        reason = f"{type(cause).__name__}: {cause}"
-        if isinstance(cause, BrokenExecutor):
-            reason = (
-                "a worker process died while this file or another was under way, perhaps for lack "
-                "of memory. Run again, with fewer workers if it recurs."
-            )
-        errors = [ReadError(f"{f.label}: {reason}") for f in files]
-        for failure in errors:
-            failure.__cause__ = cause
-        return errors
+def failures(cause: BaseException, files: Sequence[CachedFile]) -> list[KetlError]:
+    """An error for each file of a task that failed as a whole."""
+    if isinstance(cause, KetlError):
+        return [cause] * len(files)
+    if not isinstance(cause, Exception):
+        raise cause
+    reason = f"{type(cause).__name__}: {cause}"
+    if isinstance(cause, BrokenExecutor):
+        reason = (
+            "a worker process died while this file or another was under way, perhaps for lack "
+            "of memory. Run again, with fewer workers if it recurs."
+        )
+    errors: list[KetlError] = [ReadError(f"{file.label}: {reason}") for file in files]
+    for error in errors:
+        error.__cause__ = cause
+    return errors
 
 
 class ByValue(Executor):

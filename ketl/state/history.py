@@ -11,8 +11,10 @@ KEPT_BYTES = 20 * 2**20
 
 
 def record(meta: MetaStore, pipeline: str, report: dict[str, Any]) -> None:
-    """Add a run, and drop those that are no longer worth keeping."""
+    """Add a run or replace its report, and drop those that are no longer worth keeping."""
+    outlines = meta.read(f"run-outlines/{pipeline}")
     key = f"{report['started']} {time.time_ns():020} {report['run']}"
+    key = next((known for known in outlines if known.endswith(f" {report['run']}")), key)
     tables = report["tables"]
     # Pruning reads only these outlines, since a report may name thousands of files.
     outline = {
@@ -23,7 +25,7 @@ def record(meta: MetaStore, pipeline: str, report: dict[str, Any]) -> None:
     }
     meta.write(f"run-outlines/{pipeline}", {key: outline})
     meta.write(f"runs/{pipeline}", {key: report})
-    if expired := _expired(meta.read(f"run-outlines/{pipeline}")):
+    if expired := _expired(outlines | {key: outline}):
         meta.delete(f"runs/{pipeline}", expired)
         meta.delete(f"run-outlines/{pipeline}", expired)
 

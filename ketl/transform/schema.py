@@ -108,9 +108,12 @@ def decide(
     if len(accepted) < len(files):
         entries = _entries([*accepted, *stored], kept)
     held = {n: e for n, e in spoiled.items() if not _is_typed(entries.get(n, _UNDECIDED))}
+    floor = {**kept, **{name: {**entry, "formats": {}, "sure": 0} for name, entry in held.items()}}
     if held:
-        formatless = {name: {**entry, "formats": {}, "sure": 0} for name, entry in held.items()}
-        entries = _entries([*accepted, *stored], {**kept, **formatless})
+        entries = _entries([*accepted, *stored], floor)
+    if recalled := _recalled([*accepted, *stored], entries, before):
+        floor |= {n: {**floor.get(n, _UNDECIDED), "formats": each} for n, each in recalled.items()}
+        entries = _entries([*accepted, *stored], floor)
 
     for name in entries.keys() & before.keys() - kept.keys():
         # Text is kept only for lack of values, or it would bring back markers such as `NA`.
@@ -125,6 +128,20 @@ def decide(
         "held": sorted(name for name, entry in {**kept, **spoiled}.items() if _is_typed(entry)),
         "strayed": [name for name in new if _has_strayed(name, profiles)],
         "hints": {} if summaries else _hints(profiles),
+    }
+
+
+def _recalled(
+    files: Sequence[FileStatistics], entries: Mapping[str, _Entry], before: Mapping[str, _Entry]
+) -> dict[str, Any]:
+    """Earlier files' formats for the columns that no file settles, which a first run refuses."""
+    formats = {name: entry["formats"] for name, entry in before.items() if entry["formats"]}
+    unsettled = {n for n in formats.keys() & entries.keys() if entries[n]["formats"] != formats[n]}
+    return {
+        name: formats[name] | entries[name]["formats"]
+        for file in (files if unsettled else ())
+        for name, parser in parsers_for({"columns": entries}, file).items()
+        if name in unsettled and parser.format is None
     }
 
 

@@ -11,7 +11,8 @@ from ketl.errors import DefinitionError
 from ketl.files import CachedFile
 from ketl.formats.options import Options
 from ketl.formats.registry import Reader
-from ketl.settings import Configurable, as_list, check_settings, overrides
+from ketl.settings import Configurable, as_list, check_settings, overrides, suggest
+from ketl.sources.binding import Binding
 from ketl.transform.names import ColumnSettings, kind_named
 from ketl.wiring import Node
 
@@ -19,6 +20,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from ketl.transform.file_frames import Frames
+
+
+# The Arrow tables of a transformer's lookups, while its hooks run.
+LOOKUPS: Binding[Mapping[str, Any]] = Binding()
 
 
 class Transformer(Configurable, Node):
@@ -49,6 +54,9 @@ class Transformer(Configurable, Node):
     # A pandera schema or model.
     schema: Any = None
 
+    # Small tables to join with, each as `extractor >> transformer`, by name.
+    lookups: Mapping[str, Any] = {}
+
     version: str | int | None = None
     depends_on: Any = ()
 
@@ -60,6 +68,8 @@ class Transformer(Configurable, Node):
     _phase = "transformer"
     _format: ClassVar[str | None] = None
     _neutral_settings = Configurable._neutral_settings | {
+        # What they hold is recorded with each file, as an input.
+        "lookups",
         "chunk_bytes",
         "max_row_bytes",
         "max_columns",
@@ -97,6 +107,22 @@ class Transformer(Configurable, Node):
 
     def _reading_settings(self) -> list[str]:
         return ["dtypes", "na_values", "date_format", "decimal", "thousands"]
+
+    def lookup(self, name: str) -> pd.DataFrame:
+        """For use in a hook: the rows of one of `lookups`."""
+        from ketl.frames import to_frame
+
+        tables = LOOKUPS.of(self)
+        if tables is None:
+            raise DefinitionError(
+                f"{self._label}.lookup() works in a run, or under ketl.testing.transform()."
+            )
+        if name not in tables:
+            raise DefinitionError(
+                f"{self._label} has no lookup {name!r}. {suggest(name, tables)} Each of `lookups` "
+                'looks like ketl.Extractor("zones.csv") >> ketl.Transformer().'
+            )
+        return to_frame(tables[name])
 
     def _check(self) -> None:
         for dtype in _values(self.dtypes):

@@ -132,7 +132,7 @@ class History(RuleBasedStateMachine):
     @initialize(random=st.randoms(use_true_random=True))
     def start(self, random):
         self.random = random
-        self.on_missing = None if self.mode == "append" else random.choice([None, "delete"])
+        self.on_missing = None if self.mode == "append" else random.choice(["keep", "delete"])
         self.model = Model(self.mode, self.on_missing)
         for name in random.sample(NAMES, 2):
             self.publish_one(name, "plain")

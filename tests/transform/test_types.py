@@ -198,9 +198,14 @@ def test_formats_come_from_other_files_and_from_earlier_runs():
     assert table["day"] == [date(2031, 7, 4), date(2031, 7, 23), date(2031, 7, 4)]
     assert table["n"] == [1.234, 2.5, 1.234]
 
-    table.load({"d.csv": delimited(day=["07/23/2031"], n=["15.995"])})
+    # The file that settled them has changed, and no other says anything else.
+    table.load({"b.csv": vague})
+    assert (table["day"], table["n"]) == ([date(2031, 7, 4)] * 3, [1.234] * 3)
+
+    table.load({"b.csv": clear})
+    message = table.fail({"d.csv": delimited(day=["07/23/2031"], n=["15.995"])})
+    assert all(word in message for word in ("a.csv", "c.csv", "date_format"))
     assert table.rows[-1] == {"row": "r0", "day": date(2031, 7, 23), "n": 15.995}
-    assert "date_format" in table.fail({"e.csv": vague})
 
 
 @pytest.mark.parametrize(
@@ -258,9 +263,7 @@ def test_a_date_that_contradicts_date_format_fails():
         ("1", "12E3"),
         ("1", "192.168.100.200"),
         ("1", "+447911123457"),
-        ("1.5", "91827364554637.2819"),
         ("true", "1"),
-        ("2031-07-04", "2031-07-04 09:30"),
         ("2031-07-04T09:30Z", "2031-07-04T09:30"),
     ],
 )

@@ -14,8 +14,9 @@ import pyarrow as pa
 
 from ketl import arrays
 from ketl.columns import FILE_COLUMN, Column
-from ketl.load.database.faults import Refused, brief
+from ketl.load.database.faults import brief
 from ketl.load.database.values import convert, first_misfit
+from ketl.load.destination import Refused
 from ketl.rows import Part, read_parts
 
 _BATCH_BYTES = 4 << 20

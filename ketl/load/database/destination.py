@@ -2,104 +2,137 @@
 
 from __future__ import annotations
 
+import re
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 
 from ketl.columns import FILE_COLUMN
-from ketl.errors import KetlError, LoadError
-from ketl.load.database.books import Books, Record
-from ketl.load.database.dialects.base import Database, number
+from ketl.errors import LoadError
+from ketl.files import CachedFile
+from ketl.ledger import Entry, Ledger
+from ketl.load.database.address import Address
+from ketl.load.database.dialects import open_database
+from ketl.load.database.dialects.base import number
 from ketl.load.database.dialects.server import Server
-from ketl.load.database.faults import Refused
-from ketl.load.database.layout import Rule
-from ketl.load.database.table import Table
-from ketl.load.destination import Destination
-from ketl.load.ledger import Change, Entry, Ledger
-from ketl.rows import Reject, Rows
+from ketl.load.database.faults import Rehearsed
+from ketl.load.database.ledger_store import LedgerStore, Record
+from ketl.load.database.table import Table, count_rows
+from ketl.load.destination import Capabilities, Change, Destination, Stager
+from ketl.load.templates import table_name
+from ketl.modes import Mode
+from ketl.rows import Reject
 
 
 class DatabaseDestination(Destination):
-    def __init__(
-        self, database: Database, rule: Rule, frozen: bool, fold: Callable[[str], str]
-    ) -> None:
-        self._database, self._rule, self._frozen, self._fold = database, rule, frozen, fold
-        self._books = Books(database)
+    def __init__(self, address: Address, table: str, mode: Mode, frozen: bool) -> None:
+        self.place, self.slot, self.mode = address.place, table, mode
+        self.capabilities = Capabilities(
+            dry_runs=True,
+            renews_columns=True,
+            frozen=frozen,
+            holds_nul=address.family != "postgresql",
+        )
+        self._address = address
         self._wrote = False
         self._stage_lock: int | None = None
 
-    def _table(self, name: str) -> Table:
-        return Table(self._database, name, number(self._fold(name)))
+    @property
+    def paths(self) -> list[str]:
+        file = self._address.file
+        return [f"{file}{end}" for end in ("", "-wal", "-journal", ".wal")] if file else []
 
-    def _has_books(self) -> bool:
+    def table_for(self, file: CachedFile) -> str:
+        return table_name(self.slot, file)
+
+    def fold(self, table: str) -> str:
+        if self._address.family in ("sqlite", "duckdb"):
+            return re.sub("[A-Z]+", lambda match: match[0].lower(), table)
+        return table
+
+    def open(self, folder: Path) -> None:
+        self._database = database = open_database(self._address, folder / "scratch")
+        self._ledgers = LedgerStore(database)
+        # An engine may connect in ways that its URL does not tell a worker.
+        reachable = isinstance(database, Server) and database.shares_work
+        reachable = reachable and not self._address.engine
+        self.capabilities = replace(self.capabilities, stages_from_workers=reachable)
+
+    def _table(self, name: str) -> Table:
+        return Table(self._database, name, number(self.fold(name)))
+
+    def _has_ledgers(self) -> bool:
         # Connecting would create the file.
         address = self._database.address
-        return (address.file is None or address.file.exists()) and self._books.exist()
+        return (address.file is None or address.file.exists()) and self._ledgers.exist()
 
     def revisions(self) -> Mapping[str, str]:
         with self._database.translating():
-            return dict(self._books.heads().values()) if self._has_books() else {}
+            return dict(self._ledgers.heads().values()) if self._has_ledgers() else {}
 
-    def tables(self, pipeline: str, slot: str) -> list[str]:
+    def tables(self, pipeline: str) -> list[str]:
         with self._database.translating():
-            if not self._has_books():
+            if not self._has_ledgers():
                 return []
-            heads = self._books.heads()
-            return sorted(heads[id][0] for id in self._books.owned(pipeline, slot) if id in heads)
+            heads = self._ledgers.heads()
+            owned = self._ledgers.owned(pipeline, self.slot)
+            return sorted(heads[id][0] for id in owned if id in heads)
 
     def read(self, table: str) -> Ledger:
         with self._database.translating():
-            if not self._has_books():
+            if not self._has_ledgers():
                 return Ledger(table)
             held = self._table(table)
             # The revision is read first, so a commit in between can only make it stale.
-            record = self._books.record(held.id)
+            record = self._ledgers.record(held.id)
             fields = self._database.fields(held.visible) if record.revision else {}
             if FILE_COLUMN not in fields:
                 return Ledger(table, record.revision)
-            entries = self._books.entries(held.id)
-            lost = frozenset(self._lost(held, record, entries))
+            ledger = self._ledgers.ledger(held.id, table, record)
+            entries, lost = ledger.entries, frozenset(self._lost(held, record, ledger.entries))
             if not fields.keys() >= set(record.names.values()):
                 # A column was dropped by hand, and only a reload brings its values back.
                 entries = [replace(entry, code="") for entry in entries]
-            return Ledger(
-                table, record.revision, entries, record.readings, lost, self._untidy(held, record)
-            )
+            rows = record.rows
+            if record.mode.key and (rows is None or lost):
+                rows = count_rows(self._database, held.visible)
+            foreign = self.mode.exclusive and self._has_foreign_rows(held)
+            return replace(ledger, entries=entries, lost=lost, foreign=foreign, rows=rows)
 
-    def _lost(self, table: Table, record: Record, entries: list[Entry]) -> set[int]:
-        absent = self._books.absent(table.id, table.visible)
-        if not record.rule.key:
+    def _lost(self, table: Table, record: Record, entries: Sequence[Entry]) -> set[int]:
+        absent = self._ledgers.absent(table.id, table.visible)
+        if not record.mode.key:
             return absent
         filled = {entry.id for entry in entries if entry.rows}
         if absent >= filled or not self._database.fields(table.shadow):
             return filled
-        return absent - set(record.hidden) | self._books.absent(table.id, table.shadow)
+        return absent - set(record.hidden) | self._ledgers.absent(table.id, table.shadow)
 
-    def _untidy(self, table: Table, record: Record) -> bool:
-        database = self._database
-        if record.rule != self._rule:
-            return True
-        strays = f"SELECT 1 FROM {database.named(table.visible)} WHERE {database.file} IS NULL"
-        return self._rule.mode == "replace" and bool(database.first(strays))
+    def _has_foreign_rows(self, table: Table) -> bool:
+        target, file = self._database.named(table.visible), self._database.file
+        return bool(self._database.first(f"SELECT 1 FROM {target} WHERE {file} IS NULL"))
 
     def count(self, table: str) -> int | None:
         database = self._database
         with database.translating():
             visible = self._table(table).visible
-            if not self._has_books() or not database.fields(visible):
+            if not self._has_ledgers() or not database.fields(visible):
                 return None
-            return int(database.run(f"SELECT COUNT(*) FROM {database.named(visible)}")[0][0])
+            return count_rows(database, visible)
 
     def rejects(self, table: str, limit: int) -> list[tuple[int, Reject]]:
         with self._database.translating():
-            return self._books.rejects(self._table(table).id, limit) if self._has_books() else []
+            return (
+                self._ledgers.rejects(self._table(table).id, limit) if self._has_ledgers() else []
+            )
 
     def _prepare(self) -> None:
         if not self._wrote:
             if file := self._database.address.file:
                 file.parent.mkdir(parents=True, exist_ok=True)
-            self._books.create()
+            self._ledgers.create()
             self._wrote = True
             self._sweep(self._stage_lock)
 
@@ -108,36 +141,35 @@ class DatabaseDestination(Destination):
         with suppress(Exception):
             self._database.sweep(spare)
 
-    def publish(self, change: Change) -> Mapping[int, KetlError]:
-        from ketl.load.database.publication import Publication
+    def commit(self, change: Change) -> list[Ledger]:
+        from ketl.load.database.writing import Writing
 
-        table = self._table(change.ledger.table)
+        (one,) = change.tables
+        table = self._table(one.ledger.table)
         try:
             with self._database.translating(f"Table {table.name} was not written. "):
                 self._database.scratch.mkdir(parents=True, exist_ok=True)
                 self._prepare()
-                return Publication(table, self._books, change, self._rule, self._frozen).run()
-        except Refused as refusal:
-            raise LoadError(f"Table {table.name} was not written: {refusal.reason}") from None
+                return [Writing(table, self._ledgers, one, change.dry_run).commit()]
+        except Rehearsed:
+            return []
         except LoadError:
             # The connection may be dead, and the next table deserves a new one.
             if isinstance(self._database, Server) and self._stage_lock is None:
                 self._database.close()
             raise
 
-    def stager(self) -> Callable[[Rows], Rows] | None:
-        database = self._database
-        # An engine may connect in ways that its URL does not tell a worker.
-        if not isinstance(database, Server) or database.address.engine:
-            return None
-        from ketl.load.database.staging import Stager
+    def for_workers(self) -> Stager:
+        from ketl.load.database import staging
 
+        database = self._database
+        assert isinstance(database, Server)
         with database.translating():
             self._prepare()
             while self._stage_lock is None:
                 lock = number(uuid.uuid4().hex)
                 self._stage_lock = lock if database.try_lock(lock) else None
-        return Stager(database.address, self._stage_lock)
+        return staging.Stager(database.address, self._stage_lock)
 
     def close(self) -> None:
         try:

@@ -8,23 +8,13 @@ from functools import cached_property
 
 from ketl.columns import FILE_COLUMN, Column, Columns, widen
 from ketl.load.database.dialects.base import Database, Field, Uses
-from ketl.load.database.faults import Refused
+from ketl.load.destination import Refused
 
 # Names that ketl's own queries use beside a table's columns.
 RANK, PLACE = "_ketl_rank", "_ketl_place"
 UNDECIDED = Column("null")
 # For each column that files bring, the entry ids that bring each type.
 Seen = Mapping[str, Mapping[Column, list[int]]]
-
-
-@dataclass(frozen=True)
-class Rule:
-    """The loader's settings that decide which rows a table shows."""
-
-    mode: str = "sync"
-    key: list[str] = field(default_factory=list)
-    order_by: list[str] = field(default_factory=list)
-    prefer: str = "greatest"
 
 
 @dataclass(frozen=True)

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import re
-from pathlib import Path
-from string import Formatter
 from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import unquote
 
-from ketl.errors import DefinitionError, LoadError
-from ketl.files import CachedFile
-from ketl.load.database.dialects import open_database
+from ketl.errors import DefinitionError
 from ketl.load.destination import Destination
-from ketl.load.loader import MODES, Loader
+from ketl.load.loader import Loader
+from ketl.load.templates import is_template
+from ketl.modes import MODES, Merge
 from ketl.redact import is_secret
 from ketl.settings import as_list, suggest
 
@@ -20,8 +18,6 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from sqlalchemy import URL, Engine
-
-    from ketl.load.database.address import Address
 
 
 class DatabaseLoader(Loader):
@@ -68,11 +64,7 @@ class DatabaseLoader(Loader):
             return 'url must be a SQLAlchemy URL or engine, such as "sqlite:///data.db".'
         if not isinstance(self.table, str) or not self.table:
             return 'it needs the name of a table, such as table="sales".'
-        try:
-            fields = [field for _, field, _, _ in Formatter().parse(self.table)]
-        except ValueError:
-            fields = [""]
-        if any(field == "" or (field and field.isdigit()) for field in fields):
+        if not is_template(self.table):
             return (
                 f"table {self.table!r} is not a valid template. Name a key of file.meta, as in "
                 '"sales_{year}", or double a brace that is part of the name.'
@@ -106,55 +98,13 @@ class DatabaseLoader(Loader):
         forms = {form for value in found for form in (value, unquote(value)) if len(form) >= 6}
         return super()._secrets() | forms
 
-    @property
-    def _address(self) -> Address:
+    def make_destination(self) -> Destination:
         from ketl.load.database.address import Address
-
-        return Address.of(self.url, self.schema, self.lock_timeout, self._secrets())
-
-    @property
-    def _mode(self) -> str:
-        return self.mode
-
-    @property
-    def _place(self) -> str:
-        return self._address.place
-
-    @property
-    def _slot(self) -> str:
-        return str(self.table)
-
-    def _fold(self, table: str) -> str:
-        """The same for every spelling that the database takes for one table."""
-        if self._url_text.startswith(("sqlite", "duckdb")):
-            return re.sub("[A-Z]+", lambda match: match[0].lower(), table)
-        return table
-
-    def _table(self, file: CachedFile) -> str:
-        try:
-            table = self._slot.format_map({k: v for k, v in file.meta.items() if v is not None})
-        except KeyError as error:
-            missing = str(error.args[0])
-            raise LoadError(
-                f"{file.label}: table {self.table!r} needs {missing!r} in file.meta, which a "
-                f"source's `pattern` can supply. {suggest(missing, file.meta)}"
-            ) from None
-        except (ValueError, TypeError, AttributeError, IndexError) as error:
-            raise LoadError(
-                f"{file.label}: its meta does not fit table {self.table!r}: {error}"
-            ) from None
-        if not table or table.lower().startswith("_ketl_"):
-            raise LoadError(
-                f"{file.label}: a table cannot be called {table!r}. Give it a name that is not "
-                "empty and does not start with _ketl_."
-            )
-        return table
-
-    def _open(self, folder: Path) -> Destination:
         from ketl.load.database.destination import DatabaseDestination
-        from ketl.load.database.layout import Rule
 
-        key, order_by = as_list(self.key), as_list(self.order_by)
-        rule = Rule(self.mode, key, order_by, self.prefer if order_by else "greatest")
-        database = open_database(self._address, folder / "scratch")
-        return DatabaseDestination(database, rule, self.freeze_schema, self._fold)
+        address = Address.of(self.url, self.schema, self.lock_timeout, self._secrets())
+        mode = MODES[self.mode]()
+        if self.mode == "merge":
+            key, order_by = tuple(as_list(self.key)), tuple(as_list(self.order_by))
+            mode = Merge(key, order_by, self.prefer if order_by else "greatest")
+        return DatabaseDestination(address, str(self.table), mode, self.freeze_schema)

@@ -6,12 +6,14 @@ from collections.abc import Collection, Mapping
 
 import pyarrow as pa
 
+from ketl import modes
 from ketl.columns import FILE_COLUMN, Column
 from ketl.globs import natural
+from ketl.ledger import Entry
 from ketl.load.database.dialects.base import Database, lists
-from ketl.load.database.faults import Refused, brief
-from ketl.load.database.layout import PLACE, RANK, Layout, Rule
-from ketl.load.ledger import Entry
+from ketl.load.database.faults import brief
+from ketl.load.database.layout import PLACE, RANK, Layout
+from ketl.load.destination import Refused
 
 
 class Merge:
@@ -21,15 +23,21 @@ class Merge:
     """
 
     def __init__(
-        self, database: Database, id: int, shadow: str, rule: Rule, layout: Layout, everything: bool
+        self,
+        database: Database,
+        id: int,
+        shadow: str,
+        mode: modes.Merge,
+        layout: Layout,
+        everything: bool,
     ) -> None:
-        self._database, self._rule, self._layout = database, rule, layout
+        self._database, self._mode, self._layout = database, mode, layout
         self._prefix = f"_ketl_merge_{id:012x}"
         self._shadow = database.named(shadow)
         self._types = {name: field.sql for name, field in database.fields(shadow).items()}
         self._names = [*layout.names.values(), FILE_COLUMN]
-        self._key = [layout.names[name] for name in rule.key]
-        self._order = [layout.names[name] for name in rule.order_by]
+        self._key = [layout.names[name] for name in mode.key]
+        self._order = [layout.names[name] for name in mode.order_by]
         self._everything = everything
 
     def prepare(self) -> None:
@@ -74,7 +82,7 @@ class Merge:
     @property
     def _best_first(self) -> list[str]:
         database, terms = self._database, []
-        direction = "DESC" if self._rule.prefer == "greatest" else "ASC"
+        direction = "DESC" if self._mode.prefer == "greatest" else "ASC"
         for name in self._order:
             value = f"s.{database.quote(name)}"
             sortable = database.sortable(value, self._layout.own.get(name), self._types[name])
@@ -96,7 +104,7 @@ class Merge:
         self._check_nulls(entries if self._everything else incoming)
         if (incoming or self._everything) and (tie := self._tie()):
             *values, rank = tie
-            key = ", ".join(f"{n}={brief(v)}" for n, v in zip(self._rule.key, values, strict=True))
+            key = ", ".join(f"{n}={brief(v)}" for n, v in zip(self._mode.key, values, strict=True))
             reason = (
                 f"two different rows have the key {key}, and nothing decides between them. Add a "
                 "column to `key` or `order_by`, or drop one of the rows in `transform`."
@@ -108,7 +116,7 @@ class Merge:
     def _check_nulls(self, ids: Collection[int]) -> None:
         database = self._database
         culprits: dict[int, str] = {}
-        for name, physical in zip(self._rule.key, self._key, strict=True):
+        for name, physical in zip(self._mode.key, self._key, strict=True):
             reason = (
                 f"a row has null in its key {name!r}. Drop or fill such rows in `transform`, "
                 "or choose another `key`."

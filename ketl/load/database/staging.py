@@ -20,7 +20,7 @@ from ketl.load.database.batches import Batches, Slot
 from ketl.load.database.dialects import open_database
 from ketl.load.database.dialects.base import Database
 from ketl.load.database.dialects.server import scratch_name
-from ketl.load.database.faults import Refused
+from ketl.load.destination import Refused
 from ketl.rows import Part, Rows, write_part
 
 # A stage numbers its pages in `_ketl_file`, so that it can be read back one at a time.
@@ -33,10 +33,10 @@ class Stager:
     # The client holds it, which keeps other runs from sweeping these tables away.
     lock: int
 
-    def __call__(self, rows: Rows) -> Rows:
+    def stage(self, table: str, entry_id: int, rows: Rows) -> Rows:
         if not rows.count:
             return replace(rows, parts=())
-        table = scratch_name(self.lock, uuid.uuid4().hex[:20])
+        staged = scratch_name(self.lock, uuid.uuid4().hex[:20])
         pages = [
             Part(part.block, part.offset + start, min(_PAGE_ROWS, part.length - start))
             for part in rows.parts
@@ -48,10 +48,10 @@ class Stager:
         ):
             try:
                 with database.translating("Rows were not staged. "), database.transaction():
-                    _fill(database, table, rows, pages)
+                    _fill(database, staged, rows, pages)
             except Refused as refusal:
                 raise LoadError(f"Rows were not staged: {refusal.reason}") from None
-        return replace(rows, parts=(), staged=table)
+        return replace(rows, parts=(), staged=staged)
 
 
 def _fill(database: Database, table: str, rows: Rows, pages: Sequence[Part]) -> None:

@@ -63,6 +63,10 @@ def ensure_indexes(database: Database, table: str, key: Sequence[str]) -> None:
             database.index(table, f"_ketl_index_{uuid.uuid4().hex[:16]}", names)
 
 
+def count_rows(database: Database, table: str) -> int:
+    return int(database.run(f"SELECT COUNT(*) FROM {database.named(table)}")[0][0])
+
+
 def delete_rows(database: Database, table: str, ids: Iterable[int]) -> None:
     for condition in lists(database.file, ids):
         database.run(f"DELETE FROM {database.named(table)} WHERE {condition}")

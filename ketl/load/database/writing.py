@@ -4,66 +4,52 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import groupby
-from typing import Any
 
-from ketl.columns import FILE_COLUMN, Column, Columns
+from ketl import modes
+from ketl.columns import FILE_COLUMN, Column, Columns, widen
 from ketl.errors import LoadError
+from ketl.ledger import Ledger
 from ketl.load.database.batches import Batches, Slot
-from ketl.load.database.books import Books, Record
 from ketl.load.database.dialects.base import Field, among
 from ketl.load.database.dialects.server import Server, scratch_name
-from ketl.load.database.faults import Refused, Rehearsed
-from ketl.load.database.layout import Layout, Planner, Rule, Seen, Shape
+from ketl.load.database.faults import Rehearsed
+from ketl.load.database.layout import Layout, Planner, Seen, Shape
+from ketl.load.database.ledger_store import LedgerStore, Record
 from ketl.load.database.merge import Merge
 from ketl.load.database.staging import unstage
-from ketl.load.database.table import Table, alter, copy_rows, delete_rows, ensure_indexes
-from ketl.load.destination import Stale
-from ketl.load.ledger import Delivery, Entry
+from ketl.load.database.table import (
+    Table,
+    alter,
+    copy_rows,
+    count_rows,
+    delete_rows,
+    ensure_indexes,
+)
+from ketl.load.destination import FileLoad, Refused, Stale, TableChange
 from ketl.settings import suggest
-
-
-@dataclass(frozen=True, kw_only=True)
-class Work:
-    # The table as the last commit left it.
-    revision: str
-    before: Mapping[int, Entry]
-    # Entries that stay or not, but whose rows were deleted by hand.
-    lost: Collection[int]
-    deliveries: Sequence[Delivery]
-    removed: Collection[int]
-    amended: Sequence[Entry]
-    # The ids of all the run's deliveries, which may be spread over several transactions.
-    expected: Collection[int]
-    seen: Seen
-    common: Columns
-    readings: Mapping[str, Any] | None
-    rule: Rule
-    renew: bool
-    frozen: bool
-    rehearse: bool
-
-    @property
-    def after(self) -> dict[int, Entry]:
-        kept = {**self.before, **{entry.id: entry for entry in self.amended}}
-        kept = {id: entry for id, entry in kept.items() if id not in self.removed}
-        return kept | {delivery.entry.id: delivery.entry for delivery in self.deliveries}
 
 
 class Writing:
     """Definitions always change before rows do, since some databases commit on each of them."""
 
-    def __init__(self, table: Table, books: Books, work: Work) -> None:
-        self._table, self._books, self._work = table, books, work
-        self._database = table.database
-        self._incoming = {delivery.entry.id for delivery in work.deliveries}
+    def __init__(
+        self, table: Table, ledgers: LedgerStore, change: TableChange, dry_run: bool
+    ) -> None:
+        self._table, self._ledgers, self._change = table, ledgers, change
+        self._database, self._dry_run = table.database, dry_run
+        self._mode = change.destination.mode
+        self._before = {entry.id: entry for entry in change.ledger.entries}
+        self._after = {entry.id: entry for entry in change.after.entries}
+        self._incoming = {load.entry.id for load in change.loads}
         # An id may be reused, and rows may have outlived an entry that was deleted by hand.
-        self._gone = {*work.removed, *work.lost, *self._incoming}
-        self._revision = work.revision
+        self._gone = {*change.removed, *change.ledger.lost, *self._incoming}
+        self._revision = change.ledger.revision
+        self._rows: int | None = None
 
-    def commit(self) -> str:
-        """Give the new revision, or raise Refused having changed nothing."""
+    def commit(self) -> Ledger:
+        """Give the new ledger, or raise Refused having changed nothing."""
         database = self._database
         self._transactional = database.transactional
         with database.writing(self._table.id):
@@ -73,35 +59,36 @@ class Writing:
                 self._rebuild(shape)
             else:
                 self._in_place(shape)
-        return self._revision
+        return replace(self._change.after, revision=self._revision, rows=self._rows)
 
     def _claim(self) -> Record:
-        record = self._books.claim(self._table.id, self._table.name)
+        record = self._ledgers.claim(self._table.id, self._table.name)
         if record.revision != self._revision:
             raise Stale(f"Another run has written table {self._table.name}.")
         return record
 
     def _inspect(self) -> None:
-        database, table, work = self._database, self._table, self._work
+        database, table = self._database, self._table
         self._record = self._claim()
         self._fields = database.fields(table.visible)
         self._tracked = FILE_COLUMN in self._fields
-        if bool(work.before) != (self._tracked and self._books.has_entries(table.id)):
+        if bool(self._before) != (self._tracked and self._ledgers.has_entries(table.id)):
             raise Stale(f"Table {table.name} was created or dropped during this run.")
         if not self._tracked:
             self._record = Record(self._record.name)
         self._has_shadow = bool(database.fields(table.shadow))
-        self._merged = bool(self._record.rule.key) and self._has_shadow
+        self._merged = bool(self._record.mode.key) and self._has_shadow
         # Where every row of the entries lies.
         self._store = table.shadow if self._merged else table.visible
         if self._fields:
             database.check_table(table.visible)
-        if self._tracked and not self._record.revision and work.rule.mode != "replace":
+        if self._tracked and not self._record.revision and not self._mode.exclusive:
             self._check_orphans()
 
     def _check_orphans(self) -> None:
         database, table = self._database, self._table
-        where = f"{database.file} IS NOT NULL AND NOT {among(database.file, self._work.expected)}"
+        expected = among(database.file, {*self._change.planned, *self._incoming})
+        where = f"{database.file} IS NOT NULL AND NOT {expected}"
         if database.first(f"SELECT 1 FROM {database.named(table.visible)} WHERE {where}"):
             raise LoadError(
                 f"Table {table.name} has rows that ketl loaded, but no ledger says from which "
@@ -112,15 +99,15 @@ class Writing:
     @property
     def _staying(self) -> str:
         """A condition for the entries' rows that stay."""
-        return among(self._database.file, self._work.before.keys() - self._gone)
+        return among(self._database.file, self._before.keys() - self._gone)
 
     @property
     def _foreign(self) -> str:
         """A condition for the rows of no entry that stay."""
         file = self._database.file
-        if self._work.rule.mode == "replace":
+        if self._mode.exclusive:
             return "1 = 0"
-        return f"({file} IS NULL OR NOT {among(file, {*self._work.before, *self._gone})})"
+        return f"({file} IS NULL OR NOT {among(file, {*self._before, *self._gone})})"
 
     def _blank(self, names: Collection[str]) -> set[str]:
         database, blank = self._database, set(names)
@@ -132,43 +119,67 @@ class Writing:
         return blank
 
     def _plan(self) -> Shape:
-        work = self._work
+        change = self._change
         self._held = self._record.layout(self._fields)
         self._held.own.pop(FILE_COLUMN, None)
-        frozen = work.frozen and bool(self._fields)
+        frozen = change.destination.capabilities.frozen and bool(self._fields)
+        standing = {} if change.renew else self._retyped_by_edit()
         # With no record, ketl's columns can only be left over from a first run that died.
-        renew = (work.renew or not self._record.revision) and bool(work.deliveries) and not frozen
+        renew = change.renew or bool(standing) or not self._record.revision
+        renew = renew and bool(change.loads) and not frozen
         visible = self._table.visible
         planner = Planner(
             self._database, visible, self._fields, self._held, renew, frozen, self._blank
         )
-        shape = planner.plan(work.seen, work.common)
-        names, rule = shape.layout.names, work.rule
-        unknown = [name for name in (*rule.key, *rule.order_by) if name not in names]
-        if unknown and any(entry.rows for entry in work.after.values()):
+        seen: Seen = {name: {column: []} for name, column in standing.items()}
+        shape = planner.plan({**seen, **_seen(change.loads)}, {**standing, **change.columns})
+        names, mode = shape.layout.names, self._mode
+        order = mode.order_by if isinstance(mode, modes.Merge) else ()
+        unknown = [name for name in (*mode.key, *order) if name not in names]
+        if unknown and any(entry.rows for entry in self._after.values()):
             raise Refused(
                 f"`key` or `order_by` names {unknown[0]!r}, and there is no such column. "
                 + suggest(unknown[0], names)
             )
-        self._key = [] if unknown else [names[name] for name in rule.key]
+        self._key = [] if unknown else [names[name] for name in mode.key]
         return shape
+
+    def _retyped_by_edit(self) -> Columns:
+        """The table's columns, if edited code changes a type but has no file to read again."""
+        earlier = {(entry.pipeline, entry.code) for entry in self._before.values()}
+        pipelines = {pipeline for pipeline, _ in earlier}
+        edited = [
+            load
+            for load in self._change.loads
+            if load.entry.pipeline in pipelines
+            and (load.entry.pipeline, load.entry.code) not in earlier
+        ]
+        named = {physical: name for name, physical in self._held.names.items()}
+        held = {named[n]: column for n, column in self._held.own.items() if n in named}
+        clash = any(
+            name in held and widen(held[name], column) is None
+            for name, types in _seen(edited).items()
+            for column in types
+        )
+        return held if clash else {}
 
     def _types(self, layout: Layout) -> dict[str, str]:
         columns = layout.own | {FILE_COLUMN: Column("integer")}
         return {name: self._database.declare(column) for name, column in columns.items()}
 
     def _merge(self, shadow: str, layout: Layout, everything: bool) -> Merge:
-        merge = Merge(self._database, self._table.id, shadow, self._work.rule, layout, everything)
+        assert isinstance(self._mode, modes.Merge)
+        merge = Merge(self._database, self._table.id, shadow, self._mode, layout, everything)
         merge.prepare()
         return merge
 
     # A new table
 
     def _rebuild(self, shape: Shape) -> None:
-        database, table, work = self._database, self._table, self._work
+        database, table = self._database, self._table
         visible, shadow = (scratch_name(table.id, suffix) for suffix in ("table", "rows"))
         store, types = shadow if self._key else visible, self._types(shape.layout)
-        count = sum(delivery.entry.rows for delivery in work.deliveries)
+        count = sum(load.entry.rows for load in self._change.loads)
         database.create_scratch(store, types, count)
         if self._key:
             database.create_scratch(visible, types, 0)
@@ -180,7 +191,7 @@ class Writing:
         ensure_indexes(database, store, self._key)
         if self._key:
             merge = self._merge(shadow, shape.layout, everything=True)
-            merge.check(work.after, self._incoming)
+            merge.check(self._after, self._incoming)
             if not database.first(f"SELECT 1 FROM {database.named(visible)}"):
                 merge.fill(visible)
                 ensure_indexes(database, visible, self._key)
@@ -188,7 +199,7 @@ class Writing:
                 ensure_indexes(database, visible, self._key)
                 merge.refresh(visible, ())
             merge.finish()
-        if work.rehearse:
+        if self._dry_run:
             raise Rehearsed
         if not self._transactional:
             self._foretell(shape.layout, database.fields(visible))
@@ -198,19 +209,21 @@ class Writing:
 
     def _foretell(self, layout: Layout, fields: Mapping[str, Field]) -> None:
         """The swap cannot commit with the ledger, so first commit one that is safe either way."""
-        table, work = self._table, self._work
-        new = [d for d in work.deliveries if d.entry.id not in work.before]
-        doubted = [replace(work.before[id], code="") for id in self._gone & work.before.keys()]
+        table = self._table
+        new = [d for d in self._change.loads if d.entry.id not in self._before]
+        doubted = [replace(self._before[id], code="") for id in self._gone & self._before.keys()]
         if doubted:
             new = [replace(d, entry=replace(d.entry, code="")) for d in new]
         record = self._recorded(layout, fields)
+        ledger = self._change.after.apply([*doubted, *(load.entry for load in new)], ())
         if self._tracked:
             shared = {k: name for k, name in layout.names.items() if name in self._fields}
-            record = replace(record, rule=self._record.rule, names=shared)
+            record = replace(record, names=shared)
+            ledger = replace(ledger, mode=self._record.mode)
         else:
-            self._books.purge(table.id)
-        self._books.write(table.id, record.name, (), doubted, new)
-        self._revision = self._books.save(table.id, record)
+            self._ledgers.purge(table.id)
+        self._ledgers.write(table.id, record.name, (), doubted, new)
+        self._revision = self._ledgers.save(table.id, record, ledger)
         self._database.restart(commit=True)
 
     # The same table
@@ -223,7 +236,7 @@ class Writing:
             if not self._transactional:
                 self._claim()
             self._change_rows(shape, fields, merge or None)
-            if self._work.rehearse:
+            if self._dry_run:
                 raise Rehearsed
         except (Refused, Rehearsed):
             self._undo(shape)
@@ -243,7 +256,7 @@ class Writing:
 
     @property
     def _rekeyed(self) -> bool:
-        return not self._merged or self._record.rule != self._work.rule
+        return not self._merged or self._record.mode != self._mode
 
     @property
     def _index_late(self) -> bool:
@@ -305,16 +318,16 @@ class Writing:
                 alter(database, table.visible, retyped=types, dropped=added)
             if self._merged:
                 self._align_shadow(self._held, self._fields, (), drop=True)
-                key = [self._held.names[name] for name in self._record.rule.key]
+                key = [self._held.names[name] for name in self._record.mode.key]
                 ensure_indexes(database, table.shadow, key)
             else:
                 database.drop(table.shadow)
 
     def _change_rows(self, shape: Shape, fields: Mapping[str, Field], merge: Merge | None) -> None:
-        database, table, work, layout = self._database, self._table, self._work, shape.layout
+        database, table, layout = self._database, self._table, shape.layout
         store, gone = table.shadow if merge else table.visible, self._gone if self._tracked else ()
         if self._merged and not merge:
-            delete_rows(database, table.visible, work.before)
+            delete_rows(database, table.visible, self._before)
         if self._tracked and self._merged != bool(merge):
             source = table.shadow if self._merged else table.visible
             kept = [name for name in layout.names.values() if name not in shape.emptied]
@@ -322,19 +335,19 @@ class Writing:
         if merge:
             merge.touch(gone)
         delete_rows(database, store, gone)
-        if work.rule.mode == "replace" and self._fields:
+        if self._mode.exclusive and self._fields:
             target = database.named(table.visible)
             database.run(f"DELETE FROM {target} WHERE {database.file} IS NULL")
             present = {
                 id for (id,) in database.run(f"SELECT DISTINCT {database.file} FROM {target}")
             }
-            delete_rows(database, table.visible, present - work.after.keys())
+            delete_rows(database, table.visible, present - self._after.keys())
         self._load(store, layout, fields, scratch=False)
         if self._index_late:
             ensure_indexes(database, store, self._key)
         if merge:
             merge.touch(self._incoming)
-            merge.check(work.after, self._incoming)
+            merge.check(self._after, self._incoming)
             if self._fields:
                 merge.refresh(table.visible, gone)
             else:
@@ -347,9 +360,7 @@ class Writing:
     def _load(self, table: str, layout: Layout, fields: Mapping[str, Field], scratch: bool) -> None:
         slots = {n: Slot(c, fields[c].sql, layout.own.get(c)) for n, c in layout.names.items()}
         users = [name for name, slot in slots.items() if slot.column is None]
-        filled = [
-            (d.entry.id, rows) for d in self._work.deliveries for rows in d.rows if rows.count
-        ]
+        filled = [(d.entry.id, rows) for d in self._change.loads for rows in d.rows if rows.count]
         # A user's column that a file lacks is left out, so that it takes its default.
         for lacking, group in groupby(
             filled, lambda pair: [n for n in users if n not in pair[1].columns]
@@ -367,24 +378,25 @@ class Writing:
                 self._database.fill(table, Batches(self._database.fit, used, parts), scratch)
 
     def _recorded(self, layout: Layout, fields: Mapping[str, Field]) -> Record:
-        work, record = self._work, self._record
         return Record(
-            name=record.name or self._table.name,
-            rule=work.rule,
-            readings=record.readings if work.readings is None else work.readings,
+            name=self._record.name or self._table.name,
             names=layout.names,
             columns={n: [c.kind, c.digits, c.scale, fields[n].sql] for n, c in layout.own.items()},
         )
 
     def _settle(self, layout: Layout, fields: Mapping[str, Field]) -> None:
-        books, table, work = self._books, self._table, self._work
+        ledgers, table = self._ledgers, self._table
         record = self._recorded(layout, fields)
         if not self._tracked:
-            books.purge(table.id)
-        books.write(table.id, record.name, work.removed, work.amended, work.deliveries)
+            ledgers.purge(table.id)
+        ledgers.write(
+            table.id, record.name, self._change.removed, self._change.updates, self._change.loads
+        )
         if self._key:
-            record = replace(record, hidden=sorted(books.absent(table.id, table.visible)))
-        self._revision = books.save(table.id, record)
+            self._rows = count_rows(self._database, table.visible)
+            hidden = sorted(ledgers.absent(table.id, table.visible))
+            record = replace(record, hidden=hidden, rows=self._rows)
+        self._revision = ledgers.save(table.id, record, self._change.after)
         if not self._transactional:
             self._database.restart(commit=True)
 
@@ -396,3 +408,18 @@ class Writing:
 def _like(layout: Layout, fields: Mapping[str, Field]) -> dict[str, str]:
     """The shadow's columns, whose types are the visible table's."""
     return {name: fields[name].sql for name in (*layout.names.values(), FILE_COLUMN)}
+
+
+def _seen(loads: Sequence[FileLoad]) -> Seen:
+    alike: dict[tuple[tuple[str, Column], ...], list[int]] = {}
+    last: Columns | None = None
+    for load in loads:
+        for rows in load.rows:
+            if rows.columns is not last:
+                last, ids = rows.columns, alike.setdefault(tuple(rows.columns.items()), [])
+            ids.append(load.entry.id)
+    seen: dict[str, dict[Column, list[int]]] = {}
+    for columns, ids in alike.items():
+        for name, column in columns:
+            seen.setdefault(name, {}).setdefault(column, []).extend(ids)
+    return seen

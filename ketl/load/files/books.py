@@ -15,10 +15,9 @@ from typing import Any, NamedTuple
 from ketl.columns import Column, Columns
 from ketl.errors import StateError
 from ketl.files import digest
+from ketl.ledger import Ledger, dump_document, parse_document
 from ketl.load.files.folders import Folder, LocalFolder
 from ketl.load.files.layout import OWN
-from ketl.load.hooks import dump_ledger, parse_ledger
-from ketl.load.ledger import Ledger
 from ketl.redact import public_url
 
 LEDGERS = "_ketl_ledger"
@@ -188,11 +187,11 @@ def _dump(book: Book) -> dict[str, Any]:
         [names, {name: astuple(column) for name, column in columns}, settings]
         for names, columns, settings in schemas
     ]
-    return dump_ledger(book.ledger) | {"schemas": listed, "written": written}
+    return dump_document(book.ledger) | {"schemas": listed, "written": written}
 
 
 def _parse(data: dict[str, Any], where: str) -> Book:
-    ledger = parse_ledger(data, where)
+    ledger = parse_document(data, where)
     schemas = [
         (tuple(names), {name: Column(*column) for name, column in columns.items()}, settings)
         for names, columns, settings in data["schemas"]

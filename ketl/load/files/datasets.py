@@ -1,12 +1,16 @@
 """Which of a table's files are read as one dataset, and so need the same columns."""
 
+import json
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 from ketl.columns import Column, Columns, unify, widen
+
+# A file's name without its digits, and its columns.
+_Shape = tuple[str, frozenset[str]]
 
 
 class Member(NamedTuple):
@@ -55,3 +59,24 @@ def misfits(dataset: Sequence[Member]) -> dict[int, tuple[str, Column, Column]]:
         for name, column in member.columns.items()
         if name in held and widen(held[name], column) is None
     }
+
+
+def schema_groups(files: Sequence[tuple[str, Collection[str]]], known: Iterable[str]) -> list[str]:
+    """For each file's name and columns, the group that it is typed with, before any hook runs.
+
+    A group is named after the file that began it.
+    """
+    shapes = [(pattern_of(name), frozenset(columns)) for name, columns in files]
+    founders = {(json.loads(name)[0], frozenset(json.loads(name)[1])): name for name in known}
+    names = {}
+    for one in sorted(set(shapes), key=lambda one: (-len(one[1]), one[0], sorted(one[1]))):
+        related = [other for other in founders if _related(one, other)]
+        nearest = min(related, key=lambda o: (len(o[1] ^ one[1]), founders[o]), default=one)
+        names[one] = founders.setdefault(nearest, json.dumps([one[0], sorted(one[1])]))
+    return [names[one] for one in shapes]
+
+
+def _related(one: _Shape, other: _Shape) -> bool:
+    shared, fewest = len(one[1] & other[1]), min(len(one[1]), len(other[1]))
+    # A file with no columns must not gather all the others.
+    return shared == fewest > 0 or (one[0] == other[0] and 2 * shared > fewest)

@@ -6,25 +6,25 @@ import os
 import socket
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
-from ketl.errors import KetlError
-from ketl.files import digest
-from ketl.load.destination import Destination, Stale
+from ketl.files import CachedFile, digest
+from ketl.ledger import Ledger
+from ketl.load.destination import Capabilities, Change, Destination, Stager, Stale, TableChange
+from ketl.load.files import datasets
 from ketl.load.files.books import LEDGERS, SCRATCH, Book, Books
 from ketl.load.files.drafts import Drafter
 from ketl.load.files.folders import LocalFolder, StoreFolder, open_folder
+from ketl.load.files.formats import Format
+from ketl.load.files.layout import Layout
 from ketl.load.files.locks import LEASE, exclusive
 from ketl.load.files.publishing import Publication
-from ketl.load.ledger import Change, Ledger
-from ketl.rows import Rows
-
-if TYPE_CHECKING:
-    from ketl.load.files.loaders import FileLoader
+from ketl.redact import public_url
+from ketl.sources.local import local_path
 
 # Workers write here without the lock, in one folder for each run.
 _STAGED = "_ketl_staged"
@@ -32,35 +32,68 @@ _ABANDONED_SECONDS = 7 * 24 * 3600
 
 
 class FileDestination(Destination):
-    def __init__(self, loader: FileLoader, home: Path) -> None:
-        self._folder = open_folder(os.fspath(loader.url), loader.storage_options or {})
-        self._books = Books(self._folder)
-        self._layout = loader._layout
-        self._home = home
-        self._drafter = Drafter(
-            self._folder,
-            SCRATCH,
-            loader._format(),
-            self._layout.partition_by,
-            loader.max_partitions,
-        )
-        self._settings = digest(vars(self._drafter.format), loader.path)[:16]
-        # The pipeline's own lock means that anything else under this name is a dead run's.
-        self._owner = digest(socket.gethostname(), str(home))[:16]
-        self._staging = f"{self._owner}-{time.time_ns()}"
+    def __init__(
+        self,
+        url: str,
+        options: Mapping[str, Any],
+        layout: Layout,
+        format: Format,
+        max_partitions: int,
+    ) -> None:
+        self.place = public_url(url).rstrip("/") if "://" in url else os.path.normpath(url)
+        # Not `path`: after an edit to it, the outputs of the earlier layout must still be found.
+        self.slot = layout.extension
+        self._url, self._options, self._layout = url, options, layout
+        self._format, self._max_partitions = format, max_partitions
+        self._root = local_path(url)
+        self._settings = digest(vars(format), layout.path)[:16]
         self._has_staged = False
+
+    @property
+    def paths(self) -> list[str]:
+        holds_project = self._root and Path.cwd().is_relative_to(self._root)
+        return [self._root] if self._root and not holds_project else []
+
+    def table_for(self, file: CachedFile) -> str:
+        return self._layout.table(file)
+
+    def output_for(self, file: CachedFile) -> str:
+        return f"{self._root or self.place}/{self._layout.output(file)}"
+
+    def schema_groups(
+        self, files: Sequence[tuple[CachedFile, Collection[str]]], known: Collection[str]
+    ) -> list[str]:
+        if self._layout.partition_by:
+            return super().schema_groups(files, known)
+        return datasets.schema_groups([(file.name, columns) for file, columns in files], known)
+
+    def open(self, folder: Path) -> None:
+        self._home = folder
+        self._folder = open_folder(self._url, self._options)
+        self._books = Books(self._folder)
+        self._drafter = Drafter(
+            self._folder, SCRATCH, self._format, self._layout.partition_by, self._max_partitions
+        )
+        # The pipeline's own lock means that anything else under this name is a dead run's.
+        self._owner = digest(socket.gethostname(), str(folder))[:16]
+        self._staging = f"{self._owner}-{time.time_ns()}"
+        with self._folder.errors():
+            shared = isinstance(self._folder, StoreFolder) and self._folder.concurrent
+        self.capabilities = Capabilities(stages_from_workers=shared)
 
     def revisions(self) -> Mapping[str, str]:
         with self._folder.errors():
             return {book.ledger.table: book.ledger.revision for book in self._books.all()}
 
-    def tables(self, pipeline: str, slot: str) -> list[str]:
+    def tables(self, pipeline: str) -> list[str]:
         with self._folder.errors():
             ledgers = [book.ledger for book in self._books.all()]
         return sorted(
             ledger.table
             for ledger in ledgers
-            if any((entry.pipeline, entry.slot) == (pipeline, slot) for entry in ledger.entries)
+            if any(
+                (entry.pipeline, entry.slot) == (pipeline, self.slot) for entry in ledger.entries
+            )
         )
 
     def read(self, table: str) -> Ledger:
@@ -105,49 +138,39 @@ class FileDestination(Destination):
             if started.isdecimal() and (owner == self._owner or int(started) < oldest)
         ]
 
-    def publish(self, change: Change) -> Mapping[int, KetlError]:
+    def commit(self, change: Change) -> list[Ledger]:
+        (table,) = change.tables
         with self._folder.errors(), exclusive(self._folder, LEDGERS, self._owner) as confirm:
             self._books.recover()
             for folder in self._abandoned():
                 self._folder.clear(folder)
-            before = self._books.of(change.ledger.table)
-            if before.ledger.revision != change.ledger.revision:
-                raise Stale(f"Another run has just written {change.ledger.table}.")
-            if not (change.deliveries or change.removals or change.amendments):
-                return {}
+            before = self._books.of(table.ledger.table)
+            if before.ledger.revision != table.ledger.revision:
+                raise Stale(f"Another run has just written {table.ledger.table}.")
+            if not (table.written or table.removed):
+                return [table.ledger]
             try:
-                return self._publish(change, before, confirm)
+                return [self._commit(table, before, confirm)]
             finally:
                 with suppress(Exception):
                     confirm()
                     self._books.recover()
 
-    def _publish(
-        self, change: Change, before: Book, confirm: Callable[[], None]
-    ) -> Mapping[int, KetlError]:
+    def _commit(self, change: TableChange, before: Book, confirm: Callable[[], None]) -> Ledger:
         # A local draft is made on the disk where it will stay.
         local = self._folder.root / SCRATCH if isinstance(self._folder, LocalFolder) else None
         (parent := local or self._home / "scratch").mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix="_ketl_", dir=parent) as name:
             work = Path(name)
             publication = Publication(change, self._books, self._drafter, self._layout, work)
-            publication.prepare()
-            refused = publication.refused
-            idle = len(refused) == len(change.deliveries) and not (
-                change.removals or change.amendments
-            )
-            if not idle and not (refused and change.whole):
-                after, moves, deletes = publication.stage(self._settings)
-                confirm()
-                self._books.commit(before, after, moves, deletes, work)
-        return refused
+            after, moves, deletes = publication.prepare(self._settings)
+            confirm()
+            self._books.commit(before, after, moves, deletes, work)
+        return after.ledger
 
-    def stager(self) -> Callable[[Rows], Rows] | None:
-        with self._folder.errors():
-            if not (isinstance(self._folder, StoreFolder) and self._folder.concurrent):
-                return None
+    def for_workers(self) -> Stager:
         self._has_staged = True
-        return replace(self._drafter, under=f"{_STAGED}/{self._staging}").stage
+        return replace(self._drafter, under=f"{_STAGED}/{self._staging}")
 
     def close(self) -> None:
         if self._has_staged:

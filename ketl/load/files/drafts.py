@@ -70,7 +70,7 @@ class Drafter:
         signature = self.format.signature
         return bool(signature(self.stored(one)) != signature(self.stored(other)))
 
-    def stage(self, rows: Rows) -> Rows:
+    def stage(self, table: str, entry_id: int, rows: Rows) -> Rows:
         """On a worker. A fault of the input is passed on, for the client to add the file's name."""
         with self.folder.errors(), tempfile.TemporaryDirectory(prefix="ketl-") as work:
             try:

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from urllib.parse import unquote
 
 from ketl.errors import KetlError, LoadError
+from ketl.load.destination import Refused
 from ketl.redact import public_url
 from ketl.state import moving
 
@@ -81,7 +82,7 @@ class Folder(ABC):
     def errors(self) -> Iterator[None]:
         try:
             yield
-        except KetlError:
+        except (KetlError, Refused):
             raise
         except Exception as error:
             raise LoadError(

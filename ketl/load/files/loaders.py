@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ketl.errors import DefinitionError
-from ketl.files import CachedFile
 from ketl.load.destination import Destination
 from ketl.load.files.layout import Layout, layout_for
 from ketl.load.loader import Loader
-from ketl.redact import public_url
 from ketl.settings import as_list, suggest
 
 if TYPE_CHECKING:
@@ -45,23 +42,11 @@ class FileLoader(Loader):
     def _layout(self) -> Layout:
         return layout_for(self.path, tuple(as_list(self.partition_by)), self._extension)
 
-    @property
-    def _place(self) -> str:
-        url = os.fspath(self.url)
-        return public_url(url).rstrip("/") if "://" in url else os.path.normpath(url)
-
-    @property
-    def _slot(self) -> str:
-        # Not `path`: after an edit to it, the outputs of the earlier layout must still be found.
-        return self._extension
-
-    def _table(self, file: CachedFile) -> str:
-        return self._layout.table(file)
-
-    def _open(self, folder: Path) -> Destination:
+    def make_destination(self) -> Destination:
         from ketl.load.files.destination import FileDestination
 
-        return FileDestination(self, folder)
+        url, options = os.fspath(self.url), self.storage_options or {}
+        return FileDestination(url, options, self._layout, self._format(), self.max_partitions)
 
     def _check(self) -> None:
         super()._check()

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from ketl.columns import Columns
 from ketl.errors import KetlError, LoadError
+from ketl.load.destination import FileLoad, Refused, TableChange
 from ketl.load.files import datasets
 from ketl.load.files.books import Book, Books, Move, Output, Written, next_revision
 from ketl.load.files.drafts import Draft, Drafter, Unwritable
 from ketl.load.files.folders import LocalFolder, hash_of
 from ketl.load.files.layout import Layout, check_length
-from ketl.load.ledger import Change, Delivery
 from ketl.redact import public_url
 
 # Each draft, and the name that it is to have.
@@ -24,41 +24,38 @@ class Publication:
     """Used while the destination's lock is held. Nothing shows until `commit`."""
 
     def __init__(
-        self, change: Change, books: Books, drafter: Drafter, layout: Layout, work: Path
+        self, change: TableChange, books: Books, drafter: Drafter, layout: Layout, work: Path
     ) -> None:
-        self.refused: dict[int, KetlError] = {}
+        self._refused: dict[int, str | KetlError] = {}
         self._change, self._books, self._drafter = change, books, drafter
         self._folder, self._layout, self._work = drafter.folder, layout, work
         self._before = books.of(change.ledger.table)
         self._own = {
-            d.entry.id: drafter.columns_for(d.rows, layout.output(d.file))
-            for d in change.deliveries
+            d.entry.id: drafter.columns_for(d.rows, layout.output(d.file)) for d in change.loads
         }
         self._schemas: dict[int, Columns] = {}
         self._drafts: dict[int, tuple[Columns, list[Draft]]] = {}
         self._placed: dict[int, Placed] = {}
 
-    def prepare(self) -> None:
-        """A refusal changes which files stay, and with that the columns and the free names."""
-        count = -1
-        while count < len(self.refused) and not (self.refused and self._change.whole):
-            count = len(self.refused)
-            for step in (self._decide_columns, self._draft, self._name):
-                if count == len(self.refused):
-                    step()
+    def prepare(self, settings: str) -> tuple[Book, list[Move], list[str]]:
+        """The next ledger, and the moves and deletions that make the folder agree with it."""
+        for step in (self._decide_columns, self._draft, self._name):
+            step()
+            if self._refused:
+                raise Refused.of(self._refused)
+        return self._finish(settings)
 
     @property
-    def _accepted(self) -> list[Delivery]:
-        return [d for d in self._change.deliveries if d.entry.id not in self.refused]
+    def _accepted(self) -> list[FileLoad]:
+        return [load for load in self._change.loads if load.entry.id not in self._refused]
 
     @property
     def _staying(self) -> dict[int, Written]:
-        leaving = {entry.id for entry in self._change.removals}
-        leaving |= {entry.id for d in self._accepted for entry in (d.entry, *d.replaces)}
+        leaving = self._change.removed | self._own.keys()
         return {id: one for id, one in self._before.written.items() if id not in leaving}
 
-    def _refuse(self, delivery: Delivery, reason: str) -> None:
-        self.refused[delivery.entry.id] = LoadError(f"{delivery.file.label}: {reason}")
+    def _refuse(self, load: FileLoad, reason: str) -> None:
+        self._refused[load.entry.id] = LoadError(f"{load.file.label}: {reason}")
 
     def _decide_columns(self) -> None:
         files = {entry.id: entry.file for entry in self._before.ledger.entries}
@@ -71,7 +68,7 @@ class Publication:
             )
             for id, one in self._staying.items()
         ]
-        new = {delivery.entry.id: delivery for delivery in self._accepted}
+        new = {load.entry.id: load for load in self._accepted}
         members += [
             datasets.Member(id, self._layout.output(d.file), self._own[id]) for id, d in new.items()
         ]
@@ -87,17 +84,17 @@ class Publication:
                 )
 
     def _draft(self) -> None:
-        def draft(delivery: Delivery) -> None:
-            id = delivery.entry.id
+        def draft(load: FileLoad) -> None:
+            id = load.entry.id
             columns = self._schemas[id]
             if id not in self._drafts or self._drafter.differ(self._drafts[id][0], columns):
                 try:
                     self._drafts[id] = (
                         columns,
-                        self._drafter.draft(delivery.rows, columns, self._work),
+                        self._drafter.draft(load.rows, columns, self._work),
                     )
                 except Unwritable as error:
-                    self._refuse(delivery, str(error))
+                    self._refuse(load, str(error))
 
         self._folder.each(draft, self._accepted)
 
@@ -105,44 +102,44 @@ class Publication:
         accepted = self._accepted
         # An input keeps the names that it has, whichever other input would like them.
         owners = {_key(o.name): id for id, one in self._staying.items() for o in one.files}
-        for delivery in accepted:
-            if earlier := self._before.written.get(delivery.entry.id):
-                owners |= dict.fromkeys((_key(o.name) for o in earlier.files), delivery.entry.id)
+        for load in accepted:
+            if earlier := self._before.written.get(load.entry.id):
+                owners |= dict.fromkeys((_key(o.name) for o in earlier.files), load.entry.id)
         choices = {
             d.entry.id: [
                 self._layout.output(d.file, x.partition) for x in self._drafts[d.entry.id][1]
             ]
             for d in accepted
         }
-        for delivery in accepted:
+        for load in accepted:
             try:
-                for name in choices[delivery.entry.id]:
-                    check_length(self._layout.renamed(name, delivery.file), delivery.file)
+                for name in choices[load.entry.id]:
+                    check_length(self._layout.renamed(name, load.file), load.file)
             except LoadError as error:
-                self.refused[delivery.entry.id] = error
+                self._refused[load.entry.id] = error
         accepted = self._accepted
-        wanted = [name for delivery in accepted for name in choices[delivery.entry.id]]
+        wanted = [name for load in accepted for name in choices[load.entry.id]]
         if self._strangers(wanted):
             owners |= self._other_tables
         taken: set[str] = set()
-        for delivery in accepted:
-            id, self._placed[delivery.entry.id] = delivery.entry.id, []
+        for load in accepted:
+            id, self._placed[load.entry.id] = load.entry.id, []
             for draft, name in zip(self._drafts[id][1], choices[id], strict=True):
-                second = self._layout.renamed(name, delivery.file)
+                second = self._layout.renamed(name, load.file)
                 clash = owners.get(_key(name), id) != id or _key(name) in taken
                 if clash and not self._layout.may_rename:
-                    self._refuse(delivery, _CLASH.format(self._where(name)))
+                    self._refuse(load, _CLASH.format(self._where(name)))
                 name = second if clash or owners.get(_key(second)) == id else name
                 if owners.get(_key(name), id) != id or _key(name) in taken:
-                    self._refuse(delivery, _CLASH.format(self._where(name)))
+                    self._refuse(load, _CLASH.format(self._where(name)))
                 taken.add(_key(name))
                 self._placed[id].append((draft, name))
         strangers = self._strangers(
             [n for d in self._accepted for _, n in self._placed[d.entry.id]]
         )
-        for delivery in self._accepted:
-            for name in strangers.intersection(name for _, name in self._placed[delivery.entry.id]):
-                self._refuse(delivery, _STRANGER.format(self._where(name)))
+        for load in self._accepted:
+            for name in strangers.intersection(name for _, name in self._placed[load.entry.id]):
+                self._refuse(load, _STRANGER.format(self._where(name)))
 
     def _where(self, name: str) -> str:
         return f"{public_url(self._folder.url).rstrip('/')}/{name}"
@@ -173,14 +170,13 @@ class Publication:
         local = isinstance(self._folder, LocalFolder) and size > 0
         return not local or hash_of(self._folder.fetch(name, self._work)) == output.hash
 
-    def stage(self, settings: str) -> tuple[Book, list[Move], list[str]]:
-        """The next ledger, and the moves and deletions that make the folder agree with it."""
+    def _finish(self, settings: str) -> tuple[Book, list[Move], list[str]]:
         written, placed = self._restyled(settings)
-        for delivery in self._accepted:
-            id, sidecars = delivery.entry.id, []
-            if rejects := [reject for rows in delivery.rows for reject in rows.rejects]:
-                draft = self._drafter.rejects(delivery.file.label, rejects, self._work)
-                sidecars = [(draft, self._layout.rejects(delivery.file))]
+        for load in self._accepted:
+            id, sidecars = load.entry.id, []
+            if rejects := [reject for rows in load.rows for reject in rows.rejects]:
+                draft = self._drafter.rejects(load.file.label, rejects, self._work)
+                sidecars = [(draft, self._layout.rejects(load.file))]
             placed += self._placed[id] + sidecars
             outputs = _outputs(self._placed[id]), _outputs(sidecars)
             written[id] = Written(*outputs, tuple(self._own[id]), self._schemas[id], settings)
@@ -188,15 +184,9 @@ class Publication:
         moves = [Move(draft.name, name) for draft, name in placed]
         deletes = sorted(self._intact(self._recorded.keys() - kept))
 
-        ledger = self._before.ledger
-        entries = {entry.id: entry for entry in (*ledger.entries, *self._change.amendments)}
-        entries |= {delivery.entry.id: delivery.entry for delivery in self._accepted}
-        ledger = replace(
-            ledger,
-            revision=next_revision(ledger.revision),
-            entries=[entry for id, entry in entries.items() if id in written],
-            readings=self._change.readings,
-        )
+        # What `read` made of the stored entries is not for storing.
+        stored = replace(self._change, ledger=self._before.ledger).after
+        ledger = replace(stored, revision=next_revision(stored.revision))
         return Book(ledger, written), moves, deletes
 
     def _restyled(self, settings: str) -> tuple[dict[int, Written], Placed]:

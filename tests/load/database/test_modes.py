@@ -57,7 +57,9 @@ def test_append_keeps_each_version_once(site):
         site.put(a=content)
         site.run()
     assert site.rows() == [(1,), (2,)]
-    site.run(mode="sync")
+    assert "--prune" in site.fail(mode="sync")
+    assert site.rows() == [(1,), (2,)]
+    site.pipeline(mode="sync").run(prune=True)
     assert site.rows() == [(1,)]
 
 

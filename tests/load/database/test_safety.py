@@ -14,11 +14,10 @@ import pytest
 import sqlalchemy as sa
 
 import ketl
-from ketl.columns import Column
-from ketl.load.database import batches, books
+from ketl.columns import Column, unify
+from ketl.load.database import batches, ledger_store
 from ketl.load.database.dialects import mysql, server, sqlite
-from ketl.load.destination import Stale
-from ketl.load.ledger import Change, Delivery
+from ketl.load.destination import Change, FileLoad, Refused, Stale, TableChange
 from ketl.rows import Rows, write_part
 from tests.load.database.conftest import on
 from tests.load.database.test_schema import Reshaped
@@ -28,13 +27,21 @@ from tests.support.needs import ROOT, free_port
 
 def opened(site, **settings):
     """The destination, as a run with another home would open it."""
-    return closing(ketl.DatabaseLoader(site.url, table="t", **settings)._open(Path("other")))
+    destination = ketl.DatabaseLoader(site.url, table="t", **settings).make_destination()
+    destination.open(Path("other"))
+    return closing(destination)
+
+
+def commit(destination, ledger, loads):
+    columns = unify(load.rows[0].columns for load in loads)
+    change = TableChange(destination=destination, ledger=ledger, loads=loads, columns=columns)
+    return destination.commit(Change([change]))
 
 
 def delivery(entry, id, table, columns):
     rows = Rows(columns, table.num_rows, (write_part(table, Path()),))
     entry = replace(entry, id=id, path=f"{id}.csv", rows=table.num_rows, pipeline="other")
-    return Delivery(entry, entry.file, [rows])
+    return FileLoad(entry, entry.file, [rows])
 
 
 def first_entry(site):
@@ -52,12 +59,12 @@ def test_of_racing_first_runs_one_commits(site):
             ledger = destination.read("t")
             barrier.wait(60)
             try:
-                return destination.publish(Change(ledger=ledger, deliveries=[one]))
+                return len(commit(destination, ledger, [one]))
             except Stale:
                 return "stale"
 
     with ThreadPoolExecutor(3) as pool:
-        assert sorted(pool.map(race, range(3)), key=str) == ["stale", "stale", {}]
+        assert sorted(pool.map(race, range(3)), key=str) == [1, "stale", "stale"]
     assert site.rows() == [(1,)]
 
 
@@ -109,7 +116,7 @@ def test_an_interrupt_rolls_back(site, monkeypatch):
 
 
 @on("mariadb")
-@pytest.mark.parametrize("step", [(mysql.MySQL, "swap"), (books.Books, "absent")])
+@pytest.mark.parametrize("step", [(mysql.MySQL, "swap"), (ledger_store.LedgerStore, "absent")])
 def test_mariadb_heals_a_crash_on_either_side_of_the_swap(site, monkeypatch, step):
     site.settings |= {"mode": "merge", "key": "id"}
     site.put(a="id,v,code 1,a,x")
@@ -143,16 +150,18 @@ def test_staged_rows_are_published_and_swept(site, made_by_user):
     columns["exact"] = Column("decimal", 14, 8)
     entry = first_entry(site)
     with opened(site) as destination:
-        stage = pickle.loads(pickle.dumps(destination.stager()))
+        stager = pickle.loads(pickle.dumps(destination.for_workers()))
         deliveries = []
         for id, table in ((1, pa.table(data)), (2, pa.table({"id": [100]}))):
             one = delivery(entry, id, table, {name: columns[name] for name in table.column_names})
-            stage(one.rows[0])  # A task may run twice.
-            deliveries.append(replace(one, rows=[stage(one.rows[0])]))
+            stager.stage("t", id, one.rows[0])  # A task may run twice.
+            deliveries.append(replace(one, rows=[stager.stage("t", id, one.rows[0])]))
         site.run(table="another")  # Its sweep must spare a live run's tables.
-        chosen = deliveries if made_by_user else deliveries[:1]
-        refused = destination.publish(Change(ledger=destination.read("t"), deliveries=chosen))
-    assert list(refused) == [2] * made_by_user
+        if made_by_user:
+            with pytest.raises(Refused) as caught:
+                commit(destination, destination.read("t"), deliveries)
+            assert list(caught.value.culprits) == [2]
+        commit(destination, destination.read("t"), deliveries[:1])
     assert read_back(site) == data
     assert site.db.tables(own=True) == ["_ketl_files", "_ketl_rejects", "_ketl_tables"]
 

@@ -96,7 +96,8 @@ def test_a_code_edit_spares_kept_rows(site):
     site.run()
     site.db.execute("INSERT INTO t (id) VALUES (9)")
     site.put(a=None)
-    site.run(Reshaped())
+    assert 'on_missing="keep"' in site.fail(Reshaped())
+    site.run(Reshaped(), on_missing="keep")
     assert sorted(site.db.table("t"), key=lambda row: row["id"]) == [
         {"id": "1", "v": "a", "name": None, "code": None},
         {"id": "2", "v": None, "name": "b", "code": 7},
@@ -214,5 +215,5 @@ def test_dtypes_retypes_a_column_whose_files_are_not_read_again(native, mode):
     native.run(mode=mode)
     native.put(a=None, b="v,id b,A2")
     assert "dtypes" in native.fail(mode=mode)
-    native.run(ketl.Transformer(dtypes={"id": "string"}), mode=mode)
+    native.run(ketl.Transformer(dtypes={"id": "string"}), mode=mode, on_missing="keep")
     assert native.rows() == [("1", "a", None), ("A2", "b", None)]

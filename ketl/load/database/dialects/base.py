@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from ketl.columns import FILE_COLUMN, Column
 from ketl.errors import Busy, KetlError, LoadError
-from ketl.load.database.faults import Refused, Rehearsed
-from ketl.load.destination import Stale
+from ketl.load.database.faults import Rehearsed
+from ketl.load.destination import Refused, Stale
 from ketl.redact import scrub
 
 if TYPE_CHECKING:

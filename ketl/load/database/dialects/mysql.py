@@ -13,7 +13,7 @@ from ketl.columns import Column, Kind
 from ketl.errors import LoadError
 from ketl.load.database.dialects.base import Field, Uses, mentioned, number
 from ketl.load.database.dialects.server import Server
-from ketl.load.database.faults import Refused
+from ketl.load.destination import Refused
 
 if TYPE_CHECKING:
     import pyarrow as pa

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from ketl.columns import Column
 from ketl.load.database.dialects.base import Database, Field, Uses, mentioned
-from ketl.load.database.faults import Refused
+from ketl.load.destination import Refused
 
 if TYPE_CHECKING:
     import pyarrow as pa

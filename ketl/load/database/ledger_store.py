@@ -5,16 +5,26 @@ from __future__ import annotations
 import json
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field
 from itertools import islice
+from operator import itemgetter
 from typing import Any
 
 from ketl.columns import Column, Kind
 from ketl.errors import KetlError, StateError
+from ketl.ledger import (
+    LEDGER_FORMAT,
+    Entry,
+    Ledger,
+    check_format,
+    dump_entry,
+    dump_head,
+    parse_ledger,
+)
 from ketl.load.database.dialects.base import Database, Field, lists, number
-from ketl.load.database.layout import Layout, Rule
-from ketl.load.destination import Stale
-from ketl.load.ledger import LEDGER_FORMAT, Delivery, Entry
+from ketl.load.database.layout import Layout
+from ketl.load.destination import FileLoad, Stale
+from ketl.modes import Mode, Sync, parse_mode
 from ketl.rows import Reject
 
 TABLES, FILES, REJECTS = "_ketl_tables", "_ketl_files", "_ketl_rejects"
@@ -28,7 +38,6 @@ _COLUMNS = {
 }
 _INDEXED = {FILES: ["table_id"], REJECTS: ["table_id", "file_id"]}
 _NUMBERS = {"id", "table_id", "file_id", "size", "row_count", "owner", "line", "format_version"}
-_ENTRY = [each.name for each in fields(Entry)]
 
 
 @dataclass(frozen=True)
@@ -37,13 +46,19 @@ class Record:
 
     name: str
     revision: str = ""
-    rule: Rule = field(default_factory=Rule)
-    readings: Mapping[str, Any] = field(default_factory=dict)
+    # From `dump_head`.
+    head: Mapping[str, Any] = field(default_factory=dict)
     names: Mapping[str, str] = field(default_factory=dict)
     # For each column that ketl made: kind, digits, scale and the type that the database reported.
     columns: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     # In "merge" mode, the entries that have rows but win no key.
     hidden: Sequence[int] = ()
+    # In "merge" mode, how many rows it showed after the last commit.
+    rows: int | None = None
+
+    @property
+    def mode(self) -> Mode:
+        return parse_mode(self.head["rule"]) if self.head else Sync()
 
     def layout(self, present: Mapping[str, Field]) -> Layout:
         """What still holds for these columns. One that was altered by hand is the user's now."""
@@ -57,7 +72,7 @@ class Record:
         return Layout({k: name for k, name in self.names.items() if name in present}, own)
 
 
-class Books:
+class LedgerStore:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._found = False
@@ -119,11 +134,7 @@ class Books:
         )
 
     def _check_format(self, found: int) -> None:
-        if found > LEDGER_FORMAT:
-            raise StateError(
-                f"The ledger in {self._database.address.place} has format {found}, which is newer "
-                f"than this ketl's {LEDGER_FORMAT}. Upgrade ketl."
-            )
+        check_format(found, self._database.address.place)
 
     def heads(self) -> dict[int, tuple[str, str]]:
         """Each table's name and revision."""
@@ -152,19 +163,26 @@ class Books:
                 details = self._parsed(text)
                 try:
                     return Record(
-                        **details | {"rule": Rule(**details["rule"]), "revision": revision}
+                        name=details["name"],
+                        revision=revision,
+                        head=details,
+                        names=details["names"],
+                        columns=details["columns"],
+                        hidden=details["hidden"],
+                        rows=details.get("rows"),
                     )
                 except (TypeError, KeyError) as error:
                     raise self._damaged(error) from None
         return Record("")
 
-    def entries(self, id: int) -> list[Entry]:
+    def ledger(self, id: int, table: str, record: Record) -> Ledger:
         texts = [str(text) for (text,) in self._select("details", FILES, self._is("table_id", id))]
+        entries = self._parsed(f"[{','.join(texts)}]")
         try:
-            entries = [Entry(**each) for each in self._parsed(f"[{','.join(texts)}]")]
-        except TypeError as error:
+            entries.sort(key=itemgetter("loaded_at", "source", "path", "member"))
+            return parse_ledger(table, record.revision, record.head, entries)
+        except (KeyError, TypeError, ValueError) as error:
             raise self._damaged(error) from None
-        return sorted(entries, key=lambda entry: (entry.loaded_at, entry.identity))
 
     def has_entries(self, id: int) -> bool:
         where = self._is("table_id", id)
@@ -209,15 +227,21 @@ class Books:
             self.purge(id)
         return self.record(id)
 
-    def save(self, id: int, record: Record) -> str:
+    def save(self, id: int, record: Record, ledger: Ledger) -> str:
         """Write the table's row, which `claim` has made, and give its new revision."""
         revision = uuid.uuid4().hex
-        details = {key: value for key, value in vars(record).items() if key != "revision"}
+        details = {
+            "name": record.name,
+            "names": record.names,
+            "columns": record.columns,
+            "hidden": record.hidden,
+            "rows": record.rows,
+        }
         values = {
             "format_version": LEDGER_FORMAT,
             "revision": revision,
-            "mode": record.rule.mode,
-            "details": json.dumps(details | {"rule": asdict(record.rule)}),
+            "mode": ledger.mode and ledger.mode.name,
+            "details": json.dumps(details | dump_head(ledger)),
         }
         self._database.update(self._database.named(TABLES), values, self._is("id", id))
         return revision
@@ -239,19 +263,19 @@ class Books:
         id: int,
         name: str,
         removed: Iterable[int],
-        amended: Sequence[Entry],
-        deliveries: Sequence[Delivery],
+        updates: Sequence[Entry],
+        loads: Sequence[FileLoad],
     ) -> None:
-        delivered = {delivery.entry.id: delivery.entry for delivery in deliveries}
-        gone = {*removed, *delivered}
-        written = {entry.id: entry for entry in amended if entry.id not in gone} | delivered
+        loaded = {load.entry.id: load.entry for load in loads}
+        gone = {*removed, *loaded}
+        written = {entry.id: entry for entry in updates if entry.id not in gone} | loaded
         self._delete(REJECTS, "file_id", id, gone)
         self._delete(FILES, "id", id, gone | written.keys())
         self._insert(FILES, (_row(id, name, entry) for entry in written.values()))
         rejects = (
-            (id, name, delivery.entry.id, delivery.file.label, *reject)
-            for delivery in deliveries
-            for rows in delivery.rows
+            (id, name, load.entry.id, load.file.label, *reject)
+            for load in loads
+            for rows in load.rows
             for reject in rows.rejects
         )
         self._insert(REJECTS, rejects)
@@ -281,6 +305,6 @@ def _storable(text: str) -> str:
 
 
 def _row(id: int, table: str, e: Entry) -> tuple[Any, ...]:
-    details = json.dumps({name: getattr(e, name) for name in _ENTRY} | {"meta": dict(e.meta)})
+    details = json.dumps(dump_entry(e))
     plain = (e.url, e.path, e.member, e.sha256, e.size, e.rows, e.loaded_at, e.pipeline, e.run)
     return (e.id, id, table, *plain, e.code, number(e.pipeline, e.slot), details)

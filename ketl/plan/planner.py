@@ -1,0 +1,308 @@
+"""`plan(files, ledger, facts)`: the one place that decides which work is due."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from ketl.errors import KetlError
+from ketl.files import CachedFile, Identity
+from ketl.ledger import Entry, Ledger
+from ketl.plan import guards
+from ketl.plan.model import (
+    COMBINED,
+    Facts,
+    Load,
+    Missing,
+    Plan,
+    Reason,
+    RoutedFile,
+    Version,
+    version_of,
+)
+from ketl.plan.units import arrange
+
+# After these, old and new rows must not be seen together, and columns are decided anew.
+_EDITS = ("forced", "code changed", "input changed", "mode changed")
+
+
+def plan(files: Sequence[RoutedFile], ledger: Ledger, facts: Facts) -> Plan:
+    """`files` are in natural order, with the outputs of combine() last."""
+    return _Planner(files, ledger, facts).plan()
+
+
+class _Planner:
+    def __init__(self, files: Sequence[RoutedFile], ledger: Ledger, facts: Facts) -> None:
+        self.files, self.ledger, self.facts, self.mode = files, ledger, facts, facts.mode
+        self.earlier_mode = ledger.mode if ledger.entries and ledger.mode else facts.mode
+        self.converts = self.mode.converts_from(self.earlier_mode)
+        self.loads: dict[Identity, Load] = {}
+        self.updates = {entry.id: entry for entry in ledger.scrubbed}
+        # Entries that stay, and whose files could be read again.
+        self.current: dict[int, tuple[Entry, RoutedFile]] = {}
+        self.unchanged = 0
+        self.departures: list[tuple[Entry, Reason]] = []
+        self.kept: list[tuple[Entry, Reason]] = []
+        self.reverted: list[Entry] = []
+        self.refusals: list[tuple[CachedFile, KetlError]] = []
+        # Why the table must be left alone. The first reason is told.
+        self.blocks: list[KetlError | None] = [facts.blocked]
+
+    def plan(self) -> Plan:
+        facts, ledger = self.facts, self.ledger
+        entries: dict[Identity, list[Entry]] = defaultdict(list)
+        for entry in ledger.entries:
+            entries[entry.identity].append(entry)
+        earlier: list[Entry] = []
+        for routed in self.files:
+            earlier += self._plan_file(routed, entries.get(routed.file.identity, ()))
+
+        missing = [entry for entry in ledger.entries if entry.id in facts.missing]
+        combined = [entry for entry in missing if entry.source.startswith(COMBINED)]
+        staying = self._plan_missing([e for e in missing if not e.source.startswith(COMBINED)])
+        self._follow_rotated(earlier)
+        combines = bool(combined) or any(routed.combines for routed in self.files[-1:])
+        if combines and not self.mode.keeps_versions:
+            self._plan_combined(combined, staying)
+        for entry in ledger.entries if facts.outdated else ():
+            if entry.id in facts.outdated:
+                self._update(entry, outdated=True)
+
+        loads = [*self.loads.values()]
+        edited = any(load.reason in _EDITS for load in loads)
+        due = Plan(
+            updates=tuple(self.updates.values()),
+            whole=edited or combines or self.mode.exclusive or self.mode != self.earlier_mode,
+            renew=edited,
+            unchanged=self.unchanged,
+            departures=tuple(self.departures),
+            kept=tuple(self.kept),
+            reverted=tuple(self.reverted),
+            refusals=tuple(self.refusals),
+        )
+        self.blocks += [
+            guards.shared_table(ledger, facts, loads, due),
+            guards.irreplaceable(self.files, ledger, facts, loads, due),
+        ]
+        due = replace(due, blocked=next(filter(None, self.blocks), None))
+        return arrange(due, loads, self.current, ledger, facts)
+
+    # Files that are there
+
+    def _plan_file(self, routed: RoutedFile, own: Sequence[Entry]) -> list[Entry]:
+        """Returns the file's other versions that stay in the table."""
+        file, lost = routed.file, self.ledger.lost
+        if not own:
+            self.loads[file.identity] = Load(routed, "new")
+            return []
+        version = version_of(file)
+        same = next((e for e in own if version_of(e) == version and e.id not in lost), None)
+        keeps = self.mode.keeps_versions
+        edits = [edit for entry in own if (edit := self._edit(entry, routed))]
+
+        reason: Reason | None = None
+        if edits and not keeps:
+            reason = edits[0]
+        elif same is None:
+            reason = "rows missing" if any(version_of(e) == version for e in own) else "changed"
+        elif len(own) > 1 and not keeps:
+            reason = "changed"  # They are the versions that an earlier mode kept.
+        elif self._is_outdated(same) and not self._edit(same, routed):
+            reason = "types changed"
+
+        other = next((entry for entry in own if entry.origin != routed.origin), None)
+        if reason is None and same:
+            self._leave_alone(routed, own, same, adopt=not (other and self._exists(other)))
+        elif other and not self._has_moved(other):
+            self.refusals.append((file, guards.clash(self.ledger.table, routed, other, self.facts)))
+        elif reason:
+            replaces = [e for e in own if not keeps or e is same or e.id in lost]
+            self.loads[file.identity] = self._load(routed, reason, replaces)
+        return [e for e in own if e is not same and e.id not in lost] if keeps else []
+
+    def _edit(self, entry: Entry, routed: RoutedFile) -> Reason | None:
+        """Why the entry's rows would differ today, even from the same file."""
+        if not self.converts:
+            return "mode changed"
+        if self.facts.force:
+            return "forced"
+        if entry.code != routed.code:
+            return "code changed"
+        return "input changed" if self._changed_inputs(entry) else None
+
+    def _changed_inputs(self, entry: Entry) -> list[str]:
+        changed = self.facts.changed_inputs
+        return sorted(text for item, text in changed.items() if item in entry.inputs)
+
+    def _is_outdated(self, entry: Entry) -> bool:
+        return entry.outdated or self.facts.rebuild or entry.id in self.facts.outdated
+
+    def _load(self, routed: RoutedFile, reason: Reason, replaces: Sequence[Entry]) -> Load:
+        inputs = self._changed_inputs(replaces[0]) if reason == "input changed" else []
+        return Load(routed, reason, tuple(replaces), detail=", ".join(inputs[:3]))
+
+    def _leave_alone(
+        self, routed: RoutedFile, own: Sequence[Entry], same: Entry, adopt: bool
+    ) -> None:
+        if not self.mode.keeps_versions or not self._edit(same, routed):
+            self.current[same.id] = same, routed
+        for entry in own if adopt else ():
+            self._adopt(entry, routed)
+        if len(own) > 1 and any(entry.loaded_at > same.loaded_at for entry in own):
+            self._update(same, loaded_at=self.facts.now, run=self.facts.run)
+            self.reverted.append(same)
+        else:
+            self.unchanged += same.identity not in self.facts.failed
+        if same.summaries is None and not same.inputs and self.facts.named_inputs:
+            self._update(same, inputs=self.facts.named_inputs)
+
+    def _adopt(self, entry: Entry, routed: RoutedFile, vanished: bool = False) -> None:
+        """Have the entry say what this pipeline would write in it now."""
+        pipeline, selector, origin, slot = self.facts.pipeline, *_source_of(routed)
+        said = entry.pipeline, *_source_of(entry), entry.vanished
+        if said != (pipeline, selector, origin, slot, vanished):
+            self._update(entry, pipeline=pipeline, host=self.facts.host, vanished=vanished)
+            self._update(entry, selector=selector, origin=origin, slot=slot)
+
+    def _update(self, entry: Entry, **changes: object) -> None:
+        self.updates[entry.id] = replace(self.updates.get(entry.id, entry), **changes)  # type: ignore[arg-type]
+
+    def _exists(self, entry: Entry) -> bool:
+        return entry.origin in self.facts.folders
+
+    def _has_moved(self, entry: Entry) -> bool:
+        """Whether an entry from another folder is this project's, from before it was moved."""
+        if entry.pipeline == self.facts.pipeline:
+            return self.facts.force or not self._exists(entry)
+        return entry.host == self.facts.host and not self._exists(entry)
+
+    # Files that are gone
+
+    def _plan_missing(self, missing: Sequence[Entry]) -> list[Entry]:
+        """Returns the entries that stay and cannot be read."""
+        facts, arrivals = self.facts, self._arrivals()
+        twins = self._twins() if missing else {}
+        pruned = facts.prune and facts.on_missing != "keep"
+        delete = pruned or facts.on_missing == "delete" or self.mode.exclusive
+        staying = []
+        for entry in missing:
+            found, version = facts.missing[entry.id], version_of(entry)
+            if found.reason is None:
+                staying.append(entry)
+            elif found.contested and not facts.force:
+                self.blocks.append(guards.contested(self.ledger.table, entry))
+            elif entry.id in self.ledger.lost:
+                self.departures.append((entry, found.reason))
+            elif arrivals[version]:
+                self._move(entry, arrivals[version].pop())
+            elif twins.get(version) and twins[version][-1] > entry.arrived_at:
+                # It was copied in an earlier run, which is how a bucket moves a file.
+                twins[version].pop()
+                self.departures.append((entry, "moved"))
+            elif self.mode.keeps_versions:
+                staying.append(entry)
+            elif (
+                found.reason == "superseded"
+                or (delete and found.deletable)
+                or (found.left and not facts.on_missing)
+            ):
+                self.departures.append((entry, found.reason))
+            else:
+                staying.append(entry)
+                self.kept.append((entry, found.reason))
+        if not (facts.on_missing or delete):
+            undecided = [entry for entry, reason in self.kept if reason == "deselected"]
+            self.blocks.append(guards.deselected(self.ledger.table, undecided))
+        self._plan_kept()
+        return staying
+
+    def _plan_kept(self) -> None:
+        """An edit reaches a kept file through its cached copy, and otherwise needs a decision."""
+        versions: dict[Identity, int] = defaultdict(int)
+        for entry, _ in self.kept:
+            versions[entry.identity] += 1
+        unreachable = []
+        for entry, reason in self.kept:
+            routed = self.facts.missing[entry.id].routed
+            if reason == "vanished" and routed:
+                self._adopt(entry, routed, vanished=True)
+            edit = routed and self._edit(entry, routed)
+            if routed and _has_copy(self.facts.missing[entry.id]) and versions[entry.identity] == 1:
+                if edit or self._is_outdated(entry):
+                    load = self._load(routed, edit or "types changed", [entry])
+                    self.loads[entry.identity] = replace(load, vanished=True)
+                else:
+                    self.current[entry.id] = entry, routed
+            elif not self.converts or (routed and entry.rows and self._differs(entry, routed)):
+                unreachable.append(entry)
+        if self.facts.on_missing != "keep" or not self.converts:
+            self.blocks.append(guards.unreachable(self.ledger.table, unreachable, self.converts))
+        for entry in unreachable:
+            if not entry.outdated:
+                self._update(entry, outdated=True)
+
+    def _differs(self, entry: Entry, routed: RoutedFile) -> bool:
+        return entry.code not in ("", routed.code) or bool(self._changed_inputs(entry))
+
+    def _arrivals(self) -> dict[Version, list[Identity]]:
+        """The loads that bring content under a name that did not have it, by that content."""
+        arrivals = defaultdict(list)
+        for identity, load in reversed(self.loads.items()):
+            version = version_of(load.file)
+            if all(version_of(entry) != version for entry in load.replaces):
+                arrivals[version].append(identity)
+        return arrivals
+
+    def _twins(self) -> dict[Version, list[str]]:
+        """When each file that is there and loaded arrived, by content, earliest first."""
+        present = {(routed.file.identity, version_of(routed.file)) for routed in self.files}
+        twins = defaultdict(list)
+        for entry in sorted(self.ledger.entries, key=lambda entry: entry.arrived_at):
+            if (entry.identity, version := version_of(entry)) in present:
+                twins[version].append(entry.arrived_at)
+        return twins
+
+    def _follow_rotated(self, earlier: Iterable[Entry]) -> None:
+        """The table has `today.csv` already when that is renamed and a new one takes its place."""
+        arrivals = self._arrivals()
+        for entry in earlier:
+            if identities := arrivals.get(version_of(entry)):
+                self._move(entry, identities.pop())
+
+    def _move(self, entry: Entry, identity: Identity) -> None:
+        load = self.loads[identity]
+        if self.mode.keeps_versions:
+            # Nothing is redone, so the rows stay and take the new name.
+            file = self.loads.pop(identity).file
+            self._update(entry, source=file.source, path=file.path, member=file.member)
+            newest = entry.loaded_at if load.reason == "new" else self.facts.now
+            self._update(entry, url=file.url, loaded_at=newest)
+            self._adopt(entry, load.routed)
+            self.unchanged += 1
+            return
+        reason = self._edit(entry, load.routed) or ("moved" if load.reason == "new" else None)
+        self.loads[identity] = replace(
+            load, reason=reason or load.reason, replaces=(*load.replaces, entry)
+        )
+
+    def _plan_combined(self, old: Sequence[Entry], staying: Sequence[Entry]) -> None:
+        """A combined result cannot keep one file's rows and renew the others'."""
+        if not staying:
+            self.departures += [(entry, "superseded") for entry in old]
+        elif (
+            self.departures
+            or self.ledger.lost
+            or any(not load.routed.combines for load in self.loads.values())
+        ):
+            self.blocks.append(guards.incomplete_combine(self.ledger.table, staying))
+        else:
+            self.loads = {}
+
+
+def _source_of(file: RoutedFile | Entry) -> tuple[str, str, str]:
+    return file.selector, file.origin, file.slot
+
+
+def _has_copy(missing: Missing) -> bool:
+    """A combine() takes no copies: it holds its table until its files are back or pruned."""
+    routed = missing.routed
+    return bool(routed and routed.chains and routed.file.content is not None)

@@ -1,0 +1,120 @@
+"""What hooks read besides their files: lookups, other files and environment variables."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+
+from ketl.errors import KetlError, SourceError
+from ketl.extract import Extractor, Listing
+from ketl.files import CachedFile, digest
+from ketl.globs import natural
+from ketl.plan.model import Chain, version_of
+from ketl.run.routes import Lookup, lookups_in
+from ketl.settings import overrides
+from ketl.transform.transformer import Transformer, has_hooks
+from ketl.versions.inputs import current, describe, named_inputs, settle
+from ketl.versions.keys import WRITTEN
+
+# A key, and the digest of what it names.
+Input = tuple[str, str]
+_LOOKUP = "lookup:"
+
+
+class Inputs:
+    def __init__(self, ignored: Sequence[str]) -> None:
+        # The pipeline's own state and outputs.
+        self.ignored = ignored
+        self._files: dict[Transformer, list[str]] = defaultdict(list)
+        self._named: dict[Transformer, dict[str, str]] = {}
+        self._observed: dict[Transformer, list[dict[str, str]]] = defaultdict(list)
+        self._current = cache(current)
+        self._lookups: dict[Lookup, list[CachedFile] | KetlError] = {}
+        self._digests: dict[Lookup, Input] = {}
+
+    def fetch_lookups(
+        self,
+        transformers: Iterable[Transformer],
+        fetch: Callable[[list[Extractor]], Mapping[Extractor, Sequence[Listing]]],
+        version: Callable[[Transformer], str],
+    ) -> None:
+        """They are fetched in every run, and read only if some hook is due."""
+        if not (lookups := [x for x in lookups_in(transformers) if x not in self._lookups]):
+            return
+        listings = fetch(list(dict.fromkeys(lookup.extractor for lookup in lookups)))
+        for lookup in lookups:
+            self._lookups[lookup] = files = _files_of(lookup, listings[lookup.extractor])
+            if not isinstance(files, KetlError):
+                self.ignore([lookup.transformers], files)
+                contents = [(file.label, version_of(file)) for file in files]
+                found = digest(contents, [*map(version, lookup.transformers)])[:16]
+                self._digests[lookup] = (_LOOKUP + lookup.name, found)
+
+    def lookup_files(self, lookup: Lookup) -> list[CachedFile]:
+        if isinstance(files := self._lookups[lookup], KetlError):
+            raise files
+        return files
+
+    def ignore(self, chains: Iterable[Chain], files: Iterable[CachedFile]) -> None:
+        """A transformer's own files are no inputs, even where its code names them."""
+        if hooked := _hooked(chains):
+            paths = [str(file.content) for file in files if isinstance(file.content, Path)]
+            for transformer in hooked:
+                self._files[transformer] += paths
+
+    def changed(self, chains: Sequence[Chain], recorded: Iterable[Input]) -> dict[Input, str]:
+        """Those of a ledger's inputs that are different now, each with how to name it."""
+        lookups = {self._digests.get(lookup) for lookup in _lookups_in(chains)}
+        return {
+            (key, was): describe_input(key)
+            for key, was in recorded
+            if ((key, was) not in lookups if key.startswith(_LOOKUP) else self._current(key) != was)
+        }
+
+    def failure(self, chains: Sequence[Chain]) -> KetlError | None:
+        """Why one of their lookups could not be fetched."""
+        found = (self._lookups[lookup] for lookup in _lookups_in(chains))
+        return next((error for error in found if isinstance(error, KetlError)), None)
+
+    def named(self, transformer: Transformer) -> dict[str, str]:
+        """The inputs that its code names. Call this before its hooks run."""
+        if transformer not in self._named:
+            skip = [*self.ignored, *self._files[transformer]]
+            self._named[transformer] = named_inputs(transformer, skip)
+        return self._named[transformer]
+
+    def note(self, transformer: Transformer, seen: dict[str, str], elsewhere: bool) -> None:
+        if elsewhere:
+            # Later runs can only look at this machine's files.
+            seen = {k: found if found == WRITTEN else self._current(k) for k, found in seen.items()}
+        if seen and seen not in self._observed[transformer][-1:]:
+            self._observed[transformer].append(seen)
+
+    def of(self, chains: Sequence[Chain]) -> frozenset[Input]:
+        """What these chains have read so far for any file, since a hook may read only once."""
+        lookups = _lookups_in(chains)
+        hooked = _hooked([*chains, *(lookup.transformers for lookup in lookups)])
+        found = (settle(t, self.named(t), self._observed[t]).items() for t in hooked)
+        return frozenset(self._digests[x] for x in lookups if x in self._digests).union(*found)
+
+
+def describe_input(key: str) -> str:
+    return f"the lookup {key.removeprefix(_LOOKUP)}" if key.startswith(_LOOKUP) else describe(key)
+
+
+def _files_of(lookup: Lookup, listings: Sequence[Listing]) -> list[CachedFile] | KetlError:
+    for listing in listings:
+        if error := listing.error or next((error for _, error in listing.failed), None):
+            return SourceError(f"The lookup {lookup.name!r} could not be fetched. {error}")
+    files = [file for listing in listings for file in listing.files if lookup.takes(file)]
+    if not files:
+        return SourceError(f"The lookup {lookup.name!r} has no file. Check its source and `match`.")
+    return sorted(files, key=lambda file: (natural(file.label), file.source))
+
+
+def _lookups_in(chains: Iterable[Chain]) -> list[Lookup]:
+    return lookups_in(transformer for chain in chains for transformer in chain)
+
+
+def _hooked(chains: Iterable[Chain]) -> set[Transformer]:
+    return {t for chain in chains for t in chain if has_hooks(t) or overrides(t, "read")}

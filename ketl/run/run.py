@@ -1,0 +1,369 @@
+"""One run, from reading the ledgers to its report."""
+
+import logging
+import socket
+import threading
+import time
+import uuid
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from ketl.errors import Busy, DefinitionError, KetlError, LoadError
+from ketl.extract import Extractor, Listing, extract
+from ketl.files import CachedFile, digest
+from ketl.ledger import Ledger
+from ketl.load.destination import Stale
+from ketl.plan.model import Facts
+from ketl.progress import Progress
+from ketl.redact import scrub, scrub_error
+from ketl.rows import Rows
+from ketl.run.commit import Committed, commit_apart, commit_together
+from ketl.run.deadline import TimedOut, deadline
+from ketl.run.destinations import open_destinations
+from ketl.run.facts import Arrivals, fail_if_never_matched, gather_facts
+from ketl.run.groups import commit_groups
+from ketl.run.inputs import Inputs
+from ketl.run.results import Failure, Report, TableReport
+from ketl.run.routes import Route, parts_in
+from ketl.run.routing import Router, Table, Versions, check_names, picks, routes_for
+from ketl.run.runner import TaskRunner
+from ketl.run.schemas import Schemas
+from ketl.run.table_load import TableLoad
+from ketl.run.workers import Workers
+from ketl.settings import secrets_of
+from ketl.sources.runtime import Batch
+from ketl.state.home import Home
+
+log = logging.getLogger("ketl.run")
+
+# How often a run starts over on tables that another run keeps changing under it.
+_ROUNDS = 10
+
+
+@dataclass(frozen=True)
+class Options:
+    batches: Sequence[Batch] = ()
+    secrets: Collection[str] = ()
+    atomic: bool = False
+    only: Sequence[str] = ()
+    where: Mapping[str, str] = field(default_factory=dict)
+    force: bool = False
+    prune: bool = False
+    offline: bool = False
+    timeout: float | None = None
+    workers: int = 1
+    executor: Executor | None = None
+    progress: Progress = field(default_factory=Progress)
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="milliseconds")
+
+
+class Run:
+    def __init__(self, name: str, routes: Sequence[Route], home: Home, options: Options) -> None:
+        partial = bool(options.only or options.where)
+        self.report = Report(name, uuid.uuid4().hex[:12], now(), partial=partial)
+        self._all_routes, self._home, self._options = routes, home, options
+        self._secrets = set(options.secrets)
+        self._stop = threading.Event()
+        self._failures: dict[str, Failure] = {}
+        self._done: set[tuple[str, str]] = set()
+
+    def load(self) -> Report:
+        options = self._options
+        with self._session(), deadline(options.timeout, self._stop):
+            for _ in range(_ROUNDS):
+                loads, stale = self._plan(prefetch=not options.only)
+                groups = commit_groups(loads, options.atomic)
+                for load in loads:
+                    load.retain()
+                    options.progress.expect("load", len(load.plan.loads))
+                for group in groups:
+                    stale |= not self._load(group)
+                if not stale:
+                    break
+                log.info("Another run has changed a table, so this one looks again.")
+            else:
+                self._busy(Busy("Another run keeps writing this pipeline's tables."))
+        return self.report
+
+    def dry_run(self) -> Report:
+        with self._session():
+            for group in commit_groups(self._plan()[0], self._options.atomic):
+                for load in group:
+                    load.foresee()
+                    load.release()
+                done = Committed({}) if self._is_held(group) else None
+                for load in group:
+                    self._finish(load.report(done), load.failures)
+        return self.report
+
+    def preview(self, show: Callable[[TableReport, Sequence[Rows]], None]) -> Report:
+        """Make every table's rows, and hand them to `show` instead of a loader."""
+        with self._session():
+            loads = self._plan(prefetch=not self._options.only, afresh=True)[0]
+            for load in loads:
+                load.retain(stage=False)
+            for load in loads:
+                load.read(stage=False)
+                show(report := load.report(None), load.rows)
+                load.release()
+                self._finish(report, load.failures)
+        return self.report
+
+    @contextmanager
+    def _session(self) -> Iterator[None]:
+        options, started, routes = self._options, time.monotonic(), self._all_routes
+        try:
+            with ExitStack() as stack:
+                opening = open_destinations(routes, self.report.pipeline, self._home.folder)
+                self._declared = stack.enter_context(opening)
+                self._routes = routes_for(routes, self._declared, options.only)
+                self._destinations = {r.loader: self._declared[r.loader] for r in self._routes}
+                self._versions = Versions(self._declared)
+                outputs = [p for each in self._declared.values() for p in each.destination.paths]
+                self._inputs = Inputs([str(self._home.folder), *outputs])
+                workers = Workers(options.workers, parts_in(routes), options.executor)
+                self._workers = stack.enter_context(closing(workers))
+                scratch = self._home.scratch
+                self._runner = TaskRunner(scratch, workers, self._inputs, options.progress)
+                yield
+        except TimedOut:
+            message = (
+                f"The run was stopped after its timeout of {options.timeout:g} seconds. What it "
+                "had committed stays, and the next run does the rest."
+            )
+            self.fail(self.report.pipeline, KetlError(message))
+        except Exception as error:
+            scrub_error(error, self._secrets)
+            raise
+        finally:
+            self._stop.set()
+            self.report.seconds = time.monotonic() - started
+
+    # Up to the plan
+
+    def _plan(self, prefetch: bool = False, afresh: bool = False) -> tuple[list[TableLoad], bool]:
+        """The tables that are still to do, and whether another run overtook any."""
+        for opened in self._destinations.values():
+            opened.read_ledgers()
+        transformers = [each for route in self._routes for each in route.transformers]
+        self._inputs.fetch_lookups(transformers, self._extract, self._versions.of)
+        listings = self._extract_routes(prefetch)
+        every = [listing for found in listings.values() for listing in found]
+        router = Router(self._routes, listings, self._destinations)
+        tables = self._picked(router.tables, complete=not any(each.error for each in every))
+        ledgers, stale = self._ledgers(tables)
+
+        known = [x for opened in self._destinations.values() for x in opened.ledgers.values()]
+        for listing in every:
+            fail_if_never_matched(listing, known)
+            self._report_listing(listing)
+        for file, stray in router.strays:
+            self.fail(file.label, stray)
+        for opened in self._destinations.values():
+            if opened.error:
+                self.fail(opened.place, opened.error)
+
+        facts = Facts(
+            pipeline=self.report.pipeline,
+            run=self.report.run,
+            now=now(),
+            host=digest(socket.gethostname())[:8],
+            force=self._options.force,
+            prune=self._options.prune,
+        )
+        loads, arrivals, versions = [], Arrivals(router.tables), self._versions
+        for table, ledger in ledgers.items():
+            ledger = Ledger(ledger.table, schemas=ledger.schemas) if afresh else ledger
+            files = versions.routed_files(table)
+            own = gather_facts(facts, table, files, ledger, versions, arrivals, self._inputs)
+            schemas = Schemas(table, ledger, versions)
+            loads.append(TableLoad(table, files, ledger, own, schemas, self._runner))
+        return loads, stale
+
+    def _extract_routes(self, prefetch: bool) -> dict[Extractor, list[Listing]]:
+        options, opened = self._options, self._destinations.values()
+        entries = [e for each in opened for x in each.ledgers.values() for e in x.entries]
+        loaded = {entry.sha256 for entry in entries}
+
+        def on_file(extractor: Extractor, file: CachedFile) -> None:
+            if prefetch and file.sha256 not in loaded:
+                for route in self._routes:
+                    if route.extractor is extractor and route.takes(file):
+                        self._runner.prefetch(route.transformers[0], file)
+
+        # Only a run that has seen all of its ledgers can say which cached copies they need.
+        sees_all = len(opened) == len(self._declared) and not any(each.error for each in opened)
+        extractors = list(dict.fromkeys(route.extractor for route in self._routes))
+        return self._extract(
+            extractors,
+            where=options.where,
+            batches=options.batches,
+            on_file=on_file,
+            assets=[route.extractor for route in self._all_routes if route.uses_asset],
+            holder=self.report.pipeline,
+            keep={(entry.source, entry.path) for entry in entries} if sees_all else _Everything(),
+        )
+
+    def _extract(self, extractors: list[Extractor], **more: Any) -> dict[Extractor, list[Listing]]:
+        options = self._options
+        found = extract(
+            extractors,
+            self._home,
+            offline=options.offline,
+            force=options.force,
+            progress=options.progress,
+            stop=self._stop,
+            executor=self._workers.cluster,
+            **more,
+        )
+        self._check_time()
+        for listing in (listing for listings in found for listing in listings):
+            self.report.downloads += listing.downloads
+            if listing.accumulates:
+                # Another pipeline's batch of the same name is other data.
+                listing.origin = f"{listing.url} of {self.report.pipeline}"
+            if listing.source:
+                self._secrets |= secrets_of(listing.source)
+        return dict(zip(extractors, found, strict=True))
+
+    def _picked(self, tables: list[Table], complete: bool) -> list[Table]:
+        only = self._options.only
+        if only and complete:
+            check_names(only, self._all_routes, self._declared, tables)
+        picked = (t for t in tables if not only or any(picks(name, t) for name in only))
+        return [table for table in picked if table.key not in self._done]
+
+    def _ledgers(self, tables: Sequence[Table]) -> tuple[dict[Table, Ledger], bool]:
+        ledgers, stale = {}, False
+        for table in tables:
+            try:
+                ledgers[table] = table.opened.ledger(table.name)
+            except Stale:
+                stale = True
+            except (Busy, DefinitionError):
+                raise
+            except KetlError as error:
+                place = table.opened.place
+                self._finish(TableReport(table.name, place), [(place, error)])
+        # Tables that commit together must be planned together.
+        return {} if stale and self._options.atomic else ledgers, stale
+
+    def _report_listing(self, listing: Listing) -> None:
+        if listing.error:
+            self.fail(listing.url, listing.error)
+        self.report.add_gaps(listing.url, (gap.path for gap in listing.gaps))
+        if listing.waiting:
+            log.info("%s: files waiting for a marker: %d", listing.url, len(listing.waiting))
+        # Under `only`, a file's failure counts where a picked table needs the file.
+        for remote, error in () if self._options.only else listing.failed:
+            self.fail(remote.path, error)
+
+    # From the plan on
+
+    def _load(self, group: Sequence[TableLoad]) -> bool:
+        """Read and commit tables that change together. False if another run got there first."""
+        self._check_time()
+        started, files = time.monotonic(), sum(len(load.plan.loads) for load in group)
+        done = Committed({})
+        fault: KetlError | None = None
+        try:
+            for load in group:
+                if not self._is_held(group):
+                    load.read()
+            if not self._is_held(group):
+                done = self._commit([load for load in group if load.plan.commits], len(group))
+        except Stale:
+            return False
+        except Busy as error:
+            self._busy(fault := error)
+        except KetlError as error:
+            fault = error
+        except OSError as cause:
+            names = ", ".join(load.table.name for load in group)
+            fault = LoadError(f"Table {names} could not be written: {cause}")
+        finally:
+            self._options.progress.advance("load", files)
+
+        shared = [failure for load in group for failure in load.failures]
+        shared += [failure for load in group for failure in load.refusals(done)]
+        shared += [(group[0].table.name, fault)] if fault else []
+        for load in group:
+            report = load.report(done)
+            report.seconds = (time.monotonic() - started) / len(group)
+            load.release()
+            concerned = load.plan.commits or load.failures
+            self._finish(report, (shared or self._general()) if concerned else [])
+            _log(report)
+        return True
+
+    def _commit(self, loads: Sequence[TableLoad], tables: int) -> Committed:
+        changes = [load.change() for load in loads]
+        if not changes:
+            return Committed({})
+        if tables > 1 or self._options.atomic or loads[0].plan.whole:
+            return commit_together([change for change, _ in changes])
+        return commit_apart(*changes[0])
+
+    def _is_held(self, group: Sequence[TableLoad]) -> bool:
+        """Tables that change together all wait for a file that any of them lacks."""
+        if len(group) == 1 and not self._options.atomic:
+            return False
+        return bool(self._general()) or any(load.failures for load in group)
+
+    def _general(self) -> list[tuple[str, KetlError]]:
+        """In an atomic run, the failures that may have been any table's."""
+        failures = self.report.failures if self._options.atomic else []
+        return [(f.subject, f.error) for f in failures if f.error and not f.tables]
+
+    def _busy(self, error: Busy) -> None:
+        """Busy promises that nothing was done; after that it is a failure like any other."""
+        if not any(t.count("loaded") or t.count("removed") for t in self.report.tables):
+            raise error
+        self.fail(self.report.pipeline, error)
+
+    def _check_time(self) -> None:
+        if self._stop.is_set():
+            raise TimedOut
+
+    # The report
+
+    def _finish(self, table: TableReport, failures: Collection[tuple[str, KetlError]]) -> None:
+        self._done.add((table.destination, table.name))
+        table.current = not failures
+        for file in table.files:
+            file.notes = [scrub(note, self._secrets) for note in file.notes]
+        self.report.tables.append(table)
+        for subject, error in failures:
+            tables = self.fail(subject, error).tables
+            if table.name not in tables:
+                tables.append(table.name)
+
+    def fail(self, subject: str, error: KetlError) -> Failure:
+        """Record a failure once, however many tables it concerns."""
+        scrub_error(error, self._secrets)
+        message = str(error)
+        if message not in self._failures:
+            self._failures[message] = Failure(scrub(subject, self._secrets), message, error=error)
+            self.report.failures.append(self._failures[message])
+        return self._failures[message]
+
+
+class _Everything:
+    def __contains__(self, _: object) -> bool:
+        return True
+
+
+def _log(table: TableReport) -> None:
+    if loaded := table.count("loaded"):
+        log.info("%s: loaded %d file(s), %d row(s)", table.name, loaded, table.rows)
+    if kept := [file.file for file in table.files if file.state == "kept"]:
+        log.info(
+            "%s: kept the rows of %d missing file(s), such as %s", table.name, len(kept), kept[0]
+        )

@@ -1,0 +1,314 @@
+"""One table's part of a run: plan it, read its files, describe the change, and report."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache, partial
+
+from ketl.columns import unify
+from ketl.errors import KetlError, LoadError
+from ketl.files import CachedFile, Identity, canonical
+from ketl.ledger import Entry, Ledger, column_types
+from ketl.load.destination import FileLoad, TableChange
+from ketl.plan.model import COMBINED, Chain, Facts, Load, Plan, Reason, RoutedFile, version_of
+from ketl.plan.planner import plan
+from ketl.plan.units import needs_rebuild
+from ketl.rows import Rows
+from ketl.run.commit import Committed
+from ketl.run.facts import unreadable
+from ketl.run.results import FileReport, FileState, TableReport
+from ketl.run.routing import Table
+from ketl.run.runner import Reading, Result, TaskRunner
+from ketl.run.schemas import Decision, Schemas, error_pages, profile_loads
+from ketl.settings import overrides, suggest
+from ketl.transform.transformer import has_hooks
+
+
+class TableLoad:
+    def __init__(
+        self,
+        table: Table,
+        files: Sequence[RoutedFile],
+        ledger: Ledger,
+        facts: Facts,
+        schemas: Schemas,
+        runner: TaskRunner,
+    ) -> None:
+        self.table, self.files, self.ledger = table, files, ledger
+        self.destination = table.opened.destination
+        self.plan: Plan = plan(files, ledger, facts)
+        self._facts, self._schemas, self._runner = facts, schemas, runner
+        self._decision = Decision(dict(ledger.schemas))
+        # What reading has given so far, by the id of the load.
+        self._rows: dict[int, list[Rows]] = {}
+        self._entries: dict[int, Entry] = {}
+        self._failed: dict[Identity, tuple[Load, KetlError]] = {}
+
+    @property
+    def failures(self) -> list[tuple[str, KetlError]]:
+        """Each failure that concerns this table so far, with its subject."""
+        files = [*unreadable(self.table, self.ledger), *self.plan.refusals]
+        files += [(load.file, error) for load, error in self._failed.values()]
+        found = [(file.label, error) for file, error in files]
+        found += [(x.url, x.error) for _, x in self.table.feeds if x.error]
+        return [*found, (self.table.name, self.plan.blocked)] if self.plan.blocked else found
+
+    def refusals(self, done: Committed) -> list[tuple[str, KetlError]]:
+        loads = self.plan.loads if done.refused else ()
+        return [(x.file.label, done.refused[x.id]) for x in loads if x.id in done.refused]
+
+    @property
+    def rows(self) -> list[Rows]:
+        return [rows for made in self._rows.values() for rows in made]
+
+    def retain(self, stage: bool = True) -> None:
+        """Tell the runner which files will be needed, and how other machines can stage them."""
+        loads, stager = self.plan.loads, None
+        remote = stage and self._runner.is_remote
+        if remote and loads and self.destination.capabilities.stages_from_workers:
+            self.table.opened.prepare_scratch()
+            stager = self.destination.for_workers()
+        for load in loads:
+            for file, chain in load.routed.reads:
+                if load.routed.combines:
+                    self._runner.retain((self.table.key, "combine"), file)
+                self._runner.prefetch(chain[0], file)
+            staging = partial(stager.stage, self.table.name, load.id) if stager else None
+            self._runner.retain(self.table.key, load.file, staging)
+
+    def release(self) -> None:
+        self._runner.release(self.table.key)
+        self._runner.release((self.table.key, "combine"))
+        self._rows = {}
+
+    def read(self, stage: bool = True) -> None:
+        """Read the plan's files, and plan again for as long as that teaches anything new."""
+        # A rebuild that an earlier run could not do is due even if no file has changed.
+        while self.plan.commits or (not self.failures and self._learn({})):
+            loads = self.plan.loads
+            self.retain(stage)
+            profiles = profile_loads(
+                loads, self._runner, self._early_stager(loads) if stage else None
+            )
+            if self._fail([*error_pages(loads, profiles, self.ledger)]):
+                continue
+            self._decision = self._schemas.decide(self.plan, self._facts, profiles)
+            if self._fail(self._convert(loads)):
+                continue
+            of_chains = cache(self._runner.inputs.of)
+            self._entries = {load.id: self._entry(load, of_chains) for load in loads}
+            if not self._learn(self._entries):
+                break
+
+    def foresee(self) -> None:
+        """Add the files that new ones would bring into the plan, calling no hook."""
+        if not self.plan.commits and not self.failures:
+            self._learn({})
+        while self.plan.commits and len(self.plan.removed) < len(self.ledger.entries):
+            loads = self.plan.loads
+            if any(overrides(chain[0], "read") for x in loads for _, chain in x.routed.reads):
+                break
+            self.retain(stage=False)
+            profiles = profile_loads(loads, self._runner, None)
+            self._decision = self._schemas.decide(self.plan, self._facts, profiles)
+            if not self._learn(None):
+                break
+
+    def _fail(self, failures: Sequence[tuple[Load, KetlError]]) -> bool:
+        """A file that has failed has no say, so what was learned with it no longer holds."""
+        self._failed |= {load.file.identity: (load, error) for load, error in failures}
+        if failures:
+            failed = {
+                **self._facts.failed,
+                **{load.file.identity: load.file for load, _ in failures},
+            }
+            self._replan(failed=failed, outdated=frozenset(), rebuild=False)
+        return bool(failures)
+
+    def _learn(self, entries: Mapping[int, Entry] | None) -> bool:
+        facts = self._facts
+        if not self._decision.outdated <= facts.outdated:
+            self._replan(outdated=facts.outdated | self._decision.outdated)
+            return True
+        capabilities = self.destination.capabilities
+        if entries is None or capabilities.frozen or not capabilities.renews_columns:
+            return False
+        if rebuild := needs_rebuild(self.plan, self.ledger, facts, entries.values()):
+            self._replan(rebuild=True)
+        return rebuild
+
+    def _replan(self, **learned: object) -> None:
+        self._facts = replace(self._facts, **learned)  # type: ignore[arg-type]
+        self.plan = plan(self.files, self.ledger, self._facts)
+
+    def _early_stager(self, loads: Sequence[Load]) -> Callable[[CachedFile, Rows], object] | None:
+        """Chunks that no hook will change can go to the destination while reading goes on."""
+        if not self.destination.capabilities.stages_early:
+            return None
+        ids = {load.file.identity: load.id for load in loads if _is_plain(load.routed)}
+        return lambda file, rows: file.identity in ids and self._stage(ids[file.identity], rows)
+
+    def _stage(self, id: int, rows: Rows) -> Rows:
+        self.table.opened.prepare_scratch()
+        return self.destination.stage(self.table.name, id, rows)
+
+    def _convert(self, loads: Sequence[Load]) -> list[tuple[Load, KetlError]]:
+        made = make_rows(self.table.key, loads, self._decision.readings, self._runner)
+        failures = []
+        self._rows = {}
+        for load in loads:
+            try:
+                self._rows[load.id] = self._checked(load, made[load.id])
+            except KetlError as error:
+                failures.append((load, error))
+        return failures
+
+    def _checked(self, load: Load, made: Sequence[Result]) -> list[Rows]:
+        for file in {file.identity: file for file, _ in load.routed.reads}.values():
+            file.check_unchanged()
+        good = []
+        for rows in made:
+            if isinstance(rows, KetlError):
+                raise rows
+            for name in self.destination.mode.key if rows.count else ():
+                if name not in rows.columns:
+                    raise LoadError(
+                        f"{load.file.label} was not loaded into {self.table.name}: it lacks the "
+                        f"key column {name!r}. {suggest(name, rows.columns)}"
+                    )
+            good.append(rows)
+        return good
+
+    def _entry(
+        self, load: Load, inputs: Callable[[tuple[Chain, ...]], frozenset[tuple[str, str]]]
+    ) -> Entry:
+        routed, file, facts, made = load.routed, load.file, self._facts, self._rows[load.id]
+        version = version_of(file)
+        same = (
+            e for e in load.replaces if e.identity == file.identity and version_of(e) == version
+        )
+        chains = dict.fromkeys([*routed.chains, *(chain for _, chain in routed.combines)])
+        columns = made[0].columns if len(made) == 1 else unify(rows.columns for rows in made)
+        return Entry(
+            id=load.id,
+            source=file.source,
+            path=file.path,
+            member=file.member,
+            url=file.url,
+            meta=json.loads(canonical(dict(file.meta))) if file.meta else {},
+            sha256=file.sha256,
+            size=file.size,
+            code=routed.code,
+            selector=routed.selector,
+            pipeline=facts.pipeline,
+            origin=routed.origin,
+            host=facts.host,
+            slot=routed.slot,
+            run=facts.run,
+            loaded_at=facts.now,
+            arrived_at=next((entry.arrived_at for entry in same), facts.now),
+            rows=sum(rows.count for rows in made),
+            rejected=sum(len(rows.rejects) for rows in made),
+            vanished=load.vanished,
+            inputs=inputs(tuple(chains)),
+            summaries=frozenset(self._decision.summaries.get(file.identity, ())),
+            columns=column_types(columns),
+        )
+
+    def change(self) -> tuple[TableChange, list[list[FileLoad]]]:
+        """What to commit, and its loads by unit."""
+        self.table.opened.prepare_scratch()
+        units = [[self._file_load(load) for load in unit] for unit in self.plan.units]
+        change = TableChange(
+            destination=self.destination,
+            ledger=self.ledger,
+            loads=[load for unit in units for load in unit],
+            removals=self.plan.removals,
+            updates=self.plan.updates,
+            schemas=self._decision.schemas,
+            whole=self.plan.whole,
+            renew=self.plan.renew,
+        )
+        return change, units
+
+    def _file_load(self, load: Load) -> FileLoad:
+        made = self._rows[load.id]
+        if self.destination.capabilities.stages_early:
+            made = [rows if rows.staged else self._stage(load.id, rows) for rows in made]
+        return FileLoad(self._entries[load.id], load.file, made, load.replaces)
+
+    def report(self, done: Committed | None) -> TableReport:
+        """What was committed or, with nothing `done`, what would be."""
+        key = self.destination.place, self.ledger.table
+        after = done.ledgers.get(key, self.ledger) if done else self.ledger
+        due, files = self.plan, list[FileReport]()
+
+        def note(file: CachedFile, state: FileState, reason: Reason | None, rows: int = 0) -> None:
+            files.append(FileReport(file.label, file.url, state, reason, rows))
+
+        reloaded = {load.id for load in (*due.loads, *due.held)}
+        for entry, reason in due.kept:
+            if entry.id not in reloaded:
+                note(entry.file, "kept", reason, entry.rows)
+        refused = {file.identity: file for file, _ in due.refusals}
+        for file in [*(file for file, _ in unreadable(self.table, self.ledger)), *refused.values()]:
+            note(file, "failed", None)
+        for load, _ in self._failed.values():
+            note(load.file, "failed", load.reason)
+        for load in due.held:
+            if load.file.identity not in self._failed and load.file.identity not in refused:
+                note(load.file, "held", load.reason)
+        for load in due.loads:
+            if done is None or load.id in done.loaded:
+                files.append(self._loaded(load))
+            else:
+                note(load.file, "failed" if load.id in done.refused else "held", load.reason)
+        committed = done is None or after is not self.ledger
+        for entry in due.reverted:
+            note(entry.file, "loaded" if committed else "held", "reverted")
+        left = {entry.id for entry in after.entries} - (set() if done else due.removed)
+        for entry, reason in due.departures:
+            if not entry.source.startswith(COMBINED):
+                note(entry.file, "held" if entry.id in left else "removed", reason, entry.rows)
+        return TableReport(
+            self.table.name,
+            self.table.opened.place,
+            files=files,
+            unchanged=due.unchanged,
+            total_rows=sum(entry.rows for entry in after.entries),
+            merged=bool(self.destination.mode.key),
+            table_rows=after.rows,
+        )
+
+    def _loaded(self, load: Load) -> FileReport:
+        made = self._rows.get(load.id, ())
+        notes = [load.detail] if load.detail else []
+        notes += dict.fromkeys(note for rows in made for note in rows.notes)
+        notes += [f"rejected line {r.line}: {r.reason}" for rows in made for r in rows.rejects[:3]]
+        counts = sum(rows.count for rows in made), sum(len(rows.rejects) for rows in made)
+        return FileReport(load.file.label, load.file.url, "loaded", load.reason, *counts, notes)
+
+
+def _is_plain(routed: RoutedFile) -> bool:
+    chains = routed.chains
+    return len(chains) == 1 and len(chains[0]) == 1 and not has_hooks(chains[0][0])
+
+
+def make_rows(
+    user: object, loads: Sequence[Load], readings: Mapping[int, Reading], runner: TaskRunner
+) -> dict[int, list[Result]]:
+    """Each load's rows, with one result for each of its routes."""
+    made: dict[int, list[Result]] = {load.id: [] for load in loads}
+    alike: dict[tuple[Chain, Reading], list[Load]] = defaultdict(list)
+    for load in loads:
+        if load.routed.combines:
+            made[load.id].append(runner.combined(user, load.routed, readings[load.id]))
+        else:
+            for chain in load.routed.chains:
+                alike[chain, readings[load.id]].append(load)
+    for (chain, reading), some in alike.items():
+        results = runner.rows(user, chain, [load.file for load in some], reading)
+        for load, result in zip(some, results, strict=True):
+            made[load.id].append(result)
+    return made
