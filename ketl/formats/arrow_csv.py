@@ -16,7 +16,7 @@ from pyarrow import csv
 from ketl import arrays
 from ketl.formats.options import DelimitedOptions
 from ketl.formats.splitter import Dialect
-from ketl.formats.text import Buffer
+from ketl.formats.text import Buffer, line_start
 
 _AS_TEXT = csv.ConvertOptions(
     default_column_type=pa.string(), null_values=[""], strings_can_be_null=True, check_utf8=False
@@ -32,17 +32,17 @@ def next_block(text: Buffer[DelimitedOptions], dialect: Dialect, size: int) -> b
     data, start = text.data, text.at
     if held <= size:
         return data[start:]
-    end = _line_start(data, start, start + size)
+    end = line_start(data, start, start + size)
     quote = (dialect.quote or "").encode()
-    if quote and data.find(quote, start, end) >= 0 and data.count(quote, start, end) % 2:
+    if quote and data.find(quote, start, end) >= 0 and _is_odd(data, quote, start, end):
         # Step back out of a quoted value. If a stray quote made the count odd, stay.
-        earlier, odd = end, 1
+        earlier, odd = end, True
         for _ in range(64):
             last = data.rfind(quote, start, earlier)
             if last < 0:
                 break
-            before = _line_start(data, start, last)
-            odd ^= data.count(quote, before, earlier) % 2
+            before = line_start(data, start, last)
+            odd ^= _is_odd(data, quote, before, earlier)
             earlier = before
             if not odd:
                 return data[start : end if _well_formed(data[start:end], dialect) else earlier]
@@ -106,11 +106,8 @@ def filled_rows(columns: Sequence[pa.Array]) -> arrays.Vector | None:
     return filled
 
 
-def _line_start(data: bytes, start: int, end: int) -> int:
-    """The start of the line that holds the byte at `end`."""
-    feed = data.rfind(b"\n", start, end)
-    back = data.rfind(b"\r", max(feed, start), end - (data[end : end + 1] == b"\n"))
-    return max(feed + 1, back + 1, start)
+def _is_odd(data: bytes, quote: bytes, start: int, end: int) -> bool:
+    return bool(np.count_nonzero(np.frombuffer(data, np.uint8)[start:end] == ord(quote)) % 2)
 
 
 def _well_formed(block: bytes, dialect: Dialect) -> bool:

@@ -1,7 +1,7 @@
 """Small, regular delimited files, parsed many at a time: a call costs more than their rows do."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple, NoReturn
 
@@ -19,6 +19,7 @@ from ketl.formats.table import Row, repeats
 from ketl.formats.text import count_lines
 
 _FILE_BYTES = 256 << 10
+_FEW_FILES = 8
 
 
 class _Heading(NamedTuple):
@@ -47,8 +48,18 @@ def bundles(files: Sequence[CachedFile], reader: Reader) -> Iterator[tuple[list[
                     heading = _Heading(tuple(body.finder.names), heads, body.dialect)
                     alike[heading][place] = _Content(data, body.notes + body.skips())
     for heading, contents in alike.items():
-        if bundle := _bundle(heading, list(contents.values())):
-            yield list(contents), bundle
+        yield from _around_odd_files(heading, contents, list(contents))
+
+
+def _around_odd_files(
+    heading: _Heading, contents: Mapping[int, _Content], places: list[int]
+) -> Iterator[tuple[list[int], Bundle]]:
+    if bundle := _bundle(heading, [contents[place] for place in places]):
+        yield places, bundle
+    elif len(places) > _FEW_FILES:
+        half = len(places) // 2
+        yield from _around_odd_files(heading, contents, places[:half])
+        yield from _around_odd_files(heading, contents, places[half:])
 
 
 def _regular_rows(body: Body) -> bytes | None:
@@ -60,13 +71,13 @@ def _regular_rows(body: Body) -> bytes | None:
     cells = split_line(last.decode(), dialect, text.options)
     if len(cells) != body.width or not body.finder.is_plain(Row(0, cells)):
         return None
-    data = arrow_csv.prepared(rows, dialect, body.width)
-    return data and data + (b"" if data.endswith(b"\n") else b"\n")
+    return rows if rows.endswith(b"\n") else rows + b"\n"
 
 
 def _bundle(heading: _Heading, contents: Sequence[_Content]) -> Bundle | None:
     names, heads, dialect = heading
-    columns = arrow_csv.parse(b"".join(each.data for each in contents), dialect, len(names))
+    data = arrow_csv.prepared(b"".join(each.data for each in contents), dialect, len(names))
+    columns = data and arrow_csv.parse(data, dialect, len(names))
     counts = [count_lines(each.data) for each in contents]
     # No file has more rows than lines, so equal totals show that each has one row to a line.
     if not columns or len(columns[0]) != sum(counts) or arrow_csv.filled_rows(columns) is not None:

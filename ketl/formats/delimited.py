@@ -17,7 +17,7 @@ from ketl.formats.cells import MAX_CELLS, columns_of
 from ketl.formats.dialect import one_column_setting, read_head, remedy
 from ketl.formats.options import DelimitedOptions
 from ketl.formats.raw import Chunk
-from ketl.formats.splitter import Record, next_record
+from ketl.formats.splitter import Record, records
 from ketl.formats.table import Block, Misfit, TableFinder
 from ketl.formats.table.rows import is_value, is_word, typical, value_columns
 from ketl.formats.text import Buffer, count_lines, lines_from, open_text
@@ -47,7 +47,8 @@ class Body:
         self.finder = TableFinder(header, file.label, options, self.notes, footer)
         self._skipped: Counter[str] = Counter()
         self._after_blank = False
-        while text.line <= header.last_line and (record := next_record(text, self.dialect)):
+        above, last_line = records(text, self.dialect), header.last_line
+        while text.line <= last_line and (record := next(above, None)):
             if record.fault:
                 raise ReadError(
                     f"{text.label}, line {record.line}: {record.fault}; if the line is a title, "
@@ -75,7 +76,7 @@ class Body:
 
     @cached_property
     def _value_columns(self) -> list[int]:
-        return value_columns(self.finder.header.body)
+        return value_columns([r for r in self.finder.header.body if len(r.cells) == self.fields])
 
     @cached_property
     def _trails(self) -> bool:
@@ -133,8 +134,7 @@ class Body:
         @cache
         def places() -> list[tuple[int, str]]:
             text = Buffer(iter([block]), label, options, line)
-            records = iter(lambda: next_record(text, dialect), None)
-            return [(record.line, record.text) for record in records if record.cells]
+            return [(each.line, each.text) for each in records(text, dialect) if each.cells]
 
         return lambda index: places()[index]
 
@@ -144,9 +144,9 @@ class Body:
         places: list[tuple[int, str]] = []
         gaps: list[int] = []
         misfits: dict[int, Misfit] = {}
-        size, width = 0, self.width
+        size, width, ahead = 0, self.width, records(self.text, self.dialect)
         while size < self.size and len(misfits) < _MOST_MISFITS and len(rows) * width < MAX_CELLS:
-            if not (record := next_record(self.text, self.dialect)):
+            if not (record := next(ahead, None)):
                 break
             size += len(record.text) + 1
             if not record.cells and not record.fault:

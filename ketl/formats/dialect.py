@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ketl.errors import ReadError
 from ketl.formats.options import DelimitedOptions
-from ketl.formats.splitter import Dialect, Record, next_record, split_line
+from ketl.formats.splitter import Dialect, Record, records, split_line
 from ketl.formats.table import SEARCHED, Header, Row, find_header
 from ketl.formats.table.rows import BODY, heads_values, is_value, typical, value_columns
 from ketl.formats.text import Buffer, no_table
@@ -126,6 +126,8 @@ def remedy(record: Record, fields: int, dialect: Dialect, options: DelimitedOpti
     """Advice on a setting under which a bad row has the right number of fields, if there is one."""
     line = record.text.splitlines()[0]
     others = list(_variants(dialect, options, line))
+    # A value that runs over several lines cannot be tried on its first.
+    runs_on = record.fault and line.count(str(dialect.quote)) % 2 and not record.open_ended
     if dialect.quote and dialect.quote in line:
         stray = dialect._replace(stray_quotes=True), "if it is text, set `stray_quotes=True`"
         plain = dialect._replace(quote=None), "if quotes are text here, set `quote=None`"
@@ -136,7 +138,7 @@ def remedy(record: Record, fields: int, dialect: Dialect, options: DelimitedOpti
     for other, advice in others:
         if other != dialect and len(split_line(line, other, options)) == fields:
             return advice
-    return others[0][1] if others and record.fault and others[0][0] != dialect else ""
+    return others[0][1] if runs_on and others and others[0][0] != dialect else ""
 
 
 def _is_padded(head: Head) -> bool:
@@ -161,19 +163,21 @@ def _leaves_quotes(head: Head, other: Dialect) -> bool:
     return any(len(cells) > 1 and all(map(wrapped.fullmatch, cells)) for cells in groups)
 
 
-def _records(text: Text, dialect: Dialect) -> Iterator[Record]:
+def _first_records(text: Text, dialect: Dialect) -> Iterator[Record]:
     """The first records, which stay unread."""
     ahead = Buffer(_replay(text), text.label, text.options, text.line)
     size = count = 0
-    while (size <= _SAMPLE_BYTES or count < 3) and (record := next_record(ahead, dialect)):
+    for record in records(ahead, dialect):
         if record.fault or "".join(record.cells).strip():
             size, count = size + len(record.text), count + 1
         yield record
+        if size > _SAMPLE_BYTES and count > 2:
+            break
 
 
 def _count_misfits(text: Text, dialect: Dialect) -> int:
-    records = islice(_records(text, dialect), 5 * SEARCHED)
-    counts = Counter(len(record.cells) for record in records if record.cells or record.fault)
+    first = islice(_first_records(text, dialect), 5 * SEARCHED)
+    counts = Counter(len(record.cells) for record in first if record.cells or record.fault)
     faults = counts.pop(0, 0)
     return faults + counts.total() - max(counts.values(), default=0)
 
@@ -182,11 +186,13 @@ def _sample(text: Text, dialect: Dialect) -> Head:
     rows: list[Row] = []
     faults: list[Record] = []
     alike, blank = 0, False
-    for record in _records(text, dialect):
+    for record in _first_records(text, dialect):
         if record.fault:
             faults.append(record)
         elif "".join(cells := record.cells).strip():
-            wide = len(cells) - cells.count("") > 1 and not cells[0].startswith("#")
+            # A preamble may go on for long in comments, or in labels and their values.
+            filled = len(cells) - cells.count("")
+            wide = (filled > 2 or (filled > 1 and is_value(cells[0]))) and cells[0][:1] != "#"
             alike = alike + 1 if wide and rows and len(cells) == len(rows[-1].cells) else 0
             rows.append(Row(record.line, cells, blank))
         blank = not (record.cells or record.fault or record.comment)

@@ -12,10 +12,11 @@ from typing import Any
 from ketl.errors import ReadError
 from ketl.files import CachedFile
 from ketl.formats import json_scan
+from ketl.formats.decoding import PIECE, pieces
 from ketl.formats.json_records import DECODER
 from ketl.formats.options import JSONOptions
 from ketl.formats.templates import Window
-from ketl.formats.text import PIECE, excerpt, pieces
+from ketl.formats.text import excerpt
 from ketl.formats.trees import Batch, Flat
 
 _TOKEN = re.compile(rb"[^ \t\r\n]")

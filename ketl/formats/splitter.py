@@ -4,13 +4,18 @@ This is the definition of how such a file reads. pyarrow takes over for blocks o
 known to agree.
 """
 
+import csv
 import re
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
 from ketl.formats.options import DelimitedOptions
 from ketl.formats.text import Buffer
 
+# Text that is longer gets neither the shortcut for one line nor leave to hold stray quotes.
+_LONG_VALUE = 1 << 16
+_PEEKED = 4096
 _TOO_LONG = "a quote is not closed within `max_row_bytes`; close it, or raise that limit"
 _UNCLOSED = "a quote is opened and never closed"
 _MISPLACED = "a quote is not closed at the end of its field"
@@ -70,38 +75,53 @@ def _patterns(dialect: Dialect) -> _Patterns:
         bare,
         escaped,
         f"{quote}({quote})|{escaped}",
-        rf"([^\r\n]*?){quote}(?={field_end}|[\r\n]|\Z)",
+        rf"(.*?){quote}(?={field_end}|[\r\n]|\Z)",
     )
     return _Patterns(*(re.compile(pattern.encode(), re.DOTALL) for pattern in patterns))
 
 
-def next_record(text: Buffer[DelimitedOptions], dialect: Dialect) -> Record | None:
-    """Consume one record. After a faulty quote, reading resumes on the next line."""
-    size = text.line_end()
-    if not size:
-        return None
-    line, first = text.line, text.data[text.at : text.at + size].decode()
-    comment = bool(dialect.comment and first.startswith(dialect.comment))
-    cells: list[str] = []
-    fault = ""
-    if comment or not (first.strip(" \t\r\n\x1a") or dialect.delimiter in first):
-        pass
-    elif any(mark and mark in first for mark in (dialect.quote, dialect.escape)):
-        size, cells, fault = _split_marked(text, dialect, size)
-    else:
-        cells = first.rstrip("\r\n").split(dialect.delimiter, text.options.max_columns + 1)
-        if dialect.padded:
-            cells = [cell.lstrip(" ") for cell in cells]
-    if not any(cells) and len(cells) != 1:
-        cells = []
-    whole = text.take(size).decode()
-    return Record(line, whole.rstrip("\r\n"), cells, fault, comment, whole[-1] not in "\r\n")
+def records(text: Buffer[DelimitedOptions], dialect: Dialect) -> Iterator[Record]:
+    """Each is consumed as it is yielded. After a faulty quote, reading resumes on the next line."""
+    while lines := text.peek_lines(_PEEKED):
+        for data in lines:
+            number, line = text.line, data.decode()
+            comment = bool(dialect.comment and line.startswith(dialect.comment))
+            cells = [] if comment else _split_alone(line, dialect, text.options.max_columns)
+            fault, size = "", len(data)
+            if cells is None:
+                size, cells, fault = _split_marked(text, dialect, size)
+            if size == len(data):
+                text.skip(size, line[-1] in "\r\n")
+            else:
+                line = text.take(size).decode()
+            if len(cells) != 1 and not any(cells):
+                cells = []
+            yield Record(number, line.rstrip("\r\n"), cells, fault, comment, line[-1] not in "\r\n")
+            if size != len(data):
+                break
 
 
 def split_line(line: str, dialect: Dialect, options: DelimitedOptions) -> list[str]:
     """The cells of a line on its own, or none if it is faulty."""
-    record = next_record(Buffer(iter([line.encode() + b"\n"]), "", options), dialect)
-    return record.cells if record else []
+    return next(records(Buffer(iter([line.encode() + b"\n"]), "", options), dialect)).cells
+
+
+def _split_alone(line: str, dialect: Dialect, max_columns: int) -> list[str] | None:
+    """The cells of a line that is plainly a whole record, as most are."""
+    delimiter, quote = dialect.delimiter, dialect.quote
+    if delimiter not in line and not line.strip(" \t\r\n\x1a"):
+        return []
+    if dialect.escape and dialect.escape in line:
+        return None
+    if not quote or quote not in line:
+        cells = line.rstrip("\r\n").split(delimiter, max_columns + 1)
+        return [cell.lstrip(" ") for cell in cells] if dialect.padded else cells
+    if len(delimiter) > 1 or dialect.padded or len(line) > _LONG_VALUE:
+        return None
+    try:
+        return next(csv.reader([line], delimiter=delimiter, quotechar=quote, strict=True))
+    except csv.Error:
+        return None
 
 
 def _split_marked(
@@ -156,8 +176,12 @@ def _quoted(
         fault = _UNCLOSED
     if not dialect.stray_quotes:
         return fault
-    if loose := patterns.loose.match(text.data, text.at + start):
-        return loose[1].replace(quote * 2, quote), loose.end() - text.at
+    text.fill(start + min(_LONG_VALUE, text.options.max_row_bytes))
+    if loose := patterns.loose.match(text.data, text.at + start, text.at + start + _LONG_VALUE):
+        first, *later = loose[1].splitlines() or [b""]
+        # It runs over several lines only if its quotes pair up, both on the first and in all.
+        if not later or not (first.count(quote) % 2 or loose[1].count(quote) % 2):
+            return loose[1].replace(quote * 2, quote), loose.end() - text.at
     # A file that ends inside the line of an open quote was cut.
     cut = fault == _UNCLOSED and text.data[text.at + text.line_end(start) - 1] not in b"\r\n"
     return fault if cut else ""

@@ -10,9 +10,10 @@ from xml.parsers import expat
 from ketl.errors import ReadError
 from ketl.files import CachedFile
 from ketl.formats import xml_scan
+from ketl.formats.decoding import PIECE, pieces
 from ketl.formats.options import XMLOptions
 from ketl.formats.templates import Window
-from ketl.formats.text import PIECE, count_lines, pieces
+from ketl.formats.text import count_lines
 
 _SCHEMA_INSTANCE = "http://www.w3.org/2001/XMLSchema-instance"
 _DECLARATION = re.compile(rb"<\?xml\s[^>]*>|")

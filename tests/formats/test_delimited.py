@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import ketl
-from tests.support.reading import load, refusal
+from tests.support.reading import advice, load, refusal
 
 CLEAN = "id,town,crates\n1,Zürich,12\n2,Köln,7\n"
 ROWS = [(1, "Zürich", 12), (2, "Köln", 7)]
@@ -104,6 +104,7 @@ def test_overrides(text, settings):
         ("id   town\n1    Bern\n", ["FixedWidthTransformer"]),
         pytest.param(gzip.compress(b"n\n1\n"), ["archive", ".gz"], id="gzip"),
         ('"id,town"\n"1,Bern"\n', ["one quoted field", "`delimiter="]),
+        ("n,town\n1,Москва\n2,Тверь\n".encode() + b"3,\xff\n", ["line 4", "`encoding`"]),
         (CLEAN.encode() + "3,Genève,1\n".encode("cp1252"), ["`encoding`"]),
     ],
 )
@@ -165,7 +166,7 @@ def test_the_first_accent_may_come_late(encoding):
 @pytest.mark.parametrize(
     ("encoding", "words"),
     [
-        ("cp1252", ["Ærø", "naïve", "it’s", "Straße", "µg", "€10", "é", "ÄÖÜäöü"]),
+        ("cp1252", ["Ærø", "naïve", "it’s", "Straße", "µg", "€10", "é", "£584", "José"]),
         ("utf-8", ["é", "Ã©", "東京"]),
     ],
 )
@@ -176,12 +177,25 @@ def test_short_files_keep_their_letters(encoding, words):
 
 @pytest.mark.parametrize(
     ("encoding", "text"),
-    [("cp1251", "Москва Тверь Казань"), ("cp932", "東京、大阪"), ("gb18030", "北京 上海 广州")],
+    [
+        ("cp1250", "Dąbrowa Górnicza"),
+        ("cp1251", "Москва"),
+        ("cp1253", "Αθήνα"),
+        ("cp932", "東京、大阪"),
+        ("gb18030", "北京 上海 广州"),
+        ("cp949", "서울 부산"),
+        ("cp1252", "Männer"),
+    ],
 )
-def test_other_code_pages_must_be_named(encoding, text):
-    content = f"n,word\n1,{text}".encode(encoding)
-    assert "`encoding`" in refusal("a.csv", content)
-    assert load("a.csv", content, ketl.Transformer(encoding=encoding)).rows == [(1, text)]
+def test_a_few_words_among_many_figures_show_the_code_page(encoding, text):
+    content = "n,word\n" + "1,12.5\n" * 3000 + f"2,{text}\n"
+    assert load("a.csv", content.encode(encoding)).rows[-1] == (2, text)
+
+
+def test_a_near_tie_of_encodings_shows_both_readings():
+    content = "n,word\n1,Plzeň\n".encode("cp1250")
+    message = refusal("a.csv", content)
+    assert {"encoding": "cp1250"} in advice(message) and "Plzeň" in message
 
 
 @pytest.mark.parametrize("size", [7, 30, 2**20])

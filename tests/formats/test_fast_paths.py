@@ -11,7 +11,18 @@ import ketl
 from tests.support.reading import load
 
 LINES = ["{n},Bern,7", "{n},,", '{n},"a,b",1', "{n},Zürich,2"]
-ODD_LINES = ['{n},"two\nlines",1', "", ",,", "{n},short", "{n},a,1,long", '{n},"open,1', "Total,,3"]
+ODD_LINES = [
+    '{n},"two\nlines",1',
+    "",
+    ",,",
+    "{n},short",
+    "{n},a,1,long",
+    '{n},"open,1',
+    "Total,,3",
+    "Source: us,,",
+    "id,town,crates",
+    ",,14",
+]
 
 
 def small_file(rng, odd):

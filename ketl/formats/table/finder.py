@@ -15,7 +15,7 @@ from ketl.formats.options import TableOptions
 from ketl.formats.raw import Chunk
 from ketl.formats.table.footer import FooterRules, total_label
 from ketl.formats.table.header import Header
-from ketl.formats.table.rows import BODY, SEARCHED, Row, is_word, is_wordy, same_cells
+from ketl.formats.table.rows import BODY, SEARCHED, Row, is_wordy, same_cells
 from ketl.rows import Reject
 
 # A second table is looked for in this many rows after a break, and after this many breaks.
@@ -265,16 +265,18 @@ class TableFinder:
             return True
         while start - 1 in held and window.end - start < _LOOK:
             start -= 1
+        # The first of the bad rows that end the file, or else its last row.
+        (last,) = window.rows(min(start, window.end - 1), start + 1)
         if start == window.end:
-            if label := total_label(*window.rows(start - 1, start)):
+            if label := total_label(last):
                 self._notes.append(f"the last row, {label!r}, is no sum, so it was loaded as data")
-        elif len(held) == window.end - start and any(map(is_word, held[start].cells[:1])):
+        elif len(held) == window.end - start and self._rules.may_be_trailer(last):
             self._advise_skipping(start, instead=False)
         return False
 
     def _advise_skipping(self, start: int, instead: bool) -> None:
         misfit = self._held[start]
-        if len(misfit.cells) < len(self.names):
+        if instead or len(misfit.cells) < len(self.names):
             advice = f"if it starts a footer, set `skip_footer={self._lines_from(misfit.line)}`"
             both = filter(None, (advice, "" if instead else misfit.advice))
             self._held[start] = misfit._replace(advice="; ".join(both))

@@ -53,6 +53,13 @@ class FooterRules:
         """Whether a last row calls for a look at those above it."""
         return self._is_sparse(last) or self._is_total(last)
 
+    def may_be_trailer(self, row: Row) -> bool:
+        """Whether a last row that does not fit starts unlike data, as `TRAILER,120` does."""
+        first = row.cell(0)
+        if total_label(row):
+            return True
+        return is_word(first) and (0 in self._values or first.isupper() or not first.isalnum())
+
     def second_header(self, rows: Sequence[Row]) -> Row | None:
         """The header of another table, among rows that follow a blank one or do not fit."""
         index = next((i for i, row in enumerate(rows) if len(row.filled) > 1), len(rows))
@@ -89,6 +96,8 @@ class FooterRules:
 
     def _is_sparse(self, row: Row) -> bool:
         filled = row.filled
+        if len(filled) > 1 and all(cell.startswith(" ") for cell in filled[1:]):
+            filled = filled[:1]  # Its delimiters are punctuation.
         if not 0 < len(filled) <= 2 or all(not is_word(cell) for cell in filled):
             return False
         if 2 * len(filled) > self._usual and not _NOTE.match(filled[0]):

@@ -18,10 +18,10 @@ from ketl.formats.table.rows import (
     heads_values,
     is_data,
     is_header,
+    is_sentence,
     is_value,
     is_word,
     is_wordy,
-    same_cells,
     typical,
     value_columns,
 )
@@ -89,9 +89,10 @@ def find_header(rows: Sequence[Row], label: str, options: TableOptions) -> Heade
     if body and all(map(RULE.fullmatch, body[0].filled)):
         return Header([*titles, body[0]], heads, body[1:])
     if options.header == "auto" and options.header_rows == 1:
-        others = [row for row in body if not same_cells(heads[0], row)]
+        others = [row for row in body if row.cells[1:] != heads[0].cells[1:] or not row.cells[1:]]
         if options.skip_rows is None:
             _refuse_more_names(heads[0], others, label)
+            _refuse_preamble(heads[0], others, label)
         _refuse_data(heads[0], others, label)
     return Header(titles, heads, body)
 
@@ -132,12 +133,6 @@ def _after_comments(rows: Sequence[Row]) -> int:
     return next(index for index, row in enumerate(rows) if not is_title(row))
 
 
-def _is_sentence(row: Row) -> bool:
-    """Whether its delimiters are punctuation, as in `Sales, March` or `Source:,Treasury`."""
-    first, *others = row.filled
-    return first.rstrip().endswith(":") or all(cell.startswith(" ") for cell in others)
-
-
 def _after_titles(rows: Sequence[Row], label: str) -> int:
     if all(len(row.filled) <= 1 for row in rows):
         return _in_one_column(rows, label)
@@ -154,14 +149,17 @@ def _after_titles(rows: Sequence[Row], label: str) -> int:
             len(row.cells) != usual or rows[index + 1].cells[0].startswith("# ")
         ):
             return True
-        return _is_sentence(row) and not all(
-            len(last.filled) > 1 and _is_sentence(last) for last in rows[-2:]
+        return is_sentence(row) and not all(
+            len(last.filled) > 1 and is_sentence(last) for last in rows[-2:]
         )
 
     index = next((i for i in range(len(rows)) if not may_be_title(i)), 0)
     if index and _are_titles(rows[:index], rows[index], rows[index + 1 :], label):
         return index
-    return 0
+    # With no header, the titles stand over data. Two cells may be one with a decimal comma.
+    index = _after_comments(rows)
+    several = len(rows[index].cells) > 2 or rows[0].cells[0].startswith("#")
+    return index if several and is_data(rows[index], rows[index + 1 :]) else 0
 
 
 def _after_labels(rows: Sequence[Row]) -> int:
@@ -194,7 +192,7 @@ def _are_titles(titles: Sequence[Row], row: Row, body: Sequence[Row], label: str
     if split := [title for title in titles if len(title.filled) > 1]:
         narrower = all(len(title.filled) < width for title in split)
         if not named:
-            return set_off and narrower and all(map(_is_sentence, split))
+            return set_off and narrower and all(map(is_sentence, split))
         if narrower or set_off or all(t.shown.count(" ") > 1 or ":" in t.shown for t in split):
             return True
         raise _two_readings(titles[0], row, label)
@@ -204,7 +202,7 @@ def _are_titles(titles: Sequence[Row], row: Row, body: Sequence[Row], label: str
         return False  # The header of an index and one column.
     if named:
         return True
-    if body and not _is_sentence(row):
+    if body and not is_sentence(row):
         wordy = all(" " in "".join(title.filled).strip() for title in titles)
         # Several lines over two columns may be one column, in which some values have a comma.
         wordy = wordy and (len(titles) == 1 or width > 2)
@@ -229,7 +227,7 @@ def _in_one_column(rows: Sequence[Row], label: str) -> int:
 
 
 def _refuse_more_names(first: Row, body: Sequence[Row], label: str) -> None:
-    """Stop where a later row also looks like names: more of the header, or the true one."""
+    """Stop where the rows beneath the header look like more of it."""
     count = 0
     for index, row in enumerate(body[: _MOST_HEADER_ROWS - 1]):
         if not is_wordy(row) or row.after_blank:
@@ -243,14 +241,24 @@ def _refuse_more_names(first: Row, body: Sequence[Row], label: str) -> None:
             f"beneath those on line {first.line}. Set `header_rows={count}` to join them, "
             f"`skip_rows={last.line - 1}` to use only these, or `header=True` if the row is data."
         )
-    fullest = max(body, key=lambda row: len(row.filled), default=first)
-    if len(fullest.filled) > len(first.filled) + 1 and len(fullest.cells) == len(first.cells):
-        for index, row in enumerate(body):
-            if len(row.filled) + 1 >= len(fullest.filled):
-                sparse = 2 * len(first.filled) <= len(row.filled) and is_wordy(row)
-                if sparse or is_header(row, body[index + 1 :]):
-                    raise _two_readings(first, row, label)
-                break
+
+
+def _refuse_preamble(first: Row, body: Sequence[Row], label: str) -> None:
+    """Stop where the table seems to start further down, at its first full row."""
+    named = len(first.filled) + (not first.cell(0))
+    if all(len(row.cells) <= named for row in body):
+        return
+    counts = [len(row.filled) for row in body]
+    usual = sorted(counts[-BODY:])[len(counts[-BODY:]) // 2]
+    if usual <= named:
+        return
+    index = next(i for i, count in enumerate(counts) if count >= usual)
+    row, above = body[index], body[:index]
+    if len(above) > 1 and heads_values(first, above):
+        return  # Then it is a second table.
+    gappy = len(first.cells) == len(row.cells) >= len(row.filled) >= 2 * named
+    if is_header(row, body[index + 1 :]) or (gappy and (above or is_wordy(row))):
+        raise _two_readings(first, row, label)
 
 
 def _continues(first: Row, row: Row, body: Sequence[Row]) -> bool:
@@ -268,9 +276,11 @@ def _continues(first: Row, row: Row, body: Sequence[Row]) -> bool:
 
 
 def _two_readings(first: Row, other: Row, label: str) -> ReadError:
+    nameless = "" if is_wordy(other) else " and `header=False`"
     return ReadError(
-        f"{label}: line {first.line} ({first.shown}) may be the header, or a title above a "
-        f"header on line {other.line} ({other.shown}). If it is a title, set "
-        f"`skip_rows={other.line - 1}`. If it is the header, set `skip_rows={first.line - 1}`"
+        f"{label}: line {first.line} ({first.shown}) may be the header, or a title above a table "
+        f"that starts on line {other.line} ({other.shown}). If it is a title, set "
+        f"`skip_rows={other.line - 1}`{nameless}. If it is the header, set "
+        f"`skip_rows={first.line - 1}`"
         + (", and `delimiter` if there is only one column." if len(first.cells) == 1 else ".")
     )

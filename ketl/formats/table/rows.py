@@ -33,7 +33,7 @@ class Row(NamedTuple):
 
     @property
     def filled(self) -> list[str]:
-        return [cell for cell in self.cells if cell.strip()]
+        return list(filter(str.strip, self.cells))
 
     @property
     def shown(self) -> str:
@@ -123,3 +123,9 @@ def same_cells(row: Row, other: Row) -> bool:
     """Joined files keep the byte-order mark of each, which also shields a quote behind it."""
     pairs = zip_longest(row.cells, other.cells, fillvalue="")
     return all(a.strip('\ufeff" ') == b.strip('\ufeff" ') for a, b in pairs)
+
+
+def is_sentence(row: Row) -> bool:
+    """Whether its delimiters are punctuation, as in `Sales, March` or `Source:,Treasury`."""
+    first, *others = row.filled
+    return first.rstrip().endswith(":") or all(cell.startswith(" ") for cell in others)

@@ -1,0 +1,271 @@
+"""Each way in which published text is messy gives the right rows, by itself or by its advice."""
+
+import pytest
+
+import ketl
+from tests.support.reading import advice, place, refusal
+
+HEAD = "town,kind,boats\n"
+BODY = "Aby,port,3\nBry,quay,4\nCly,dock,5\n"
+CLEAN = HEAD + BODY
+NAMES = ["town", "kind", "boats"]
+ROWS = [("Aby", "port", 3), ("Bry", "quay", 4), ("Cly", "dock", 5)]
+LONG = HEAD + BODY * 400
+
+
+def read(text, name="a.csv", kind=ketl.CSVTransformer, **settings):
+    """The names and rows, which must not depend on the size of a chunk."""
+    tables = []
+    for size in (40, 2**22) if len(text) < 2000 else (999, 2**22):
+        (file,) = ketl.Extractor(str(place(name, text))).extract()
+        frames = list(kind(chunk_bytes=size, **settings).read(file))
+        names = list(max((frame.columns for frame in frames), key=len))
+        cells = [frame.reindex(columns=names).astype(object) for frame in frames]
+        rows = [row for c in cells for row in c.where(c.notna(), None).itertuples(False, None)]
+        tables.append((names, rows))
+    assert tables[0] == tables[1]
+    return tables[0]
+
+
+def failure(text, **settings):
+    with pytest.raises(ketl.ReadError) as caught:
+        read(text, **settings)
+    return str(caught.value)
+
+
+def quoted(text, quote, delimiter=","):
+    lines = (line.split(",") for line in text.splitlines())
+    return "".join(delimiter.join(quote + cell + quote for cell in row) + "\n" for row in lines)
+
+
+def second(*cells):
+    return [ROWS[0], cells, ROWS[2]]
+
+
+LIKE_CLEAN = {
+    **{
+        f"delimiter {mark!r}": CLEAN.replace(",", mark)
+        for mark in ("\x01", "\x1f", "~|~", "||", "|*|", "::", "^", "~", "#", " | ", "\t ")
+    },
+    "quoted and spaced": quoted(CLEAN, '"', " "),
+    "quoted around a long delimiter": quoted(CLEAN, '"', "~|~"),
+    "single quotes": quoted(CLEAN, "'"),
+    "single quotes in one column": HEAD + "'Aby',port,3\n'Bry',quay,4\n'Cly',dock,5\n",
+    "spaces before quotes in rows": HEAD + 'Aby, "port",3\nBry, "quay",4\nCly, "dock",5\n',
+    "labels above": "Origin,Harbour survey\nRevised,2031-03-18\n" + CLEAN,
+    "padded labels above": "Survey,,\nOrigin,Harbour office,\nRevised,2031-03-18,\n,,\n" + CLEAN,
+    "a title with a quote": '"Boats, by town"\n' + CLEAN,
+    "a rule": HEAD + "----,----,-----\n" + BODY,
+    "blank between all rows": CLEAN.replace("\n", "\n\n"),
+    "a gap": CLEAN.replace("Cly", "\nCly"),
+    "mixed line ends": "town,kind,boats\r\nAby,port,3\nBry,quay,4\rCly,dock,5",
+    "spare blank fields": HEAD + BODY.replace("\n", ", ,\n"),
+    "header again after a gap": CLEAN.replace("Cly", "\n" + HEAD + "Cly"),
+}
+
+
+@pytest.mark.parametrize("form", LIKE_CLEAN)
+def test_messy_files_read_like_the_clean_one(form):
+    names, rows = read(LIKE_CLEAN[form])
+    stripped = [tuple(c.strip() if isinstance(c, str) else c for c in row) for row in rows]
+    assert (names, stripped if " | " in form else rows) == (NAMES, ROWS)
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        (CLEAN.replace("quay", r'"the \"old\" quay"'), second("Bry", 'the "old" quay', 4)),
+        (CLEAN.replace("quay", r"quay\, old"), second("Bry", "quay, old", 4)),
+        (quoted(CLEAN, "'").replace("quay", r"ship\'s, old"), second("Bry", "ship's, old", 4)),
+        (CLEAN.replace("quay", ' "quay, old"'), second("Bry", "quay, old", 4)),
+        ("x y z\n1 2 3\n4 5 6\n", [(1, 2, 3), (4, 5, 6)]),
+        ("a,b,c,d\n1,x\n2,y\n", [(1, "x", None, None), (2, "y", None, None)]),
+        # What only resembles mess.
+        (CLEAN.replace("quay", '"C:\\quay\\"'), second("Bry", "C:\\quay\\", 4)),
+        (CLEAN.replace("quay", "'t Zand"), second("Bry", "'t Zand", 4)),
+        (CLEAN.replace("quay", "'quay'"), second("Bry", "'quay'", 4)),
+        ('n,street\n1,"Mill Lane\nAby, North"\n', [(1, "Mill Lane\nAby, North")]),
+        ("a|b|c\n1||3\n4||6\n", [(1, None, 3), (4, None, 6)]),
+        ("Full name\nAnn Lee\nBob Ray\n", [("Ann Lee",), ("Bob Ray",)]),
+        ("Day of launch\n1 Jan 2030\n2 Feb 2031\n", None),
+        ("Sent at\n2031-01-01 10:00\n2031-01-02 11:00\n", None),
+        (CLEAN + "Dry,,\n", [*ROWS, ("Dry", None, None)]),
+        (CLEAN + "New Dry,,\n", [*ROWS, ("New Dry", None, None)]),
+        (CLEAN + "\nDry,slip,6\n", [*ROWS, ("Dry", "slip", 6)]),
+        (CLEAN + ",,7\n", [*ROWS, (None, None, 7)]),
+        (CLEAN + "Total,depot,12\n", [*ROWS, ("Total", "depot", 12)]),
+        ("sex,n\nF,1\nTotal,1\nF,2\nTotal,3\n", [("F", 1), ("Total", 1), ("F", 2), ("Total", 3)]),
+        ("name,type\nid,int\nname,text\n", [("id", "int"), ("name", "text")]),
+        ("a,b,c\nAby,(D),(S)\nBry,1,2\nCly,3,4\n", None),
+        ("url,q1\nhttps://a.example,a1\nhttps://b.example,b2\n", None),
+    ],
+)
+def test_values_are_read_as_they_were_meant(text, rows):
+    found = read(text)[1]
+    assert found == rows if rows else len(found) == text.count("\n") - 1
+
+
+PREAMBLE = "".join(f"Setting {n},{n}\n" for n in range(30))
+ADVISED = {
+    "no header": (BODY, {"header": False}, ROWS),
+    "no header beneath comments": ("# Boats by town\n# Draft\n" + BODY, {"header": False}, ROWS),
+    "no header beneath a title": ("Boats by town\n" + BODY, {"header": False}, ROWS),
+    "no header over codes": ("AB12,x\nCD34,y\nEF56,z\n", {"header": False}, None),
+    "no header over mail": ("Ann,a@a.example\nBo,b@b.example\n", {"header": False}, None),
+    "no header over a category": ("ship,Ada\nship,Bel\nship,Cam\n", {"header": False}, None),
+    "a long preamble": (PREAMBLE + LONG, {"skip_rows": 30}, ROWS * 400),
+    "a long padded preamble": (
+        PREAMBLE.replace("\n", ",\n") + ",,\n" + LONG,
+        {"skip_rows": 31},
+        ROWS * 400,
+    ),
+    "a mixed preamble": (
+        "Run,7\nOn,1,2,3\nBy Ann\n" + CLEAN.replace("\n", ",x,y\n"),
+        {"skip_rows": 3},
+        [(*row, "x", "y") for row in ROWS],
+    ),
+    "labels above text": ("By,Ann,,\nid,a,b,c\nw,x,y,z\n", {"skip_rows": 1}, [tuple("wxyz")]),
+    "a title with a stray quote": ('"Boats" by town\n' + CLEAN, {"skip_rows": 1}, ROWS),
+    "units": ("t,depth\nsec,metres\n1,2\n3,4\n", {"header_rows": 2}, [(1, 2), (3, 4)]),
+    "three header rows": (
+        "Place,,Fleet\n,of,all\n" + CLEAN,
+        {"header_rows": 3},
+        ROWS,
+    ),
+    "years under groups": (
+        "town,Boats,\n,2030,2031\nAby,1,2\n",
+        {"header_rows": 2},
+        [("Aby", 1, 2)],
+    ),
+    "a total": (CLEAN + "Total,,12\n", {"skip_footer": 1}, ROWS),
+    "a short total": (CLEAN + "Total,12\n", {"skip_footer": 1}, ROWS),
+    "a total with no label": (CLEAN + ",,12\n", {"skip_footer": 1}, ROWS),
+    "a total far down": (LONG + 'Grand total:,,"4,800"\n', {"skip_footer": 1}, ROWS * 400),
+    "a total and a note": (CLEAN + "Total,,12\n\nSource: us\n", {"skip_footer": 2}, ROWS),
+    "footnotes": (LONG + "\nSource: us\nDraft figures\n", {"skip_footer": 2}, ROWS * 400),
+    "many footnotes": (CLEAN + "\n" + "A note here\n" * 9, {"skip_footer": 9}, ROWS),
+    "padded footnotes": (CLEAN + ",,\nDraft,,\nNot final,,\n,,\n", {"skip_footer": 2}, ROWS),
+    "a footnote with commas": (CLEAN + "\nSource: we, you, they, all\n", {"skip_footer": 1}, ROWS),
+    "a footnote of two lines": (CLEAN + '"* Draft figures\nonly",,\n', {"skip_footer": 2}, ROWS),
+    "a footnote with no line end": (CLEAN + "Source: us", {"skip_footer": 1}, ROWS),
+    "a trailer": (CLEAN + "END,3\n", {"skip_footer": 1}, ROWS),
+    "a count of rows": (CLEAN + "(3 rows)\n", {"skip_footer": 1}, ROWS),
+    "a second table": (CLEAN + "\nvan,make,driver\nv1,Om,Ann\n", {"skip_footer": 2}, ROWS),
+    "a second table, titled": (
+        LONG + "\nVans\nvan,load\nv1,7\nv2,8\n",
+        {"skip_footer": 4},
+        ROWS * 400,
+    ),
+    "a second table, joined": (CLEAN + "van,load\nv1,7\nv2,8\n", {"skip_footer": 3}, ROWS),
+    "a total and a second table": (
+        CLEAN + "Total,,12\n\nvan,make,driver\nv1,Om,Ann\n",
+        {"skip_footer": 3},
+        ROWS,
+    ),
+    "comments among rows": (CLEAN.replace("Bry", "# see log\nBry"), {"comment": "#"}, ROWS),
+    "a short row": (CLEAN.replace(",4", ""), {"ragged": True}, second("Bry", "quay", None)),
+    "a spare blank field": (CLEAN.replace("4", "4,"), {"ragged": True}, ROWS),
+    "long rows": ("a,b\n1,2\n3,4,5\n", {"ragged": True}, [(1, 2, None), (3, 4, 5)]),
+    "a short header": ("a,b\n1,2,3\n4,5,6\n", {"ragged": True}, [(1, 2, 3), (4, 5, 6)]),
+    "a shifted row": (CLEAN.replace("quay", "quay, old"), {"max_bad_rows": 1}, ROWS[::2]),
+    "quotes inside quotes": (
+        quoted(CLEAN, '"').replace("quay", 'the "old", wet quay'),
+        {"stray_quotes": True},
+        second("Bry", 'the "old", wet quay', 4),
+    ),
+    "quotes inside a value of two lines": (
+        CLEAN.replace("quay", '"the "old" wet\nquay"'),
+        {"stray_quotes": True},
+        second("Bry", 'the "old" wet\nquay', 4),
+    ),
+    "a quote that starts a value": (
+        CLEAN.replace("quay", '"Old" quay').replace("dock", '"dock"'),
+        {"stray_quotes": True},
+        second("Bry", '"Old" quay', 4),
+    ),
+    "an apostrophe inside single quotes": (
+        quoted(CLEAN, "'").replace("quay", "ship's"),
+        {"stray_quotes": True},
+        second("Bry", "ship's", 4),
+    ),
+    "a quote among tabs": (
+        CLEAN.replace(",", "\t").replace("quay", '"Old" or "new"'),
+        {"quote": None},
+        second("Bry", '"Old" or "new"', 4),
+    ),
+    "quotes that join rows": (
+        LONG + 'Dry,"slip,6\nEry,ramp",7\n',
+        {"quote": None},
+        [*ROWS * 400, ("Dry", '"slip', 6), ("Ery", 'ramp"', 7)],
+    ),
+    "a late backslash": (
+        HEAD + BODY * 2500 + 'Dry,"a \\"b\\"",6\n',
+        {"escape": "\\"},
+        [*ROWS * 2500, ("Dry", 'a "b"', 6)],
+    ),
+    "spaces": (CLEAN.replace(",", " "), {"delimiter": " "}, ROWS),
+    "colons": (CLEAN.replace(",", ":"), {"delimiter": ":"}, ROWS),
+    "one column": (
+        "name\nAnn\nLee, Bo\nCy\n",
+        {"delimiter": ";"},
+        [("Ann",), ("Lee, Bo",), ("Cy",)],
+    ),
+}
+
+
+@pytest.mark.parametrize("form", ADVISED)
+def test_the_first_advice_gives_the_right_rows(form):
+    text, setting, rows = ADVISED[form]
+    assert advice(message := failure(text))[:1] == [setting], message
+    found = read(text, **setting)[1]
+    assert found == rows if rows else len(found) == text.count("\n")
+
+
+@pytest.mark.parametrize(
+    ("text", "count"),
+    [
+        (CLEAN + "Total,,12\n", 4),
+        (CLEAN + "\nDry,,\n", 4),
+        (CLEAN + "\nDry,slip,none yet\nEry,ramp,7\n", 5),
+        ('n,note\n1,"a\n2,b"\n', 1),
+        ("t,depth\nlow,high\n1,2\n3,4\n", 3),
+        ("Street address\n12 Quay\n14 Mill\n", 2),
+        ("2030,7\n1,2\n", 1),
+    ],
+)
+def test_the_last_advice_keeps_data_that_looked_like_mess(text, count):
+    assert len(read(text, **advice(failure(text))[-1])[1]) == count
+
+
+def test_either_of_two_tables_can_be_chosen():
+    text = CLEAN + "\nVans\nvan,load\nv1,7\nv2,8\n"
+    assert read(text, **advice(failure(text))[1]) == (["van", "load"], [("v1", 7), ("v2", 8)])
+
+
+@pytest.mark.parametrize("end", ["Dry,sl", "Dry", 'Dry,"sl', 'Dry,slip,"6'])
+def test_a_cut_file_is_called_so(end):
+    message = failure(CLEAN + end)
+    assert "cut short" in message and advice(message) == [{"max_bad_rows": 1}]
+    if '"' in end:
+        failure(CLEAN + end, stray_quotes=True)
+
+
+@pytest.mark.parametrize("limit", [0.999, 10**6])
+@pytest.mark.parametrize(
+    "text",
+    ["a,b\nx,y\n" + "p,q,r\n" * 5, PREAMBLE + BODY * 20, "a,b\n" + "1,2,3\n" * 25_000],
+    ids=["text", "preamble", "long"],
+)
+def test_a_tolerance_never_accepts_an_odd_header(text, limit):
+    assert "max_bad_rows" not in refusal("a.csv", text, ketl.Transformer(max_bad_rows=limit))
+
+
+def test_a_tolerance_still_sets_a_footer_aside():
+    assert read(CLEAN + "\n" + "A note here\n" * 9, max_bad_rows=9) == (NAMES, ROWS)
+
+
+def test_fixed_width_text_ends_by_the_same_rules():
+    text = "town   boats\nAby        3\nBry        4\nTotal      7\n"
+    fixed = {"name": "a.fwf", "kind": ketl.FixedWidthTransformer}
+    (setting, _) = advice(failure(text, **fixed))
+    assert read(text, **fixed, **setting)[1] == [("Aby", 3), ("Bry", 4)]
