@@ -90,14 +90,15 @@ def _whole(delimiter: str, sample: str) -> str:
 def _head(text: Text, delimiter: str, sample: str) -> Head:
     """The settings' dialect, and on evidence what they leave open."""
     options = text.options
-    padded = delimiter != " " and bool(options.skip_initial_space)
+    padded = bool(options.skip_initial_space)
     marks = (options.quote or None, options.escape, options.comment)
     head = _sample(text, Dialect(delimiter, *marks, padded, bool(options.stray_quotes)))
     if options.skip_initial_space is None and delimiter != " " and _is_padded(head):
         head = _sample(text, head.dialect._replace(padded=True))
     for other, _ in _variants(head.dialect, options, sample):
         gain = _count_misfits(text, head.dialect) - _count_misfits(text, other)
-        if gain > 0 or _leaves_quotes(head, other):
+        aligned = delimiter == " " and other.padded and not gain
+        if gain > 0 or aligned or _leaves_quotes(head, other):
             return _sample(text, other)
     return head
 
@@ -117,8 +118,8 @@ def _variants(
         yield dialect._replace(quote="'", escape=escape), """set `quote="'"`"""
     if not dialect.escape and any(f"\\{mark}" in sample for mark in (quote, delimiter) if mark):
         yield dialect._replace(escape="\\"), 'set `escape="\\\\"`'
-    may_pad = options.skip_initial_space is None and delimiter != " " and not dialect.padded
-    if may_pad and quote and f"{delimiter} {quote}" in sample:
+    sign = "  " if delimiter == " " else f"{delimiter} {quote}"
+    if options.skip_initial_space is None and not dialect.padded and sign in sample:
         yield dialect._replace(padded=True), "set `skip_initial_space=True`"
 
 
@@ -280,8 +281,10 @@ def _rare(text: Text, sample: str) -> Head | None:
         elif sample.count(f'"{delimiter}"') or sample.count(f'"{delimiter}') >= len(rows):
             return head
         elif value_columns(rows[1:]) and not any(map(_TIME_OR_URL.search, lines[1:2])):
-            if head.width > 2 and all(map(is_value, rows[1].cells)):
+            if head.width > 2 and all(map(is_value, rows[1].filled)):
                 return head
+            if head.dialect.padded and delimiter == " ":
+                return None
             raise ReadError(
                 f"{text.label}: {delimiter!r} splits each row into {head.width} fields. Set "
                 f"{_setting(delimiter)} if they are columns, or {one_column_setting(text)} "
@@ -294,10 +297,14 @@ def _one_column(text: Text, heads: list[Head], single: Head) -> Head:
     """No delimiter splits the first row. Make sure that it heads a single column."""
     for head in heads:
         split = [row for row in head.rows if len(row.cells) > 1]
-        if split and isinstance(head.header, ReadError):
-            return head
         beneath = len(head.rows) - 1
-        if split and (len(split) >= beneath or 2 * len(split) >= beneath > 2):
+        if not split:
+            continue
+        onward = len(head.rows) - head.rows.index(split[0])
+        if isinstance(head.header, ReadError) and (head.faults or 2 * len(split) > onward):
+            setting = one_column_setting(text)
+            raise ReadError(f"{head.header} If it has only one column, set {setting}.")
+        if len(split) >= beneath or 2 * len(split) >= beneath > 2:
             nameless = " and `header=False`" if any(map(is_value, split[0].cells)) else ""
             raise ReadError(
                 f"{text.label}, line {split[0].line}: {head.dialect.delimiter!r} splits this row "

@@ -74,7 +74,7 @@ def _block(lines: list[tuple[int, str]], cuts: list[slice], before: int) -> Bloc
         if len(text) > cuts[-1].stop:
             reason = f"expected at most {cuts[-1].stop} characters, found {len(text)}"
             advice = "if the last column runs on, end `widths` with None"
-            misfits[index] = Misfit(line, text, [], reason, advice)
+            misfits[index] = Misfit(line, text, rows[index], reason, advice)
     table = pa.Table.from_arrays(columns_of(rows, len(cuts)), [""] * len(cuts))
     gaps = gaps_in([line for line, _ in lines], before)
     return Block(Chunk(table, lines.__getitem__), gaps, misfits)

@@ -15,6 +15,7 @@ from ketl.formats.text import Buffer
 
 # Text that is longer gets neither the shortcut for one line nor leave to hold stray quotes.
 _LONG_VALUE = 1 << 16
+_SPACES = re.compile(" +")
 _PEEKED = 4096
 _TOO_LONG = "a quote is not closed within `max_row_bytes`; close it, or raise that limit"
 _UNCLOSED = "a quote is opened and never closed"
@@ -26,7 +27,7 @@ class Dialect(NamedTuple):
     quote: str | None
     escape: str | None
     comment: str | None
-    # Whether spaces at the start of a field are layout.
+    # Whether spaces at the start of a field are layout. A run of them is then one delimiter.
     padded: bool = False
     # Whether a quote that does not close its field is text.
     stray_quotes: bool = False
@@ -72,7 +73,7 @@ def _patterns(dialect: Dialect) -> _Patterns:
         f" *+{quote}" if dialect.padded else quote,
         f"[^{quote}{escape}]*+(?:(?:{pair})[^{quote}{escape}]*+)*+",
         rf"{spaces}(?={delimiter}|[\r\n]|\Z)",
-        bare,
+        f" *+{bare}" if dialect.padded else bare,
         escaped,
         f"{quote}({quote})|{escaped}",
         rf"(.*?){quote}(?={field_end}|[\r\n]|\Z)",
@@ -114,6 +115,8 @@ def _split_alone(line: str, dialect: Dialect, max_columns: int) -> list[str] | N
     if dialect.escape and dialect.escape in line:
         return None
     if not quote or quote not in line:
+        if dialect.padded and delimiter == " ":
+            return _SPACES.split(line.rstrip("\r\n").lstrip(" "), max_columns + 1)
         cells = line.rstrip("\r\n").split(delimiter, max_columns + 1)
         return [cell.lstrip(" ") for cell in cells] if dialect.padded else cells
     if len(delimiter) > 1 or dialect.padded or len(line) > _LONG_VALUE:

@@ -90,7 +90,7 @@ class _Window:
             low, high = max(start - first, 0), min(stop - first, chunk.table.num_rows)
             for index, cells in enumerate(_cells(chunk.table, low, high), low):
                 if misfit := misfits.get(index):
-                    cells = misfit.cells or [misfit.text]
+                    cells = misfit.cells or [""]
                 rows.append(Row(first + index, cells, index in gaps))
         return rows
 

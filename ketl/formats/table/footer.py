@@ -88,9 +88,12 @@ class FooterRules:
         spaced = 3 * sum(row.after_blank for row in data[1:]) > len(data)
         patchy = any(map(self._is_sparse, data))
         for index, row in enumerate(rows[start:], start):
-            prose = " " in row.filled[0].strip() and any(map(row.cell, self._values))
             set_off = row.after_blank and not spaced
-            if _NOTE.match(row.filled[0]) or (not patchy and (set_off or prose)):
+            if _NOTE.match(row.filled[0]) and (set_off or row.cell(0)):
+                return index
+            among_values = any(map(row.cell, self._values))
+            prose = any(" " in each.filled[0].strip() for each in rows[index:])
+            if prose and not patchy and (set_off or among_values):
                 return index
         return len(rows)
 
@@ -100,7 +103,8 @@ class FooterRules:
             filled = filled[:1]  # Its delimiters are punctuation.
         if not 0 < len(filled) <= 2 or all(not is_word(cell) for cell in filled):
             return False
-        if 2 * len(filled) > self._usual and not _NOTE.match(filled[0]):
+        is_label = len(filled) == 1 or filled[0].rstrip().endswith(":")
+        if 2 * len(filled) > self._usual and not (is_label and _NOTE.match(filled[0])):
             return False
         return self._usual > 1 and not any(is_value(row.cell(i)) for i in self._values)
 
@@ -122,11 +126,10 @@ class FooterRules:
         if label and any(label == total_label(row) for row in above):
             return False
         above = [row for row in above if not total_label(row)]
-        return any(
-            _is_sum(last.cell(i), [row.cell(i) for row in above], mark, whole)
-            for i in self._values
-            for mark in ".,"
-        )
+        columns = [[row.cell(i) for row in (*above, last)] for i in self._values if last.cell(i)]
+        sums = sum(any(_is_sum(cells, mark, whole) for mark in ".,") for cells in columns)
+        # Shares and means stand beside sums, but one figure may also add up by chance.
+        return sums > 0 and (3 * sums if label else sums) >= len(columns)
 
 
 def total_label(row: Row) -> str:
@@ -137,10 +140,11 @@ def total_label(row: Row) -> str:
     return words[0] if len(words) == 1 else ""
 
 
-def _is_sum(cell: str, cells: Sequence[str], mark: str, whole: bool) -> bool:
-    total = _number(cell, mark)
-    found = sum(_number(each, mark) for each in cells)
-    if not total or not found:
+def _is_sum(cells: Sequence[str], mark: str, whole: bool) -> bool:
+    """Whether the last cell is the sum of the others. A counter's 1, 2, 3 is none."""
+    *figures, total = (_number(cell, mark) for cell in cells)
+    found = sum(figures)
+    if not total or not found or [*figures, total] == [1, 2, 3]:
         return False
     if whole:
         return abs(total - found) <= _ROUNDING * abs(total)

@@ -14,6 +14,7 @@ from ketl.formats.options import TableOptions
 from ketl.formats.table.rows import (
     BODY,
     Row,
+    before_gap,
     beneath,
     heads_values,
     is_data,
@@ -179,11 +180,12 @@ def _after_labels(rows: Sequence[Row]) -> int:
 def _are_titles(titles: Sequence[Row], row: Row, body: Sequence[Row], label: str) -> bool:
     width = len(row.cells)
     set_off = row.after_blank and not (body and all(r.after_blank for r in body))
-    near = typical(body)
+    near = before_gap(body)
     fitting = sum(len(row.filled) <= len(r.cells) <= width + 1 for r in near)
     if is_data(row, body) or 2 * fitting < len(near):
         return False
-    if all(title.cells[0].startswith("# ") for title in titles):
+    starts = {title.cells[0][:2] for title in titles}
+    if all(start[:1] == "#" for start in starts) and starts & {"# ", "##"}:
         return True
     # A lone number may be a data row whose other cells are missing.
     if not set_off and any(is_value("".join(title.filled)) for title in titles[1:]):
@@ -281,6 +283,5 @@ def _two_readings(first: Row, other: Row, label: str) -> ReadError:
         f"{label}: line {first.line} ({first.shown}) may be the header, or a title above a table "
         f"that starts on line {other.line} ({other.shown}). If it is a title, set "
         f"`skip_rows={other.line - 1}`{nameless}. If it is the header, set "
-        f"`skip_rows={first.line - 1}`"
-        + (", and `delimiter` if there is only one column." if len(first.cells) == 1 else ".")
+        f"`skip_rows={first.line - 1}`."
     )

@@ -70,12 +70,16 @@ def is_wordy(row: Row) -> bool:
     return all(is_period(cell) or not is_value(cell) for cell in row.filled)
 
 
-def typical(body: Sequence[Row]) -> Sequence[Row]:
-    """The first rows, without what a blank row sets off or a line of text among them."""
+def before_gap(body: Sequence[Row]) -> Sequence[Row]:
+    """The first rows, without what a blank row sets off, unless blank rows are a habit."""
     body = body[:BODY]
     gaps = [index for index, row in enumerate(body) if index and row.after_blank]
-    if gaps and 3 * len(gaps) <= len(body):
-        body = body[: gaps[0]]
+    return body[: gaps[0]] if gaps and 3 * len(gaps) <= len(body) else body
+
+
+def typical(body: Sequence[Row]) -> Sequence[Row]:
+    """The first rows that are surely data, and no line of text among them."""
+    body = before_gap(body)
     return [row for row in body if any(row.cells[1:]) or not is_word(row.cells[0])] or body
 
 
