@@ -4,12 +4,12 @@ For each transformer, a run calls `named_inputs` once, runs the hooks under `obs
 what `settle` makes of both. The rows are stale once `current` gives another digest for some key.
 """
 
-import glob
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from pathlib import PurePath
 from weakref import WeakKeyDictionary
 
 from ketl.settings import Configurable
@@ -25,7 +25,6 @@ __all__ = ["current", "describe", "named_inputs", "observe", "settle"]
 _UNSTEADY = "unsteady"
 # These can be handed a folder or a glob, and open its files without Python.
 _BULK_READERS = {"pyarrow", "polars", "duckdb", "read_parquet"}
-_DATA = re.compile(r"\.(parquet|pq|arrow|feather|ipc|orc|[ct]sv|(nd)?jsonl?)(\.\w+)?$")
 # A path inside SQL, a database's URL or a command.
 _EMBEDDED = re.compile(r"""'([^'\n]+)'|"([^"\n]+)"|^\w[\w+]*:///([^?]+)|(\S+\.\w+)""")
 
@@ -68,16 +67,24 @@ def settle(
             seen[key] = WRITTEN if WRITTEN in both else digest if len(both) == 1 else _UNSTEADY
     if part in _remembered:
         seen = _remembered[part] = _remembered[part] | seen
-    written = {key.partition(":")[2] for key, digest in seen.items() if digest == WRITTEN}
     inputs = {**named, **seen}
-    return {key: inputs[key] for key in sorted(inputs) if _counts(key, inputs, written)}
+    outputs = _outputs(inputs, seen)
+    return {key: inputs[key] for key in sorted(inputs.keys() - outputs)}
 
 
-def _counts(key: str, inputs: Mapping[str, str], written: set[str]) -> bool:
-    kind, _, name = key.partition(":")
-    if kind == "glob":
-        return not any(_fits(path, name) for path in written)
-    return name not in written and not (kind == "exists" and f"file:{name}" in inputs)
+def _outputs(inputs: Mapping[str, str], seen: Mapping[str, str]) -> set[str]:
+    """The keys that change when hooks write what they wrote."""
+    written = {key for key, digest in seen.items() if digest == WRITTEN}
+    paths = {key.removeprefix("file:") for key in written if key.startswith("file:")}
+    folders = {str(folder) for path in paths for folder in PurePath(path).parents}
+    found = written | {f"file:{folder}" for folder in folders}
+    for key in inputs:
+        pattern = key.removeprefix("glob:")
+        if pattern != key and (key in written or any(_fits(path, pattern) for path in paths)):
+            # What else lies there unread is the output of earlier runs.
+            unread = (other for other in inputs if other not in seen)
+            found |= {key, *(o for o in unread if _fits(o.removeprefix("file:"), pattern))}
+    return found
 
 
 def _fits(path: str, pattern: str) -> bool:
@@ -95,18 +102,8 @@ def _named_files(texts: set[str], mentions: Mentions, excluded: Excluded) -> Ite
     files = {path for path in paths if os.path.isfile(path)}
     for path in paths - files if bulk else ():
         # A folder that only leads to something else is not read as a whole.
-        leads_on = any(within(other, path) for other in homes | paths - {path})
-        if os.path.isdir(path) and not leads_on and not excluded.any_in(path):
-            pattern = os.path.join(glob.escape(path), "**", "*")
-        elif "*" in path:
-            pattern = path
-        else:
-            continue
-        if path not in excluded:
-            data = [match for match in keys.matches(pattern) if _DATA.search(match)]
-            if data and not any(match in excluded for match in data):
-                files.update(data)
-                yield file_key(pattern, "glob")
+        if not any(within(other, path) for other in homes | paths - {path}):
+            yield from keys.dataset(path, excluded)
     for path in files:
         if path not in excluded and not path.endswith((".py", ".log")):
             yield file_key(path)

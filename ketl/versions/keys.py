@@ -2,8 +2,7 @@
 
 Ledgers store both. Paths in the working folder are relative to it. A key is one of these:
 
-    file:PATH       a file's content
-    exists:PATH     only whether a file or folder is there
+    file:PATH       a file's content, or whether a folder is there
     glob:PATTERN    the names that match
     env:NAME        an environment variable
 """
@@ -33,6 +32,7 @@ _SECRET = re.compile(
     r"|passw(or)?d$|^\.(netrc|pgpass)$",
     re.IGNORECASE,
 )
+_DATA = re.compile(r"\.(parquet|pq|arrow|feather|ipc|orc|[ct]sv|(nd)?jsonl?)(\.\w+)?$")
 # Where SQLite and DuckDB keep changes that are not in the main file yet.
 _LOGS = ("-wal", "-journal", ".wal")
 # Below this size, hashing is as quick as trusting a file's times.
@@ -48,7 +48,7 @@ def current(key: str) -> str:
         return digest([shorten(path) for path in matches(name)])[:16]
     if not os.path.exists(name):
         return ABSENT
-    if kind == "exists" or not os.path.isfile(name):
+    if not os.path.isfile(name):
         return "present"
     try:
         return digest([_content(path, status) for path, status in _parts(name)])[:16]
@@ -76,9 +76,10 @@ def matches(pattern: str) -> list[str]:
     return sorted(path for path in glob.glob(pattern, recursive=True) if "__pycache__" not in path)
 
 
-def stamp(path: str) -> list[str]:
-    """What changes whenever a file is written."""
-    return [stamp_of(status) for _, status in _parts(path)]
+def stamp(key: str) -> list[str]:
+    """What changes whenever something is written there, even with the same content."""
+    kind, _, name = key.partition(":")
+    return [stamp_of(status) for _, status in _parts(name)] if kind == "file" else [current(key)]
 
 
 def is_secret(name: str) -> bool:
@@ -110,6 +111,16 @@ class Excluded:
     def any_in(self, folder: str) -> bool:
         folder = os.path.realpath(folder)
         return any(within(path, folder) for path in self._paths)
+
+
+def dataset(path: str, excluded: Excluded) -> list[str]:
+    """The keys of the data in a folder or glob, unless some of it is ketl's or being loaded."""
+    if os.path.isdir(path) and not excluded.any_in(path):
+        path = os.path.join(glob.escape(path), "**", "*")
+    files = [match for match in matches(path) if _DATA.search(match)] if "*" in path else []
+    if not files or any(file in excluded for file in files):
+        return []
+    return [file_key(path, "glob"), *map(file_key, files)]
 
 
 def _parts(path: str) -> list[tuple[str, os.stat_result]]:

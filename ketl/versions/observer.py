@@ -22,7 +22,9 @@ from ketl.versions.keys import WRITTEN, Excluded, Paths, file_key, within
 from ketl.versions.scope import Scope, package_of
 
 # These read code, or lists of it, on Python's own account.
-_MACHINERY = re.compile(r"_frozen_importlib|importlib[._](_bootstrap|metadata)|linecache|zipimport")
+_MACHINERY = re.compile(
+    r"_frozen_importlib|importlib[._](_bootstrap|metadata)|(inspect|linecache|zipimport)$"
+)
 # A look-up that only passes through these is still the user's own.
 _PLAIN = {"os", "collections", "_collections_abc", "genericpath", "pathlib"}
 _SYSTEM = ("/etc", "/usr", "/run", "/bin", "/lib", "/var/cache", sys.prefix, sys.base_prefix)
@@ -81,9 +83,8 @@ class _Observation:
         self._skip, self._parts = skip, parts
         self._listed: set[str] = set()
         self._temporary: list[str] = []
-        # Files that can be written with no event, and how they were at first.
-        paths = (key.removeprefix("file:") for key in named if key.startswith("file:"))
-        self._stamps = {os.path.abspath(path): keys.stamp(path) for path in paths}
+        # What can be written with no event, and how it was at first.
+        self._stamps = {key: keys.stamp(key) for key in named}
 
     @cached_property
     def _excluded(self) -> Excluded:
@@ -103,9 +104,9 @@ class _Observation:
         return _Caller(None, through)
 
     def finish(self) -> None:
-        for path, stamp in self._stamps.items():
-            if keys.stamp(path) != stamp:
-                self.found[file_key(path)] = WRITTEN
+        for key, stamp in self._stamps.items():
+            if keys.stamp(key) != stamp:
+                self.found[key] = WRITTEN
         for folder in self._listed:
             for pattern in self._patterns(folder):
                 self.found.setdefault(key := file_key(pattern, "glob"), keys.current(key))
@@ -141,17 +142,21 @@ class _Observation:
         if key not in self.found:
             self.found[key] = keys.current(key)
 
+    def _may_write(self, key: str) -> None:
+        if key not in self._stamps:
+            self._stamps[key] = keys.stamp(key)
+
     def opened(self, caller: _Caller, given: Any, mode: Any, flags: int) -> None:
         if flags & (os.O_WRONLY | os.O_CREAT | os.O_TRUNC):
             self.wrote(caller, given)
         elif path := self._path(caller, given):
-            first = file_key(path) not in self.found
-            self._read(file_key(path))
+            key = file_key(path)
             if flags & os.O_RDWR:
-                self._stamps.setdefault(path, keys.stamp(path))
-            elif first:
+                self._may_write(key)
+            elif self._stamps.get(key) == keys.stamp(key):
                 # If it changes now, that is someone else's doing, and the next run must see it.
-                self._stamps.pop(path, None)
+                del self._stamps[key]
+            self._read(key)
 
     def connected(self, caller: _Caller, database: Any) -> None:
         name = os.fsdecode(database)
@@ -174,8 +179,13 @@ class _Observation:
         self._temporary.append(os.path.abspath(os.fsdecode(folder)))
 
     def looked_for(self, caller: _Caller, given: Any) -> None:
+        """Libraries look at a path before they hand it to compiled code, to read or to write."""
         if caller.frame and (path := self._path(caller, given)):
-            self._read(file_key(path, "exists"))
+            self._may_write(file_key(path))
+            self._read(file_key(path))
+            if any(name.startswith(("read_", "scan_")) for _, name in caller.through):
+                for key in keys.dataset(path, self._excluded):
+                    self._read(key)
 
     def listed(self, caller: _Caller, given: Any) -> None:
         globbing = any(m == "glob" or "select" in name for m, name in caller.through)

@@ -146,6 +146,18 @@ STALE = {
     ),
     "polars": (program("pl.read_csv(Path(__file__).parent / 'ref' / 'one.csv')", POLARS), ONE),
     "polars by a computed name": (program(f"pl.read_csv({COMPUTED})", POLARS), ONE),
+    "Parquet by a computed name": (
+        program("pd.read_parquet('teuqrap.1/ekal'[::-1])", "import pandas as pd"),
+        lambda: parquet("lake/1.parquet", 2),
+    ),
+    "folder by a computed name": (
+        program("pd.read_parquet('ekal'[::-1])", "import pandas as pd"),
+        lambda: parquet("lake/2.parquet", 2),
+    ),
+    "pyarrow by a computed name": (
+        program("csv.read_csv('vsc.eno/fer'[::-1])", "from pyarrow import csv"),
+        ONE,
+    ),
     "lazy frame": (program("F.collect()", f"{POLARS}\nF = pl.scan_csv('ref/one.csv')"), ONE),
     "duckdb": (program("duckdb.sql(\"FROM 'ref/one.csv'\").fetchall()", "import duckdb"), ONE),
     "duckdb's glob": (
@@ -161,7 +173,6 @@ STALE = {
 CURRENT = {
     "same content": (program("open('ref/one.csv').close()"), edits("ref/one.csv", "n\n1\n")),
     "neighbour": (program("pl.read_csv(Path('ref', 'one.csv'))", POLARS), edits("ref/two.csv")),
-    "only its presence": (program(f"os.path.exists({COMPUTED})"), ONE),
     "outside the glob": (program("list(Path().glob('*.csv'))"), edits("cron.log")),
     "beside what was listed": (program("os.listdir()"), edits("shop.db")),
     "its own file": (program("open('in/a.csv').close()"), edits("in/a.csv")),
@@ -174,6 +185,14 @@ CURRENT = {
     ),
     "written without Python": (
         program("pl.DataFrame({'n': [file]}).write_csv('ref/one.csv')", POLARS),
+        ONE,
+    ),
+    "written by a computed name": (
+        program("pl.DataFrame({'n': [1]}).write_csv('fer'[::-1] + '/' + file)", POLARS),
+        edits("ref/a.csv"),
+    ),
+    "written beside earlier outputs": (
+        program("duckdb.sql(f\"COPY (SELECT 1) TO 'ref/{file}'\")", "import duckdb"),
         ONE,
     ),
     "written to a database": (
