@@ -78,7 +78,7 @@ class CachedFile:
     sha256: str
     size: int
     # The file on disk, or a picklable call that brings it there. None once it has gone.
-    content: Path | Callable[[], Path] | None = field(default=None, repr=False, compare=False)
+    content: str | Path | Callable[[], Path] | None = field(default=None, repr=False, compare=False)
     # For a file read in place, `stamp_of` it when it was hashed.
     stamp: str | None = field(default=None, repr=False, compare=False)
 
@@ -100,7 +100,7 @@ class CachedFile:
     def local_path(self) -> Path:
         if self.content is None:
             raise SourceError(f"{self.label} is no longer at its source, so it cannot be opened.")
-        return self.content if isinstance(self.content, Path) else self.content()
+        return self.content() if callable(self.content) else Path(self.content)
 
     def open(self) -> BinaryIO:
         """Open the content for reading bytes."""
@@ -140,4 +140,6 @@ class Packed(ABC):
 def is_local(file: CachedFile) -> bool:
     """Whether only this machine can open a file."""
     content = file.content
-    return is_local(content.archive) if isinstance(content, Packed) else isinstance(content, Path)
+    if isinstance(content, Packed):
+        return is_local(content.archive)
+    return isinstance(content, str | Path)

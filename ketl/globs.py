@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable
 from functools import lru_cache
 
+_DIGITS = re.compile(r"([0-9]+)")
+
 
 @lru_cache(maxsize=256)
 def _compiled(pattern: str) -> Callable[[str], bool]:
@@ -20,5 +22,6 @@ def matches(path: str, pattern: str) -> bool:
 
 def natural(path: str) -> tuple[list[str | int], str]:
     """A sort key that puts `10.csv` after `9.csv`."""
-    parts = re.split(r"([0-9]+)", path)
-    return [int(part) if i % 2 else part for i, part in enumerate(parts)], path
+    parts = _DIGITS.split(path)
+    parts[1::2] = map(int, parts[1::2])
+    return parts, path

@@ -23,7 +23,7 @@ from ketl.sources.selection import is_literal, is_litter, may_hold
 
 log = logging.getLogger("ketl.extract")
 
-_ARCHIVE = re.compile(r"\.(zip|tar|gz|bz2|xz|zst|tgz|tbz2|txz|tzst)$", re.IGNORECASE)
+_ENDINGS = (".zip", ".tar", ".gz", ".bz2", ".xz", ".zst", ".tgz", ".tbz2", ".txz", ".tzst")
 _CONTAINER = re.compile(r"\.(zip|tar|tgz|tbz2|txz|tzst)(\.(gz|bz2|xz|zst))*$", re.IGNORECASE)
 # Notes for people, which publishers pack beside their data.
 _NOTES = re.compile(
@@ -52,7 +52,7 @@ class Member(NamedTuple):
 
 
 def is_archive(name: str) -> bool:
-    return _ARCHIVE.search(name) is not None
+    return name.lower().endswith(_ENDINGS)
 
 
 def takes(globs: Sequence[str], archive: str, member: str) -> bool:

@@ -35,8 +35,8 @@ from ketl.state.home import Home
 PARTIAL, BORROWED = "partial", "borrowed"
 
 
-def hash_of(path: Path, algorithm: str = "sha256") -> str:
-    with path.open("rb") as stream:
+def hash_of(path: str | Path, algorithm: str = "sha256") -> str:
+    with open(path, "rb") as stream:
         return hashlib.file_digest(stream, algorithm).hexdigest()
 
 

@@ -112,7 +112,7 @@ class Fetcher:
         mine = {holder} if holder else set()
         # A listing that is empty, or the user's own, may be wrong about what has gone.
         certain = bool(matched) and not self.source.lists_itself
-        for path, record in list(self.records.items()):
+        for path, record in self.records.copy().items():
             if path in matched:
                 if record.copy or record.members:
                     held = record._replace(holders=record.holders | mine, vanished=False)
@@ -299,7 +299,7 @@ class Fetcher:
         if web := self._web(remote):
             url = web.locate(remote)
         elif isinstance(self.transport, LocalTransport):
-            url = str(self.transport.locate(remote))
+            url = self.transport.locate(remote)
         else:
             url = remote.url or self._shown(remote)
         owner, hook = self.extractor.extractor, self.extractor.fetch
@@ -351,7 +351,7 @@ def _pin(remote: RemoteFile) -> tuple[str, str]:
     return algorithm, wanted
 
 
-def _verify(remote: RemoteFile, path: Path, sha256: str) -> None:
+def _verify(remote: RemoteFile, path: str | Path, sha256: str) -> None:
     if not remote.checksum:
         return
     algorithm, wanted = _pin(remote)

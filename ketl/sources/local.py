@@ -39,16 +39,18 @@ class LocalTransport(Transport):
         self.root = root
         self.single = os.path.isfile(root)
         self.folder = Path(os.path.dirname(root) if self.single else root)
+        self._prefix = os.path.join(self.folder, "")
 
-    def locate(self, remote: RemoteFile) -> Path:
+    def locate(self, remote: RemoteFile) -> str:
+        """As text, since making a Path is a fifth of what an unchanged file costs."""
         if not remote.url:
-            return self.folder / remote.path
+            return remote.path if os.path.isabs(remote.path) else self._prefix + remote.path
         if (path := local_path(remote.url)) is None:
             raise SourceError(
                 f"{remote.path}: a local source can point to local and HTTP files only. "
                 "Give the source the store's `url`."
             )
-        return Path(path)
+        return path
 
     def check(self) -> None:
         if not os.path.exists(self.root):
@@ -100,7 +102,7 @@ class LocalTransport(Transport):
 
     def dated(self, remote: RemoteFile) -> RemoteFile:
         try:
-            return replace(remote, modified=self.locate(remote).stat().st_mtime)
+            return replace(remote, modified=os.path.getmtime(self.locate(remote)))
         except OSError as error:
             raise _unreadable(self.locate(remote), error) from error
 
@@ -118,7 +120,7 @@ def _described(path: str, status: os.stat_result) -> RemoteFile:
     )
 
 
-def hash_in_place(path: Path, remembered: Hashed | None) -> Hashed:
+def hash_in_place(path: str, remembered: Hashed | None) -> Hashed:
     try:
         status = os.stat(path)
         if remembered and remembered.stamp == stamp_of(status):
@@ -146,7 +148,7 @@ def hash_in_place(path: Path, remembered: Hashed | None) -> Hashed:
     return Hashed(hasher.hexdigest(), after.st_size, stamp_of(after), began > written + tick)
 
 
-def _unreadable(path: Path, error: OSError) -> SourceError:
+def _unreadable(path: str, error: OSError) -> SourceError:
     return SourceError(
         f"{path} cannot be read: {error.strerror or error}. "
         "Check that it is there and readable, or take it out of the source."

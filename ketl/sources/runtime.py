@@ -223,7 +223,7 @@ def _fail(error: KetlError, target: Path) -> None:
 def _copy(transport: Transport, remote: RemoteFile, target: Path) -> None:
     transport.fetch(remote, target, None)
     local = isinstance(transport, LocalTransport) and remote.validator and transport.locate(remote)
-    if local and (not local.exists() or stamp_of(local.stat()) != remote.validator):
+    if local and (not os.path.exists(local) or stamp_of(os.stat(local)) != remote.validator):
         raise SourceError(f"{local} changed while it was being read. Pass it once it is complete.")
 
 

@@ -8,10 +8,10 @@ from typing import Any
 from ketl.globs import matches
 
 _LITTER = re.compile(
-    r"(?:^|/)(?:__MACOSX|\.DS_Store|Thumbs\.db|[Dd]esktop\.ini|\$RECYCLE\.BIN|lost\+found"
+    r"(?:__MACOSX|\.DS_Store|Thumbs\.db|[Dd]esktop\.ini|\$RECYCLE\.BIN|lost\+found"
     r"|\.ketl|\.git|\.gitkeep|\.gitignore|\.ipynb_checkpoints|__pycache__|_SUCCESS|\.[^/]*\.crc"
     r"|_temporary|_(?:started|committed)_\d+|[^/]*_\$folder\$"
-    r"|(?:\._|~\$|\.~lock\.|\.#|\.Trash|\.?_ketl)[^/]*)(?:/|$)"
+    r"|(?:\._|~\$|\.~lock\.|\.#|\.Trash|\.?_ketl)[^/]*)$"
 )
 _WILDCARD = re.compile(r"[*?\[\\]")
 
@@ -62,7 +62,13 @@ class Selection:
 
 def is_litter(path: str) -> bool:
     """Whether a path was left by an operating system, an editor or ketl itself."""
-    return _LITTER.search(path) is not None
+    folder, _, name = path.rpartition("/")
+    return _LITTER.match(name) is not None or _is_in_litter(folder)
+
+
+@lru_cache(maxsize=4096)
+def _is_in_litter(folder: str) -> bool:
+    return any(map(_LITTER.match, folder.split("/")))
 
 
 def is_literal(glob: str) -> bool:

@@ -396,12 +396,13 @@ def test_a_runs_time_limit_ends_its_query(database, target):
     assert not running or database.rows(running) == [(0,)]
 
 
-def test_a_query_that_sends_nothing_is_given_up(postgres):
-    assert "`query_timeout`" in refusal(postgres.url, query="SELECT pg_sleep(9)", query_timeout=0.3)
+def test_a_slow_query_goes_on_while_its_server_answers(postgres):
+    url = f"{postgres.url}?connect_timeout=2"
+    assert read(url, query="SELECT 1 AS n FROM pg_sleep(3.2)").to_pylist() == [{"n": 1}]
 
 
 @pytest.mark.parametrize("scheme", ["mysql", "postgresql"])
 def test_a_server_that_accepts_and_stays_silent(scheme):
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        url = f"{scheme}://me@127.0.0.1:{silent.getsockname()[1]}/shop"
-        assert "sent nothing for 0.3 seconds" in refusal(url, timeout=0.3)
+        url = f"{scheme}://me@127.0.0.1:{silent.getsockname()[1]}/shop?connect_timeout=1"
+        assert "has not answered for 1 seconds" in refusal(url)

@@ -2,15 +2,15 @@
 
 import os
 import threading
-import time
 from collections.abc import Callable
-from concurrent.futures import Future, wait
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
+from ketl.connections import Silent, Watchdog, time_limit, with_tls, within
 from ketl.errors import KetlError, SourceError, require
 from ketl.redact import scrub
 from ketl.sources.http.limits import STOPPED
@@ -26,7 +26,7 @@ _DRIVERS = {
     "duckdb": ("duckdb", "duckdb_sqlalchemy", "duckdb"),
 }
 # How many seconds a server gets to end a query and roll back.
-_GRACE = 2
+_GRACE = 4
 
 
 @dataclass(frozen=True)
@@ -37,39 +37,35 @@ class Server:
     # How messages name it, and what they must not show.
     label: str
     secrets: set[str]
-    timeout: float
-    query_timeout: float
 
 
 class Snapshot:
-    """Runs work on one connection, a piece at a time. After a failure it connects anew.
-
-    Drivers differ in which waits they can limit, so the work runs in a thread that can be left.
-    """
+    """Runs work on one connection, a piece at a time. After a failure it connects anew."""
 
     def __init__(self, server: Server) -> None:
         self._server = server
         self._turn = threading.Lock()
-        self._link: _Link | None = None
-        self._refusal: SourceError | None = None
-        self._heard = 0.0
+        self._transaction: _Transaction | None = None
+        # Why no more work is taken.
+        self._refusal = ""
 
     def run(self, subject: str, work: Callable[[sa.Connection], T]) -> T:
         server = self._server
         with self._turn:
-            self._check()
+            self.check()
             try:
-                if not (link := self._link):
-                    link = self._link = _Link(server)
-                    self._await(link.start(link.connect), server.timeout, "timeout")
-                future = link.start(lambda: work(link.connection))
-                return self._await(future, server.query_timeout, "query_timeout")
-            except KetlError:
-                self._disconnect()
-                raise
+                if not self._transaction:
+                    begin = partial(_Transaction, server)
+                    self._transaction = within(time_limit(server.url), begin)
+                return self._transaction.run(work)
             except Exception as error:
                 self._disconnect()
-                self._check()
+                if isinstance(error, KetlError):
+                    raise
+                if isinstance(error, Silent):
+                    # The source's other files would each wait as long.
+                    self._refusal = f"{server.label}: {error}."
+                self.check()
                 cause = getattr(error, "orig", None) or error
                 found = scrub(" ".join(str(cause).split()), server.secrets)
                 # SQLAlchemy's error would show the statement and its parameters.
@@ -78,87 +74,78 @@ class Snapshot:
                     " Check the source's `url`, `tables`, `query` and `split_by`."
                 ) from None
 
-    def alive(self) -> None:
-        """Work calls this whenever rows arrive, which starts the time limit again."""
-        self._check()
-        self._heard = time.monotonic()
+    def check(self) -> None:
+        """Raise if the work should end."""
+        if self._refusal:
+            raise SourceError(self._refusal) from None
 
     def close(self) -> None:
-        self._refusal = SourceError(STOPPED)
+        """Also ends the query that another thread is waiting for."""
+        self._refusal = STOPPED
+        with suppress(Silent):
+            within(_GRACE, self._end)
+
+    def _end(self) -> None:
+        # Repeated, since a request that overtakes its query is lost.
+        while not self._turn.acquire(timeout=0.1):
+            if transaction := self._transaction:
+                with suppress(Exception):
+                    transaction.cancel()
         self._disconnect()
-
-    def _check(self) -> None:
-        if self._refusal:
-            raise SourceError(str(self._refusal)) from None
-
-    def _await(self, future: Future[T], limit: float, setting: str) -> T:
-        self._heard = time.monotonic()
-        while not wait([future], timeout=0.1).done:
-            if time.monotonic() - self._heard > limit:
-                # The source's other files would each wait as long.
-                self._refusal = SourceError(
-                    f"{self._server.label} sent nothing for {limit:g} seconds. "
-                    f"Check the server, or raise the source's `{setting}`."
-                )
-            self._check()
-        return future.result()
+        self._turn.release()
 
     def _disconnect(self) -> None:
-        if link := self._link:
-            wait([_in_thread(link.close)], timeout=_GRACE)
-            self._link = None
+        transaction, self._transaction = self._transaction, None
+        if transaction:
+            with suppress(Exception):
+                within(_GRACE, transaction.close)
 
 
-class _Link:
-    """One connection, and the work that is running on it."""
-
-    connection: sa.Connection
-
+class _Transaction:
     def __init__(self, server: Server) -> None:
-        self._server = server
-        self._cleanup = ExitStack()
-        self._running: list[Future[Any]] = []
-        self._cancel: Callable[[], object] = lambda: None
+        self._watchdog = None
+        with ExitStack() as cleanup:
+            if not (engine := server.engine):
+                engine = _create_engine(server.url)
+                cleanup.callback(engine.dispose)
+            self._connection = cleanup.enter_context(engine.connect())
+            self._driver: Any = self._connection.connection.driver_connection
+            if engine.driver in ("psycopg", "psycopg2", "pymysql"):
+                another = partial(_connect_apart, engine)
+                self._watchdog = Watchdog(self._driver, another, time_limit(server.url))
+                self._watchdog.pooled = True
+                cleanup.callback(self._watchdog.close)
+            self._begin(engine)
+            self.close = cleanup.pop_all().close
 
-    def start(self, work: Callable[[], T]) -> Future[T]:
-        self._running = [future := _in_thread(work)]
-        return future
-
-    def connect(self) -> None:
-        if not (engine := self._server.engine):
-            engine = _create_engine(self._server.url)
-            self._cleanup.callback(engine.dispose)
-        connection = self.connection = self._cleanup.enter_context(engine.connect())
-        driver: Any = connection.connection.driver_connection
+    def _begin(self, engine: sa.Engine) -> None:
+        connection = self._connection
         if engine.name in ("postgresql", "mysql", "mariadb"):
             connection.execution_options(isolation_level="REPEATABLE READ")
         if engine.name == "sqlite":
             connection.begin()
-            if not driver.in_transaction:
+            if not self._driver.in_transaction:
                 connection.exec_driver_sql("BEGIN")
         if engine.driver == "psycopg":
             from psycopg.types.string import TextLoader
 
             # As Python values, these lose digits, months or their zone.
             for name in ("json", "jsonb", "interval", "timetz"):
-                driver.adapters.register_loader(name, TextLoader)
+                self._driver.adapters.register_loader(name, TextLoader)
             connection.execution_options(postgresql_readonly=True)
             connection.detach()
-        if engine.name in ("mysql", "mariadb"):
-            number = connection.scalar(sa.text("SELECT CONNECTION_ID()"))
-            self._cancel = lambda: _kill_query(engine, number)
-        else:
-            names = ("cancel_safe", "cancel", "interrupt")
-            known = [getattr(driver, name) for name in names if hasattr(driver, name)]
-            self._cancel = known[0] if known else self._cancel
 
-    def close(self) -> None:
-        # Repeated, since a request that overtakes its query is lost.
-        while wait(self._running, timeout=0.05).not_done:
-            with suppress(Exception):
-                self._cancel()
-            wait(self._running, timeout=0.5)
-        self._cleanup.close()
+    def run(self, work: Callable[[sa.Connection], T]) -> T:
+        with self._watchdog.waiting() if self._watchdog else nullcontext():
+            return work(self._connection)
+
+    def cancel(self) -> None:
+        if self._watchdog:
+            self._watchdog.cancel(SourceError(STOPPED))
+        elif hasattr(self._driver, "interrupt"):
+            self._driver.interrupt()
+        else:
+            self._driver.cancel()
 
 
 def _create_engine(url: sa.URL) -> sa.Engine:
@@ -171,23 +158,12 @@ def _create_engine(url: sa.URL) -> sa.Engine:
     if on_disk and not os.path.exists(file):
         # Connecting would make an empty one.
         raise SourceError(f"{file} does not exist. Check the source's `url`.")
-    return sa.create_engine(url)
+    url, options = with_tls(url)
+    return sa.create_engine(url, connect_args=options)
 
 
-def _kill_query(engine: sa.Engine, number: int) -> None:
-    with engine.connect() as other:
-        other.exec_driver_sql(f"KILL QUERY {number:d}")
-
-
-def _in_thread(work: Callable[[], T]) -> Future[T]:
-    """A daemon, so that a silent server cannot keep the process from ending."""
-    future: Future[T] = Future()
-
-    def serve() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=serve, name="ketl-sql", daemon=True).start()
-    return future
+def _connect_apart(engine: sa.Engine) -> Any:
+    """A new connection, even if the engine's pool is used up."""
+    connection = engine.pool.recreate().connect()
+    connection.detach()
+    return connection

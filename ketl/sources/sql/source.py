@@ -7,7 +7,7 @@ from urllib.parse import quote
 from ketl.errors import DefinitionError
 from ketl.redact import is_secret, public_url
 from ketl.settings import Configurable, as_list, check_settings
-from ketl.sources.api import Session, check_number
+from ketl.sources.api import Session
 from ketl.sources.records import sift
 from ketl.sources.source import Source
 from ketl.sources.transport import Transport
@@ -29,12 +29,8 @@ class SQLSource(Source):
     parameters: Mapping[str, Any] = {}
     # A column, or a column by table.
     split_by: str | Mapping[str, str] | None = None
-    # Seconds to wait for a connection, and for a query's next rows.
-    timeout: float = 30
-    query_timeout: float = 3600
 
     _partitioned = True
-    _neutral_settings = Source._neutral_settings | {"timeout", "query_timeout"}
 
     @property
     def _database(self) -> Any:
@@ -78,10 +74,9 @@ class SQLSource(Source):
         from ketl.sources.sql.transport import Request, SQLTransport
 
         engine = self.url if isinstance(self.url, Engine) else None
-        limits = self.timeout, self.query_timeout
         tables = ["*"] if self.tables is None else as_list(self.tables)
         return SQLTransport(
-            Server(self._database, engine, self._url, self._secrets(), *limits),
+            Server(self._database, engine, self._url, self._secrets()),
             Request(self.name, tables, self.schema, self.query, self.parameters, self.split_by),
         )
 
@@ -117,8 +112,6 @@ class SQLSource(Source):
             raise DefinitionError(f"{self!r}: `parameters` maps a query's :names to values.")
         if self.paths is not None:
             raise DefinitionError(f"{self!r} has no `paths`. Set `tables`.")
-        check_number(self, "timeout")
-        check_number(self, "query_timeout")
         self._check_selection()
 
     def _check_selection(self) -> None:

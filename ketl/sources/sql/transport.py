@@ -69,7 +69,7 @@ class SQLTransport(Transport):
             declared, key = self._shape(connection, part.table)
             columns, chunks = read(connection, self._select(part, key), declared)
             with closing(chunks):
-                return write_parquet(columns, map(self._arrived, chunks), target)
+                return write_parquet(columns, map(self._unless_stopped, chunks), target)
 
         rows = self._snapshot.run(remote.path, write)
         if part.column and rows != part.rows:
@@ -88,8 +88,8 @@ class SQLTransport(Transport):
     def close(self) -> None:
         self._snapshot.close()
 
-    def _arrived(self, chunk: Any) -> Any:
-        self._snapshot.alive()
+    def _unless_stopped(self, chunk: Any) -> Any:
+        self._snapshot.check()
         return chunk
 
     def _parts(self) -> dict[str, _Part]:
