@@ -137,9 +137,9 @@ class Packed(ABC):
     def __call__(self) -> Path: ...
 
 
-def is_local(file: CachedFile) -> bool:
-    """Whether only this machine can open a file."""
+def disk_path(file: CachedFile) -> str:
+    """What `open` reads on this machine, or "" for a file that any machine can bring to itself."""
     content = file.content
     if isinstance(content, Packed):
-        return is_local(content.archive)
-    return isinstance(content, str | Path)
+        return disk_path(content.archive)
+    return str(content) if isinstance(content, str | Path) else ""

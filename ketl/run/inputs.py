@@ -3,11 +3,10 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
-from pathlib import Path
 
 from ketl.errors import KetlError, SourceError
 from ketl.extract import Extractor, Listing
-from ketl.files import CachedFile, digest
+from ketl.files import CachedFile, digest, disk_path
 from ketl.globs import natural
 from ketl.plan.model import Chain, version_of
 from ketl.run.routes import Lookup, lookups_in
@@ -58,7 +57,7 @@ class Inputs:
     def ignore(self, chains: Iterable[Chain], files: Iterable[CachedFile]) -> None:
         """A transformer's own files are no inputs, even where its code names them."""
         if hooked := _hooked(chains):
-            paths = [str(file.content) for file in files if isinstance(file.content, Path)]
+            paths = list(filter(None, map(disk_path, files)))
             for transformer in hooked:
                 self._files[transformer] += paths
 

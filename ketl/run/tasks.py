@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from ketl.errors import KetlError
-from ketl.files import CachedFile, is_local
+from ketl.files import CachedFile, disk_path
 from ketl.rows import Rows, read_parts
 from ketl.settings import overrides
 from ketl.transform.transformer import LOOKUPS, Transformer, has_hooks
@@ -60,7 +60,7 @@ def run_task(task: Task, scratch: Path) -> Outcome:
     given = [*task.given, *(result for outcome in earlier for result in outcome.results)]
     observed: dict[str, str] = {}
     if task.runs_users_code:
-        own = [str(file.content) for file in task.files if isinstance(file.content, Path)]
+        own = list(filter(None, map(disk_path, task.files)))
         observing = observe([str(scratch), *task.ignored, *own], task.named, [task.transformer])
         with LOOKUPS.during(task.transformer, task.lookups), observing as observed:
             results = _step(task, given, scratch)
@@ -131,7 +131,7 @@ def _ship(rows: Rows | KetlError, stage: Stage | None) -> Shipment | KetlError:
 def portable(task: Task) -> Task:
     """The task with the bytes of those files that only this machine can open."""
     reads = task.step in ("profile", "convert") or task.runs_users_code
-    files = [_carried(file) if reads and is_local(file) else file for file in task.files]
+    files = [_carried(file) if reads and disk_path(file) else file for file in task.files]
     return replace(task, files=files, needs=[*map(portable, task.needs)])
 
 

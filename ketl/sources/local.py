@@ -39,12 +39,12 @@ class LocalTransport(Transport):
         self.root = root
         self.single = os.path.isfile(root)
         self.folder = Path(os.path.dirname(root) if self.single else root)
-        self._prefix = os.path.join(self.folder, "")
+        self._folder_text = str(self.folder)
 
     def locate(self, remote: RemoteFile) -> str:
         """As text, since making a Path is a fifth of what an unchanged file costs."""
         if not remote.url:
-            return remote.path if os.path.isabs(remote.path) else self._prefix + remote.path
+            return os.path.join(self._folder_text, remote.path)
         if (path := local_path(remote.url)) is None:
             raise SourceError(
                 f"{remote.path}: a local source can point to local and HTTP files only. "

@@ -70,7 +70,9 @@ def kind_named(dtype: Any) -> Kind:
 
 def folder_columns(file: CachedFile) -> dict[str, str | None]:
     """The values that its folders give to all of a file's rows."""
-    return partition_values(file.path) | partition_values(file.member)
+    # ketl itself names the first folder of a run-time batch, after its identifiers.
+    path = file.path.partition("/")[2] if file.source.startswith("batch://") else file.path
+    return partition_values(path) | partition_values(file.member)
 
 
 @lru_cache(maxsize=4096)

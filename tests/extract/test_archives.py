@@ -262,3 +262,18 @@ def test_gzipped_text_is_read_with_no_copy():
     for use in (file.open, file.check_unchanged):
         with pytest.raises(ketl.SourceError, match="changed while"):
             use()
+
+
+@pytest.mark.parametrize("by_path", [False, True])
+def test_a_hook_that_reads_a_gzip_runs_once(by_path, sqlite):
+    class Lines(ketl.Transformer):
+        def read(self, file):
+            with file.local_path.open("rb") if by_path else file.open() as stream:
+                return [{"n": int(line)} for line in stream]
+
+    Path("data").mkdir()
+    loader = ketl.DatabaseLoader(sqlite.url, table="t")
+    run = ketl.Pipeline(ketl.Extractor("data") >> Lines() >> loader).run
+    for name in "ab":
+        Path(f"data/{name}.txt.gz").write_bytes(gzip.compress(b"1\n2\n"))
+        assert (run().rows, run().rows) == (2, 0)
