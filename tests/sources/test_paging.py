@@ -191,6 +191,8 @@ def test_the_first_page_is_found_from_the_api(web, count, key):
     items = [{key: n} for n in range(count)]
     url = serve(web, lambda r: items[int(r.query["page"]) * 10 :][:10])
     assert read(ketl.RESTSource(url=url, paging="page")) == items
+    web.fail("items", "page")
+    assert read(ketl.RESTSource(url=url, paging="page")) == items
     assert read(ketl.RESTSource(url=url, paging="page", first_page=1)) == items[10:]
     for name, zero in PAGE_ZERO.items():
 
@@ -333,3 +335,34 @@ def test_a_cursor_keeps_every_digit(web):
     settings = {"paging": "cursor", "page_param": "after", "next_at": "d.-1.sort", "records": "d"}
     source = ketl.RESTSource(url=serve(web, answer), method="POST", body={}, **settings)
     assert read(source) == [{"sort": [0.1, 7]}]
+
+
+def test_a_hook_s_records_are_not_taken_for_a_longer_list_beside_them(web):
+    class Rows(ketl.RESTSource):
+        def parse(self, response):
+            return response.json()["rows"]
+
+    columns = [{"name": "a column with a long description " * 3}] * 12
+    url = shaped(web, lambda d, n: {"columns": columns, "rows": d})
+    assert read(Rows(url=url, paging="offset")) == ALL
+
+
+def test_page_zero_is_told_from_page_one_by_more_than_ids(web):
+    def daily(request):
+        day = int(request.query["page"])
+        return [{"id": n, "day": day} for n in range(3 * (day < 3))]
+
+    def stamped(request):
+        page = max(int(request.query["page"]), 1)
+        return [{**record, "at": len(web.requests)} for record in ALL[page * 10 - 10 :][:10]]
+
+    assert len(read(ketl.RESTSource(url=serve(web, daily), paging="page"))) == 9
+    assert len(read(ketl.RESTSource(url=serve(web, stamped), paging="page"))) == 25
+
+
+def test_a_flag_that_is_absent_on_the_last_page_ends_paging(web):
+    url = shaped(web, lambda d, n: {"d": d, "at": n or 20} | optional(further=n))
+    for settings in ({"paging": "offset"}, {"paging": "cursor", "next_at": "at"}):
+        settings |= {"records": "d", "page_param": "offset", "more_at": "further"}
+        assert read(ketl.RESTSource(url=url, **settings)) == ALL
+    assert len(web.requests) == 6

@@ -113,7 +113,17 @@ class Cursors(_Chained):
 
 
 class Hooked(_Chained):
-    """The user's `next_page`."""
+    """The user's `next_page`. A numbered `paging` still says where to start."""
+
+    def first(self) -> Request:
+        endpoint, request = self.endpoint, super().first()
+        if (
+            endpoint.paging not in ("page", "offset")
+            or endpoint.given(endpoint.page_param) is not None
+        ):
+            return request
+        page = 1 if endpoint.first_page is None else endpoint.first_page
+        return request.changed({endpoint.page_param: page if endpoint.paging == "page" else 0})
 
     def flag(self, page: Page) -> None:
         return None

@@ -18,6 +18,9 @@ from ketl.sources.rest.reply import Reply
 from ketl.sources.rest.signs import Signs, read_signs
 from ketl.sources.urls import decoded, parameters, with_parameters
 
+# A path to nothing, beside which all fields at the top of a reply lie.
+_NOWHERE = "?"
+
 
 @dataclass(frozen=True)
 class Endpoint:
@@ -89,6 +92,8 @@ class Page:
 class PageReader:
     def __init__(self, endpoint: Endpoint, client: Client) -> None:
         self._endpoint, self._client = endpoint, client
+        # Where the records are, once that is known.
+        self._path = endpoint.records
         self._header: list[str] | None = None
         self._headers = {"Accept": "application/json, */*;q=0.5"}
         if endpoint.body is not None:
@@ -123,12 +128,12 @@ class PageReader:
         if endpoint.parse:
             with calling(endpoint.source, "parse", self._subject(number)):
                 found = as_list(endpoint.parse(reply.response))
-            records = self._as_mappings(found)
-            signs = read_signs(reply, endpoint.records)
+            path = reply.locate(len(found)) if self._path is None else self._path
+            self._path = path if found else self._path
         else:
-            found = reply.records(endpoint.records)
-            records = self._as_mappings(found)
-            signs = read_signs(reply, endpoint.records or "")
+            found, path = reply.records(endpoint.records), endpoint.records or ""
+        records = self._as_mappings(found)
+        signs = read_signs(reply, _NOWHERE if path is None else path, first=number <= 1)
         if signs.listed:
             signs.listed -= len(found) - len(records)  # a header is no record
         if endpoint.parse and endpoint.total_at and not endpoint.records:

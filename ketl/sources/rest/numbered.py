@@ -1,6 +1,7 @@
 """Paging by page number or offset."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 from ketl.errors import KetlError, SourceError
 from ketl.sources.http.errors import HTTPFailure
@@ -27,7 +28,6 @@ class _Numbered(Paging):
         self.starts_late |= self._position > 1
         self._last: Page | None = None
         self._contents: set[int] = set()
-        self._flag_seen = False
         self._empty_run = 0
         self._stops_at_total = bool(endpoint.total_at)
 
@@ -69,17 +69,16 @@ class _Numbered(Paging):
         """Past the end, some APIs answer with an error and some send a page again."""
         if self.sign_of_more(page):
             return False
-        if page.signs.done or page.signs.no_next or self.is_counted_out(page):
+        said_so = self.endpoint.more_at or page.signs.done or page.signs.no_next
+        if said_so or self.is_counted_out(page):
             return True
         full = self.sizes[-2] if len(self.sizes) > 1 else self.endpoint.page_size or 0
         return short_will_do and self.sizes[-1] < full
 
     def after(self, page: Page) -> Request | None:
         flag = self.flag(page)
-        # A flag that was never there may be misspelt, so its absence proves nothing.
-        if flag is False or (flag is None and self._flag_seen):
+        if flag is False:
             return None
-        self._flag_seen |= bool(flag)
         if self._stops_at_total and not flag and self.totals[-1:] == [self.count]:
             return None
         self._empty_run = 0 if page.records else self._empty_run + 1
@@ -140,9 +139,11 @@ class PageNumbers(_Numbered):
                 raise
             crash = failure
         except KetlError:
-            pass  # An error with status 200, or one that a hook met in an odd reply.
+            # An error with status 200 says that there is no such page only if it comes again.
+            with suppress(KetlError):
+                zero = self._try(0) if self.endpoint.repeatable else None
         one = self._try(1)
-        if zero and zero.records and not (one and self._are_same(zero, one)):
+        if zero and zero.records and not (one and self._is_page_one(zero, one)):
             yield from self._from_zero(zero, one)
             return
         yield from super().pages()
@@ -154,25 +155,22 @@ class PageNumbers(_Numbered):
         """Page 0 is given last, and only if it has records that no other page has."""
         self.tally(zero)
         self._last, self._stops_at_total = zero, False
-        unseen = self._marks(zero)
+        unseen = set(zero.lines)
         for page in super().pages():
             yield page
-            if unseen and not (unseen := unseen - self._marks(page)):
+            if unseen and not (unseen := unseen.difference(page.lines)):
                 self.count -= zero.listed
                 del self.sizes[0]
         if not unseen:
             return
         zero.leads = True
         yield zero
-        # Pages 0 and 1 also differ if they are one page whose records hold the time of asking.
         proven = self.totals[-1:] == [self.count] or keys_of(zero.records, self.endpoint.unique)
-        if not proven and one and one.records and self.endpoint.repeatable:
-            again = self._try(0)
-            if not (again and self._are_same(zero, again)):
-                raise SourceError(
-                    "it changes from one request to the next, so ketl cannot tell whether the API "
-                    "counts its pages from 0 or from 1. Set `first_page`."
-                )
+        if not proven and one and one.records and self._is_unsteady(zero):
+            raise SourceError(
+                "it changes from one request to the next, so ketl cannot tell whether the API "
+                "counts its pages from 0 or from 1. Set `first_page`."
+            )
 
     def _try(self, number: int) -> Page | None:
         self._position = number
@@ -186,17 +184,26 @@ class PageNumbers(_Numbered):
             self._read_ahead[number] = page
         return page
 
-    def _marks(self, page: Page) -> set[str]:
-        return set(keys_of(page.records, self.endpoint.unique) or page.lines)
-
-    def _are_same(self, first: Page, second: Page) -> bool:
-        if first.signs.page and first.signs.page == second.signs.page:
+    def _is_page_one(self, zero: Page, one: Page) -> bool:
+        numbers = [page.signs.page and page.signs.page.value for page in (zero, one)]
+        if numbers == [1, 1] or _mostly_in(one.lines, zero.lines):
             return True
-        ours, theirs = self._marks(first), self._marks(second)
-        return len(ours & theirs) * 2 > len(theirs)
+        keys = [keys_of(page.records, self.endpoint.unique) or [] for page in (one, zero)]
+        return _mostly_in(*keys) and self._is_unsteady(zero)
+
+    def _is_unsteady(self, zero: Page) -> bool:
+        """Pages 0 and 1 also differ if they are one page whose records hold the time of asking."""
+        if not self.endpoint.repeatable:
+            return False
+        again = self.read(self._at(0))
+        return not (again and _mostly_in(again.lines, zero.lines))
 
     def fetch(self, request: Request) -> Page | None:
         return self._read_ahead.pop(self._position, None) or super().fetch(request)
 
     def _advance(self, page: Page) -> int:
         return 1
+
+
+def _mostly_in(some: list[str], others: list[str]) -> bool:
+    return len(set(some) & set(others)) * 2 > len(set(some))

@@ -11,7 +11,7 @@ from ketl.sources.rest.signs import Field, count_in, flag_in, roles_of
 
 
 class Paging:
-    """The first page alone, and what all kinds share. They override `after`."""
+    """The first page alone, and what all kinds of paging share. They override `after`."""
 
     def __init__(self, endpoint: Endpoint, reader: PageReader) -> None:
         self.endpoint, self.reader = endpoint, reader
@@ -21,6 +21,7 @@ class Paging:
         # The count of all records, as each page gave it.
         self.totals: list[int] = []
         self.total_path = ""
+        self._flag_seen = False
         # Whether pages are asked for by position, so that an unsteady order skips records.
         self.positional = False
         # Whether the request itself skips records, which totals still count.
@@ -92,9 +93,12 @@ class Paging:
             self.totals.append(total.value)
 
     def flag(self, page: Page) -> bool | None:
-        """What `more_at` says, if it is there."""
+        """What `more_at` says. One that was never there may be misspelt, and so says nothing."""
         found = page.reply.at(self.endpoint.more_at) if self.endpoint.more_at else MISSING
-        return None if found is MISSING else bool(found) and flag_in(found) is not False
+        if found is MISSING:
+            return False if self._flag_seen else None
+        self._flag_seen = True
+        return bool(found) and flag_in(found) is not False
 
     def is_counted_out(self, page: Page) -> bool:
         """Whether as many records or pages have come as the API says that it has."""

@@ -1,6 +1,7 @@
 """One reply of an API: its JSON and its links."""
 
 import re
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -8,7 +9,7 @@ from requests import Response
 
 from ketl.errors import SourceError
 from ketl.json_path import MISSING, find
-from ketl.sources.records import exact, from_json
+from ketl.sources.records import exact, from_json, to_json
 
 # The Link header of RFC 8288.
 _PARAMETER = re.compile(r';\s*([^\s=;,]*)\s*(?:=\s*("(?:[^"\\]|\\.)*"|[^;,]*))?\s*')
@@ -56,9 +57,19 @@ class Reply:
                 f"expected a list of records, and found {'null' if found is None else 'none'}"
                 f"{self.names}. Set `records` to where they are, or override parse()."
             )
-        if path is None and list(map(type, found[:3])) == [dict, list]:
+        if path is None and _is_headed(found):
             raise SourceError('the reply is a heading, and then a list. Set records="1".')
         return found
+
+    def locate(self, count: int) -> str | None:
+        """The list that a hook made so many records of: one as long, or else most of the reply."""
+        if self.json is MISSING:
+            return None
+        lists = sorted(_lists(self.json), key=lambda found: -len(to_json(found[1])))
+        half = len(to_json(self.json)) / 2
+        fitting = [path for path, items in lists if len(items) == count]
+        fitting += [path for path, items in lists[:1] if len(to_json(items)) > half]
+        return fitting[0] if fitting else None
 
     @property
     def names(self) -> str:
@@ -75,3 +86,15 @@ class Reply:
                 "are not. Check the URL and the credentials, or run again later."
             )
         return self.json
+
+
+def _is_headed(items: list[Any]) -> bool:
+    return list(map(type, items[:3])) == [dict, list]
+
+
+def _lists(value: Any, path: str = "") -> Iterator[tuple[str, list[Any]]]:
+    if isinstance(value, list):
+        yield (f"{path}1", value[1]) if _is_headed(value) else (path.removesuffix("."), value)
+    elif isinstance(value, dict) and path.count(".") < 5:
+        for name, item in value.items():
+            yield from _lists(item, f"{path}{name}.")

@@ -80,9 +80,8 @@ class Signs:
     limit: Field | None = None
 
 
-def read_signs(reply: Reply, path: str | None) -> Signs:
-    """`path` leads to the records. With None, they are taken to be the longest list."""
-    path = _longest_list(reply.json)[1] if path is None else path
+def read_signs(reply: Reply, path: str, *, first: bool) -> Signs:
+    """`path` leads to the records. A total is looked at closely only on the `first` page."""
     records = find(reply.json, path)
     signs = Signs(len(records) if isinstance(records, list) else None)
     counts: dict[str, list[Field]] = {"filtered": [], "total": [], "sum": [], "count": []}
@@ -96,7 +95,7 @@ def read_signs(reply: Reply, path: str | None) -> Signs:
     if signs.listed is None:
         signs.pages = None
         return signs
-    if not (signs.page or signs.offset or signs.limit):
+    if first and not (signs.page or signs.offset or signs.limit):
         counts["sum"] = [field for field in counts["sum"] if not _adds_up(records, field.value)]
     if role := next((role for role, fields in counts.items() if fields), ""):
         signs.total = max(counts[role], key=lambda field: field.value)
@@ -235,18 +234,6 @@ def _is_collection(holder: dict[str, Any]) -> bool:
         for name, value in holder.items()
         if re.fullmatch(f"{_THINGS}|nodes|edges|values?", _plain(name))
     )
-
-
-def _longest_list(value: Any, depth: int = _DEEPEST + 1) -> tuple[int, str]:
-    """Its length and its path."""
-    if isinstance(value, list):
-        return (len(value[1]), "1") if list(map(type, value)) == [dict, list] else (len(value), "")
-    longest = (-1, "")
-    for name, item in value.items() if isinstance(value, dict) and depth else ():
-        length, path = _longest_list(item, depth - 1)
-        if length > longest[0] and not _METADATA.fullmatch(_plain(name).replace("result", "")):
-            longest = length, f"{name}.{path}".rstrip(".")
-    return longest
 
 
 def _adds_up(records: list[Any], total: int) -> bool:
