@@ -6,27 +6,50 @@ import lzma
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import IO, Any, BinaryIO, cast
+from typing import IO, Any, BinaryIO
 
 from isal import igzip, isal_zlib
 
 # What a decompressor raises for bad data, besides an OSError with no errno.
 DAMAGE: tuple[Any, ...] = (zlib.error, isal_zlib.error, lzma.LZMAError, EOFError, ValueError)
 BLOCK = 1 << 20
+_igzip_file: Callable[[Path], Any] = igzip.IGzipFile
 _DECOMPRESSORS: dict[str, Callable[[], Any]] = {
     "bz2": bz2.BZ2Decompressor,
     "xz": lzma.LZMADecompressor,
 }
 
 
-class _Gunzip(igzip.IGzipFile):
-    def fileno(self) -> int:
-        # A library that found a descriptor would read the compressed bytes from it.
-        raise io.UnsupportedOperation("a compressed stream has no file descriptor")
+class _Gunzip(io.RawIOBase):
+    """Has no `name` or descriptor, from which a library would read the compressed bytes."""
+
+    mode = "rb"
+
+    def __init__(self, path: Path) -> None:
+        self._stream = _igzip_file(path)
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return int(self._stream.tell())
+
+    def readinto(self, buffer: Any) -> int:
+        return int(self._stream.readinto(buffer))
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        return int(self._stream.seek(offset, whence))
+
+    def close(self) -> None:
+        self._stream.close()
+        super().close()
 
 
 def open_gzip(path: Path) -> BinaryIO:
-    return cast(BinaryIO, _Gunzip(path))  # type: ignore[no-untyped-call]
+    return io.BufferedReader(_Gunzip(path), 1 << 16)
 
 
 def blocks_of(stream: IO[bytes], size: int = BLOCK) -> Iterator[bytes]:
@@ -43,7 +66,7 @@ def decompress(path: Path, kind: str) -> Iterator[bytes]:
 
         return blocks_of(pyarrow.input_stream(path, compression="zstd"))
     if kind == "gz":
-        return blocks_of(open_gzip(path))
+        return blocks_of(_igzip_file(path))
     return every_stream(blocks_of(path.open("rb")), kind)
 
 

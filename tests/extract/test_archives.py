@@ -17,6 +17,7 @@ from contextlib import closing
 from pathlib import Path
 
 import inflate64
+import pandas
 import pyarrow
 import pytest
 
@@ -269,7 +270,7 @@ def test_a_hook_that_reads_a_gzip_runs_once(by_path, sqlite):
     class Lines(ketl.Transformer):
         def read(self, file):
             with file.local_path.open("rb") if by_path else file.open() as stream:
-                return [{"n": int(line)} for line in stream]
+                return pandas.read_csv(stream, names=["n"])
 
     Path("data").mkdir()
     loader = ketl.DatabaseLoader(sqlite.url, table="t")
