@@ -85,6 +85,8 @@ class TableChange:
     # common columns of them all.
     planned: Collection[int] = ()
     columns: Columns = field(default_factory=dict)
+    # Some of the table's files failed before they came to a commit.
+    incomplete: bool = False
     # All or nothing, which only a destination that is not `atomic` needs to know.
     whole: bool = False
     # Columns are decided anew, as far as the rows that stay allow.
@@ -95,6 +97,17 @@ class TableChange:
         """The ids whose present rows go."""
         replaced = (entry for load in self.loads for entry in load.replaces)
         return frozenset(entry.id for entry in (*self.removals, *replaced))
+
+    @cached_property
+    def cleared(self) -> frozenset[int]:
+        """The ids whose rows must not stay: an id may be reused, or have outlived its entry."""
+        return self.removed.union(self.ledger.lost, (load.entry.id for load in self.loads))
+
+    @property
+    def partial(self) -> bool:
+        """Whether some of the run's files are neither in this commit nor in an earlier one."""
+        committed = {entry.id for entry in self.after.entries}
+        return self.incomplete or not committed.issuperset(self.planned)
 
     @cached_property
     def written(self) -> list[Entry]:
@@ -194,8 +207,8 @@ class Destination(ABC):
         """
         return rows
 
-    def for_workers(self) -> Stager:
-        """What is pickled and sent to other machines, to `stage` there."""
+    def for_workers(self) -> Stager | None:
+        """What is pickled and sent to other machines, to `stage` there, if they can."""
         return self
 
     @abstractmethod

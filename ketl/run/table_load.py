@@ -227,6 +227,7 @@ class TableLoad:
             removals=self.plan.removals,
             updates=self.plan.updates,
             schemas=self._decision.schemas,
+            incomplete=bool(self.failures),
             whole=self.plan.whole,
             renew=self.plan.renew,
         )

@@ -67,7 +67,13 @@ def test_killed_runs_lose_and_double_nothing(database):
 
 
 def test_a_kill_before_each_statement_of_a_load_loses_nothing(sqlite):
-    crashes.Trial(sqlite, "sync", None, rows=10).kill_everywhere()
+    assert crashes.Trial(sqlite, "sync", None, rows=10).kill_everywhere() > 10
+
+
+@pytest.mark.parametrize(("kind", "mode"), [("mysql", "sync"), ("mariadb", "merge")])
+def test_a_kill_before_each_statement_of_a_rebuild_loses_nothing(kind, mode, request):
+    trial = crashes.Trial(request.getfixturevalue(kind), mode, None, rows=10)
+    assert trial.kill_everywhere(rebuild=True) > 10
 
 
 def test_postgres_stopped_in_mid_load(postgres_server):
@@ -100,7 +106,7 @@ def test_a_second_run_exits_75_or_waits_and_a_dead_runs_lock_is_free(sqlite):
     assert editions(sqlite) == [(1, 3)]
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "postgres", "mariadb"])
+@pytest.mark.parametrize("kind", ["sqlite", "postgres", "mariadb", "mysql"])
 def test_a_run_overtaken_from_another_home_doubles_nothing(kind, request):
     database = request.getfixturevalue(kind)
     project(database)

@@ -1,9 +1,10 @@
 """Kills real runs at random moments, and checks that no row is lost or doubled.
 
-`python -m tests.support.crashes --kills 60` kills 60 runs on each of the four databases.
+`python -m tests.support.crashes --kills 60` kills 60 runs on each database.
 """
 
 import argparse
+import itertools
 import multiprocessing
 import os
 import random
@@ -16,7 +17,7 @@ from pathlib import Path
 
 import ketl
 from tests.support.interrupting import AtStatement
-from tests.support.servers.databases import Database, MariaDBServer, PostgresServer
+from tests.support.servers.databases import Database, MariaDBServer, MySQLServer, PostgresServer
 
 FILES = 4
 MODES = ("sync", "merge", "append", "replace")
@@ -32,8 +33,8 @@ class Stamp(ketl.CSVTransformer):
 
 
 class Loading(AtStatement):
-    def __init__(self, pipe, fatal):
-        super().__init__(fatal, lambda: os.kill(os.getpid(), signal.SIGKILL))
+    def __init__(self, pipe, fatal, writes_only):
+        super().__init__(fatal, lambda: os.kill(os.getpid(), signal.SIGKILL), writes_only)
         self.pipe = pipe
 
     def expect(self, phase, files):
@@ -42,12 +43,12 @@ class Loading(AtStatement):
         super().expect(phase, files)
 
 
-def work(url, table, mode, edit, folder, pipe, fatal):
+def work(url, table, mode, edit, folder, pipe, fatal, writes_only):
     os.chdir(folder)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     loader = ketl.DatabaseLoader(url, table=table, mode=mode, key="id" if mode == "merge" else None)
     pipeline = ketl.Pipeline(ketl.Extractor(table) >> Stamp(edit=edit) >> loader, name=table)
-    progress = Loading(pipe, fatal)
+    progress = Loading(pipe, fatal, writes_only)
     try:
         pipeline.run(progress=progress)
     except (KeyboardInterrupt, ketl.KetlError) as error:
@@ -60,9 +61,9 @@ def work(url, table, mode, edit, folder, pipe, fatal):
 class Trial:
     """One table, whose files keep being republished while its runs keep being killed."""
 
-    def __init__(self, database, mode, random, rows):
+    def __init__(self, database, mode, random, rows, table=None):
         self.database, self.mode, self.random, self.rows = database, mode, random, rows
-        self.table = f"crash_{mode}"
+        self.table = table or f"crash_{mode}"
         self.editions, self.edit = [0] * FILES, 0
         Path(self.table).mkdir()
         self.context = multiprocessing.get_context("forkserver")
@@ -87,7 +88,7 @@ class Trial:
             self.edit += 1
         self.change(self.random.sample(range(FILES), self.random.randint(1, FILES)))
 
-    def start(self, fatal=None):
+    def start(self, fatal=None, writes_only=False):
         self.pipe, theirs = self.context.Pipe()
         arguments = (
             self.database.url,
@@ -97,6 +98,7 @@ class Trial:
             os.getcwd(),
             theirs,
             fatal,
+            writes_only,
         )
         process = self.context.Process(target=work, args=arguments)
         process.start()
@@ -130,6 +132,8 @@ class Trial:
         seconds, word = time.monotonic() - started, self.pipe.recv()
         assert process.exitcode == 0, word
         assert self.state() == self.expected
+        columns = ["id", "part", "edition", "note", "edit", f"spare_{self.edit % 2}"]
+        assert self.database.columns(self.table) == columns
         return seconds, word
 
     def check_tidy(self):
@@ -154,15 +158,19 @@ class Trial:
             self.finish()
             self.check_tidy()
 
-    def kill_everywhere(self):
-        self.change([0])
-        for number in range(self.finish()[1], 0, -1):
+    def kill_everywhere(self, rebuild=False):
+        """Before each statement that writes. A kill before a query leaves what the next would."""
+        for number in itertools.count(1):
+            self.edit += rebuild
             self.change([0])
-            process = self.start(number)
+            process = self.start(number, writes_only=True)
             process.join()
+            if process.exitcode == 0:
+                return number - 1
             assert process.exitcode == -signal.SIGKILL
             self.check_interrupted()
             self.finish()
+            self.check_tidy()
 
 
 def kill_runs(database, kills, seed=0, rows=5_000, modes=MODES):
@@ -195,16 +203,22 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=60, help="on each database")
     parser.add_argument("--stops", type=int, default=10, help="of PostgreSQL, in mid-load")
+    parser.add_argument("--everywhere", action="store_true", help="also at each step of a rebuild")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         postgres = stack.enter_context(PostgresServer(durable=True))
         mariadb = stack.enter_context(MariaDBServer(durable=True))
+        mysql = stack.enter_context(MySQLServer(durable=True))
         files = [Database(kind, f"{kind}:///{folder}/{kind}.db") for kind in ("sqlite", "duckdb")]
-        for database in [*files, postgres.create(), mariadb.create()]:
+        for database in [*files, postgres.create(), mariadb.create(), mysql.create()]:
             with chdir(tempfile.mkdtemp(dir=folder)):
                 kill_runs(database, options.kills, options.seed, rows=20_000)
+                if options.everywhere:
+                    for mode in ("sync", "merge"):
+                        trial = Trial(database, mode, None, rows=10, table=f"rebuilt_{mode}")
+                        trial.kill_everywhere(rebuild=True)
             print(f"{database.kind}: {options.kills} kills, no row lost or doubled", flush=True)
         with chdir(tempfile.mkdtemp(dir=folder)):
             stop_server(postgres, options.stops, options.seed)

@@ -8,8 +8,8 @@ import ketl
 class AtStatement(ketl.Progress):
     """Calls `action` just before the load's nth statement, whichever driver sends it."""
 
-    def __init__(self, number=None, action=None):
-        self.number, self.action = number, action
+    def __init__(self, number=None, action=None, writes_only=False):
+        self.number, self.action, self.writes_only = number, action, writes_only
         self.count = 0
 
     def expect(self, phase, files):
@@ -23,6 +23,10 @@ class AtStatement(ketl.Progress):
     def _watch(self, frame, event, argument):
         called = {"call": frame.f_code.co_name, "c_call": getattr(argument, "__name__", "")}
         if called.get(event) in ("execute", "executemany", "commit"):
+            # Only a driver that is written in Python shows its statement.
+            sql = frame.f_locals.get("query") if event == "call" else None
+            if self.writes_only and str(sql).startswith(("SELECT", "SHOW", "SET")):
+                return
             self.count += 1
             if self.count == self.number:
                 self.action()

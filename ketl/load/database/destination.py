@@ -159,12 +159,14 @@ class DatabaseDestination(Destination):
                 self._database.close()
             raise
 
-    def for_workers(self) -> Stager:
+    def for_workers(self) -> Stager | None:
         from ketl.load.database import staging
 
         database = self._database
         assert isinstance(database, Server)
         with database.translating():
+            if not database.shares_work:
+                return None
             self._prepare()
             while self._stage_lock is None:
                 lock = number(uuid.uuid4().hex)

@@ -30,6 +30,8 @@ class Shape:
     """How to get from one layout to the next."""
 
     layout: Layout
+    # The SQL type of each of ketl's columns.
+    types: dict[str, str]
     added: dict[str, str]
     retyped: dict[str, str]
     # Retyped columns whose present values are all on their way out.
@@ -47,6 +49,8 @@ class Planner:
     held: Layout
     renew: bool
     frozen: bool
+    # The files' columns that rows are matched or sorted by.
+    indexed: Collection[str]
     # Which of these columns have no value in any row that stays.
     blank: Callable[[Collection[str]], set[str]]
 
@@ -61,7 +65,8 @@ class Planner:
 
     def plan(self, seen: Seen, common: Columns) -> Shape:
         """`common` has the types for columns that have none yet. Raises Refused."""
-        held, declare = self.held, self.database.declare
+        self.held = held = self._adopted(seen)
+        declare = self.database.declare
         decided = [held.names.get(name) for name in seen if common[name].kind != "null"]
         free = self.blank(
             [n for n, c in held.own.items() if self.renew or (c == UNDECIDED and n in decided)]
@@ -90,18 +95,38 @@ class Planner:
 
         dropped = [name for name in held.own if name in spent and name not in own]
         own |= {n: column for n, column in held.own.items() if n not in own and n not in dropped}
-        added = {n: declare(column) for n, column in own.items() if n not in held.own}
+        indexed = {names[name] for name in self.indexed if name in names}
+
+        def indexable(name: str, sql: str) -> str:
+            return self.database.indexable(sql, len(indexed)) if name in indexed else sql
+
+        sql = {name: indexable(name, declare(column)) for name, column in own.items()}
+        added = {name: sql[name] for name in own if name not in held.own}
         retyped = {
-            name: declare(own[name])
+            name: sql[name]
             for name, old in held.own.items()
-            if name in own and own[name] != old and declare(own[name]) != declare(old)
+            if name in own
+            and (
+                declare(own[name]) != declare(old)
+                or indexable(name, self.fields[name].sql) != self.fields[name].sql
+            )
         }
         emptied = {
             n for n in retyped if not _casts(held.own[n], own[n]) or held.own[n] == UNDECIDED
         }
         differs = bool(retyped) or list(own) != list(held.own)
         rebuild = self.renew and differs and self.replaceable
-        return Shape(Layout(names, own), added, retyped, emptied, dropped, rebuild)
+        return Shape(Layout(names, own), sql, added, retyped, emptied, dropped, rebuild)
+
+    def _adopted(self, seen: Seen) -> Layout:
+        """A column that bears ketl's mark may be missing from the ledger, as after a restore."""
+        names = dict(self.held.names)
+        nameless = self.held.own.keys() - names.values()
+        for name in seen if nameless else ():
+            for physical in (self.database.physical(name, distinct) for distinct in (True, False)):
+                if name not in names and physical in nameless:
+                    names[name] = physical
+        return Layout(names, self.held.own)
 
     def _names(self, seen: Seen, spent: set[str]) -> dict[str, str]:
         database = self.database

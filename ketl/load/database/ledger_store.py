@@ -214,6 +214,7 @@ class LedgerStore:
     def claim(self, id: int, name: str) -> Record:
         """Lock the table's row until the transaction ends, and read it."""
         database, where = self._database, self._is("id", id)
+        database.identify_rows(REJECTS)
         mode = database.quote("mode")
         database.run(f"UPDATE {database.named(TABLES)} SET {mode} = {mode} WHERE {where}")
         if not self._select("id", TABLES, where):

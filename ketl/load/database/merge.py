@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
 import pyarrow as pa
 
@@ -10,9 +10,11 @@ from ketl import modes
 from ketl.columns import FILE_COLUMN, Column
 from ketl.globs import natural
 from ketl.ledger import Entry
-from ketl.load.database.dialects.base import Database, lists
+from ketl.load.database.dialects.base import Database, Reference, among, lists
 from ketl.load.database.faults import brief
 from ketl.load.database.layout import PLACE, RANK, Layout
+from ketl.load.database.table import delete_where
+from ketl.load.database.upsert import Upsert, require_unreferred
 from ketl.load.destination import Refused
 
 
@@ -36,18 +38,20 @@ class Merge:
         self._shadow = database.named(shadow)
         self._types = {name: field.sql for name, field in database.fields(shadow).items()}
         self._names = [*layout.names.values(), FILE_COLUMN]
-        self._key = [layout.names[name] for name in mode.key]
+        self.key = [layout.names[name] for name in mode.key]
         self._order = [layout.names[name] for name in mode.order_by]
         self._everything = everything
 
-    def prepare(self) -> None:
+    def prepare(self, referred: bool) -> None:
+        """`referred` says that `upsert` will follow."""
         database, integer = self._database, self._database.declare(Column("integer"))
 
         def temporary(suffix: str, types: Mapping[str, str], key: list[str]) -> str:
             return database.temporary(f"{self._prefix}_{suffix}", types, key)
 
         self._ranks = temporary("ranks", {FILE_COLUMN: integer, RANK: integer}, [FILE_COLUMN])
-        self._touched = temporary("keys", {name: self._types[name] for name in self._key}, [])
+        keys = {name: self._types[name] for name in self.key}
+        self._touched = temporary("keys", keys, self.key if referred else [])
         self._winners = temporary("winners", {name: self._types[name] for name in self._names}, [])
 
     def finish(self) -> None:
@@ -56,14 +60,14 @@ class Merge:
 
     def touch(self, ids: Collection[int]) -> None:
         """Note the keys that these entries have now."""
-        key = self._database.listed(self._key)
+        key = self._database.listed(self.key)
         for condition in () if self._everything else lists(self._database.file, ids):
             rows = f"SELECT {key} FROM {self._shadow} WHERE {condition}"
             self._database.run(f"INSERT INTO {self._touched} ({key}) {rows}")
 
     def _same(self, left: str, right: str) -> str:
         return " AND ".join(
-            f"{left}.{n} = {right}.{n}" for n in map(self._database.quote, self._key)
+            f"{left}.{n} = {right}.{n}" for n in map(self._database.quote, self.key)
         )
 
     @property
@@ -76,7 +80,7 @@ class Merge:
         rows = f"{self._shadow} s CROSS JOIN {self._ranks} r WHERE r.{file} = s.{file} + 0"
         if self._everything:
             return f"FROM {rows}"
-        keys = f"SELECT DISTINCT {database.listed(self._key)} FROM {self._touched}"
+        keys = f"SELECT DISTINCT {database.listed(self.key)} FROM {self._touched}"
         return f"FROM ({keys}) k CROSS JOIN {rows} AND {self._same('s', 'k')}"
 
     @property
@@ -116,7 +120,7 @@ class Merge:
     def _check_nulls(self, ids: Collection[int]) -> None:
         database = self._database
         culprits: dict[int, str] = {}
-        for name, physical in zip(self._mode.key, self._key, strict=True):
+        for name, physical in zip(self._mode.key, self.key, strict=True):
             reason = (
                 f"a row has null in its key {name!r}. Drop or fill such rows in `transform`, "
                 "or choose another `key`."
@@ -135,20 +139,20 @@ class Merge:
         so that the result does not depend on which came first."""
         database = self._database
         rank, place = database.quote(RANK), database.quote(PLACE)
-        level = list(dict.fromkeys([*self._key, *self._order]))
+        level = list(dict.fromkeys([*self.key, *self._order]))
         grouped = f"GROUP BY {database.listed(level, 's.')}, r.{rank} HAVING COUNT(*) > 1"
         # Comparing whole rows is slow, and most files never need it.
         if not database.first(f"SELECT 1 {self._scope} {grouped}"):
             return None
         names = self._names[:-1]
-        within = f"{database.listed(self._key, 's.')}, s.{database.file}"
+        within = f"{database.listed(self.key, 's.')}, s.{database.file}"
         best = f"RANK() OVER (PARTITION BY {within} ORDER BY {', '.join(self._best_first)})"
         best = best if self._order else "1"
         rows = f"SELECT {database.listed(names, 's.')}, r.{rank}, {best} AS {place}"
         values = ", ".join(database.comparable(name, self._types[name]) for name in names)
         tops = f"SELECT DISTINCT {values}, {rank} FROM ({rows} {self._scope}) a WHERE {place} = 1"
         found: tuple[object, ...] | None = database.first(
-            f"SELECT {database.listed(self._key)}, {rank} FROM ({tops}) b "
+            f"SELECT {database.listed(self.key)}, {rank} FROM ({tops}) b "
             f"GROUP BY {database.listed(level)}, {rank} HAVING COUNT(*) > 1"
         )
         return found
@@ -160,7 +164,7 @@ class Merge:
             [*self._best_first, f"r.{database.quote(RANK)} DESC", f"s.{database.file}"]
         )
         window = (
-            f"ROW_NUMBER() OVER (PARTITION BY {database.listed(self._key, 's.')} ORDER BY {order})"
+            f"ROW_NUMBER() OVER (PARTITION BY {database.listed(self.key, 's.')} ORDER BY {order})"
         )
         rows = f"SELECT {database.listed(self._names, 's.')}, {window} AS {place} {self._scope}"
         database.run(
@@ -171,24 +175,51 @@ class Merge:
         """Put the winners in a table that is empty."""
         self._select_winners(self._database.named(table))
 
-    def refresh(self, table: str, gone: Collection[int]) -> None:
+    def upsert(self, table: str, gone: Collection[int], upsert: Upsert) -> None:
+        """Refresh a table by the key that foreign keys refer to. The deletes are left to do."""
+        database = self._database
+        target, other = database.named(table), database.other
+        self._select_winners(upsert.source)
+        file, same_key = f"{target}.{database.file}", set(upsert.key) == set(self.key)
+        outgoing = f"{file} IS NOT NULL" if self._everything else among(file, gone)
+        if not same_key:
+            # A winner also displaces the row that has its key now.
+            keys = self._shadow if self._everything else self._touched
+            outgoing += (
+                f" OR EXISTS (SELECT 1 FROM {keys} {other} WHERE {self._same(other, target)})"
+            )
+        upsert.write(f"({outgoing})", {}, overwrite=same_key)
+
+    def orphaned(self, table: str) -> str:
+        """A condition for the table's rows whose key no file has."""
+        target, other = self._database.named(table), self._database.other
+        return (
+            f"NOT EXISTS (SELECT 1 FROM {self._shadow} {other} WHERE {self._same(other, target)})"
+        )
+
+    def refresh(
+        self, table: str, gone: Collection[int], references: Sequence[Reference] = ()
+    ) -> None:
         """Delete, update and insert, so that a key that stays keeps its row."""
         database = self._database
         target, file, other = database.named(table), database.file, database.other
         self._select_winners(self._winners)
         database.analyze(self._winners)
         match = self._same(other, target)
-        orphaned = f"NOT EXISTS (SELECT 1 FROM {self._shadow} {other} WHERE {match})"
+        orphaned = self.orphaned(table)
         if self._everything:
             # An earlier mode or key may have left several rows for one key.
-            key = database.listed(self._key)
+            key = database.listed(self.key)
             doubles = f"SELECT {key} FROM {target} GROUP BY {key} HAVING COUNT(*) > 1"
             database.run(f"INSERT INTO {self._touched} ({key}) {doubles}")
-            database.run(f"DELETE FROM {target} WHERE {file} IS NOT NULL AND {orphaned}")
-            database.delete_keys(target, self._touched, self._key, f"{target}.{file} IS NOT NULL")
+            doubled = f"EXISTS (SELECT 1 FROM {self._touched} {other} WHERE {match})"
+            reason = "Several of them have one `key`. Delete all but one of each first."
+            require_unreferred(database, table, references, doubled, reason)
+            delete_where(database, table, f"{file} IS NOT NULL AND {orphaned}")
+            database.delete_keys(target, self._touched, self.key, f"{target}.{file} IS NOT NULL")
         for condition in () if self._everything else lists(file, gone):
-            database.run(f"DELETE FROM {target} WHERE {condition} AND {orphaned}")
-        others = [name for name in self._names if name not in self._key]
+            delete_where(database, table, f"{condition} AND {orphaned}")
+        others = [name for name in self._names if name not in self.key]
         database.update_from(target, self._winners, match, others)
         names = database.listed(self._names)
         rows = f"SELECT {names} FROM {self._winners} w"

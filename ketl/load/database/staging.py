@@ -70,7 +70,7 @@ def _fill(database: Database, table: str, rows: Rows, pages: Sequence[Part]) -> 
 
 
 def unstage(
-    database: Database, table: str, slots: Mapping[str, Slot], id: int, rows: Rows
+    database: Database, target: str, slots: Mapping[str, Slot], id: int, rows: Rows
 ) -> Sequence[Part]:
     """Copy staged rows into the table within the database, where no value can change that way.
 
@@ -86,7 +86,7 @@ def unstage(
     if all(_holds(slots[name].column, column) for name, (_, column) in given.items()):
         used = {slots[name].name: staged for name, (staged, c) in given.items() if c.kind != "null"}
         names, values = database.listed([*used, FILE_COLUMN]), ", ".join([*used.values(), str(id)])
-        database.run(f"INSERT INTO {database.named(table)} ({names}) SELECT {values} FROM {stage}")
+        database.run(f"INSERT INTO {target} ({names}) SELECT {values} FROM {stage}")
         return ()
     parts, listed = [], ", ".join(staged for staged, _ in given.values())
     for page, _ in pages:

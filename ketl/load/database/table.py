@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ketl.columns import FILE_COLUMN
+from ketl.errors import LoadError
 from ketl.load.database.dialects.base import Database, lists
 
 
@@ -69,13 +70,29 @@ def count_rows(database: Database, table: str) -> int:
 
 def delete_rows(database: Database, table: str, ids: Iterable[int]) -> None:
     for condition in lists(database.file, ids):
-        database.run(f"DELETE FROM {database.named(table)} WHERE {condition}")
+        delete_where(database, table, condition)
+
+
+def delete_where(database: Database, table: str, where: str) -> None:
+    rows = f"{database.named(table)} WHERE {where}"
+    database.run(f"DELETE FROM {rows}")
+    require_gone(database, table, rows)
+
+
+def require_gone(database: Database, table: str, rows: str) -> None:
+    """Look for rows that were just deleted. A driver's count would not tell."""
+    if left := database.run(f"SELECT COUNT(*) FROM {rows}")[0][0]:
+        raise LoadError(
+            f"Table {table} was not written: {left:,} of its old rows were still there after a "
+            "DELETE, and would have stayed beside the new ones. Remove the trigger, rule or policy "
+            'that keeps them, or use mode="append" to keep every version.'
+        )
 
 
 def copy_rows(
-    database: Database, source: str, table: str, names: Iterable[str], where: str
+    database: Database, source: str, target: str, names: Iterable[str], where: str
 ) -> None:
     present = database.fields(source)
     listed = database.listed([*(name for name in names if name in present), FILE_COLUMN])
     rows = f"SELECT {listed} FROM {database.named(source)} WHERE {where}"
-    database.run(f"{database.insert_into} {database.named(table)} ({listed}) {rows}")
+    database.run(f"{database.insert_into} {target} ({listed}) {rows}")

@@ -7,6 +7,8 @@ from decimal import Decimal
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ketl import arrays
+
 # Each matches the whole of a type's first word.
 _INTEGER = re.compile(r"u?(tiny|small|medium|big|huge)?int(eger|[248])?|(small|big)?serial")
 _DECIMAL = re.compile("numeric|decimal|number")
@@ -133,11 +135,11 @@ def _cast(values: pa.Array, source: pa.DataType, kind: pa.DataType) -> pa.Array:
 
 def as_text(values: pa.Array) -> pa.Array:
     """Decimals come without an exponent or trailing zeros, so equal ones give equal text."""
-    text = values.cast(pa.string())
-    if not pa.types.is_decimal(values.type) or values.type.scale == 0:
+    if not pa.types.is_decimal(values.type):
+        return values.cast(pa.string())
+    text = arrays.as_text(values)
+    if values.type.scale == 0:
         return text
-    if pc.any(pc.match_substring(text, "E")).as_py():
-        text = pa.array([None if v is None else f"{v:f}" for v in values.to_pylist()], pa.string())
     return pc.utf8_rtrim(pc.utf8_rtrim(text, "0"), ".")
 
 

@@ -5,26 +5,23 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import groupby
 
 from ketl import modes
 from ketl.columns import FILE_COLUMN, Column, Columns, widen
 from ketl.errors import LoadError
 from ketl.ledger import Ledger
-from ketl.load.database.batches import Batches, Slot
 from ketl.load.database.dialects.base import Field, among
-from ketl.load.database.dialects.server import Server, scratch_name
+from ketl.load.database.dialects.server import scratch_name
 from ketl.load.database.faults import Rehearsed
 from ketl.load.database.layout import Layout, Planner, Seen, Shape
 from ketl.load.database.ledger_store import LedgerStore, Record
 from ketl.load.database.merge import Merge
-from ketl.load.database.staging import unstage
+from ketl.load.database.row_change import RowChange, batches_of
 from ketl.load.database.table import (
     Table,
     alter,
     copy_rows,
     count_rows,
-    delete_rows,
     ensure_indexes,
 )
 from ketl.load.destination import FileLoad, Refused, Stale, TableChange
@@ -43,8 +40,7 @@ class Writing:
         self._before = {entry.id: entry for entry in change.ledger.entries}
         self._after = {entry.id: entry for entry in change.after.entries}
         self._incoming = {load.entry.id for load in change.loads}
-        # An id may be reused, and rows may have outlived an entry that was deleted by hand.
-        self._gone = {*change.removed, *change.ledger.lost, *self._incoming}
+        self._gone = change.cleared
         self._revision = change.ledger.revision
         self._rows: int | None = None
 
@@ -55,7 +51,7 @@ class Writing:
         with database.writing(self._table.id):
             self._inspect()
             shape = self._plan()
-            if shape.rebuild or (not self._fields and isinstance(database, Server)):
+            if shape.rebuild or (not self._fields and database.builds_aside):
                 self._rebuild(shape)
             else:
                 self._in_place(shape)
@@ -82,6 +78,9 @@ class Writing:
         self._store = table.shadow if self._merged else table.visible
         if self._fields:
             database.check_table(table.visible)
+            database.identify_rows(table.visible)
+        if self._has_shadow:
+            database.identify_rows(table.shadow)
         if self._tracked and not self._record.revision and not self._mode.exclusive:
             self._check_orphans()
 
@@ -127,15 +126,22 @@ class Writing:
         # With no record, ketl's columns can only be left over from a first run that died.
         renew = change.renew or bool(standing) or not self._record.revision
         renew = renew and bool(change.loads) and not frozen
-        visible = self._table.visible
+        mode = self._mode
+        indexed = (*mode.key, *(mode.order_by if isinstance(mode, modes.Merge) else ()))
         planner = Planner(
-            self._database, visible, self._fields, self._held, renew, frozen, self._blank
+            database=self._database,
+            table=self._table.visible,
+            fields=self._fields,
+            held=self._held,
+            renew=renew,
+            frozen=frozen,
+            indexed=indexed,
+            blank=self._blank,
         )
         seen: Seen = {name: {column: []} for name, column in standing.items()}
         shape = planner.plan({**seen, **_seen(change.loads)}, {**standing, **change.columns})
-        names, mode = shape.layout.names, self._mode
-        order = mode.order_by if isinstance(mode, modes.Merge) else ()
-        unknown = [name for name in (*mode.key, *order) if name not in names]
+        names = shape.layout.names
+        unknown = [name for name in indexed if name not in names]
         if unknown and any(entry.rows for entry in self._after.values()):
             raise Refused(
                 f"`key` or `order_by` names {unknown[0]!r}, and there is no such column. "
@@ -163,34 +169,35 @@ class Writing:
         )
         return held if clash else {}
 
-    def _types(self, layout: Layout) -> dict[str, str]:
-        columns = layout.own | {FILE_COLUMN: Column("integer")}
-        return {name: self._database.declare(column) for name, column in columns.items()}
+    @property
+    def _file_column(self) -> dict[str, str]:
+        return {FILE_COLUMN: self._database.declare(Column("integer"))}
 
     def _merge(self, shadow: str, layout: Layout, everything: bool) -> Merge:
         assert isinstance(self._mode, modes.Merge)
-        merge = Merge(self._database, self._table.id, shadow, self._mode, layout, everything)
-        merge.prepare()
-        return merge
+        return Merge(self._database, self._table.id, shadow, self._mode, layout, everything)
 
     # A new table
 
     def _rebuild(self, shape: Shape) -> None:
         database, table = self._database, self._table
         visible, shadow = (scratch_name(table.id, suffix) for suffix in ("table", "rows"))
-        store, types = shadow if self._key else visible, self._types(shape.layout)
+        store, types = shadow if self._key else visible, shape.types | self._file_column
         count = sum(load.entry.rows for load in self._change.loads)
         database.create_scratch(store, types, count)
         if self._key:
             database.create_scratch(visible, types, 0)
         if self._fields:
             kept = [name for name in shape.layout.own if name not in shape.emptied]
-            copy_rows(database, self._store, store, kept, self._staying)
-            copy_rows(database, table.visible, visible, kept, self._foreign)
-        self._load(store, shape.layout, database.fields(store), scratch=True)
+            copy_rows(database, self._store, database.named(store), kept, self._staying)
+            copy_rows(database, table.visible, database.named(visible), kept, self._foreign)
+        loads, fields = self._change.loads, database.fields(store)
+        for batches in batches_of(database, database.named(store), loads, shape.layout, fields):
+            database.fill(store, batches, scratch=True)
         ensure_indexes(database, store, self._key)
         if self._key:
             merge = self._merge(shadow, shape.layout, everything=True)
+            merge.prepare(referred=False)
             merge.check(self._after, self._incoming)
             if not database.first(f"SELECT 1 FROM {database.named(visible)}"):
                 merge.fill(visible)
@@ -202,12 +209,12 @@ class Writing:
         if self._dry_run:
             raise Rehearsed
         if not self._transactional:
-            self._foretell(shape.layout, database.fields(visible))
+            self._commit_doubt(shape.layout, database.fields(visible))
         database.swap({visible: table.visible} | ({shadow: table.shadow} if self._key else {}))
         self._settle(shape.layout, database.fields(table.visible))
         self._drop_unused_shadow()
 
-    def _foretell(self, layout: Layout, fields: Mapping[str, Field]) -> None:
+    def _commit_doubt(self, layout: Layout, fields: Mapping[str, Field]) -> None:
         """The swap cannot commit with the ledger, so first commit one that is safe either way."""
         table = self._table
         new = [d for d in self._change.loads if d.entry.id not in self._before]
@@ -232,10 +239,23 @@ class Writing:
         database, table = self._database, self._table
         try:
             fields = self._define(shape)
-            merge = self._key and self._merge(table.shadow, shape.layout, self._rekeyed)
+            rows = RowChange(
+                table,
+                self._change,
+                shape,
+                fields,
+                self._merge(table.shadow, shape.layout, self._rekeyed) if self._key else None,
+                existed=bool(self._fields),
+                tracked=self._tracked,
+                was_merged=self._merged,
+            )
+            rows.prepare()
             if not self._transactional:
                 self._claim()
-            self._change_rows(shape, fields, merge or None)
+            rows.write()
+            rows.delete()
+            if self._index_late:
+                self._index()
             if self._dry_run:
                 raise Rehearsed
         except (Refused, Rehearsed):
@@ -246,8 +266,7 @@ class Writing:
                 self._undo(shape)
             raise
         self._settle(shape.layout, fields)
-        if merge:
-            merge.finish()
+        rows.finish()
         if not self._transactional and shape.dropped:
             alter(database, table.visible, dropped=shape.dropped)
         if not self._transactional and self._key:
@@ -266,12 +285,12 @@ class Writing:
     def _define(self, shape: Shape) -> dict[str, Field]:
         database, table = self._database, self._table
         if not self._fields:
-            database.create(table.visible, self._types(shape.layout))
+            database.create(table.visible, shape.types | self._file_column)
         else:
             alter(
                 database,
                 table.visible,
-                added=shape.added | ({} if self._tracked else self._types(Layout())),
+                added=shape.added | ({} if self._tracked else self._file_column),
                 retyped=shape.retyped,
                 emptied=shape.emptied,
                 dropped=shape.dropped if self._transactional else (),
@@ -323,59 +342,7 @@ class Writing:
             else:
                 database.drop(table.shadow)
 
-    def _change_rows(self, shape: Shape, fields: Mapping[str, Field], merge: Merge | None) -> None:
-        database, table, layout = self._database, self._table, shape.layout
-        store, gone = table.shadow if merge else table.visible, self._gone if self._tracked else ()
-        if self._merged and not merge:
-            delete_rows(database, table.visible, self._before)
-        if self._tracked and self._merged != bool(merge):
-            source = table.shadow if self._merged else table.visible
-            kept = [name for name in layout.names.values() if name not in shape.emptied]
-            copy_rows(database, source, store, kept, self._staying)
-        if merge:
-            merge.touch(gone)
-        delete_rows(database, store, gone)
-        if self._mode.exclusive and self._fields:
-            target = database.named(table.visible)
-            database.run(f"DELETE FROM {target} WHERE {database.file} IS NULL")
-            present = {
-                id for (id,) in database.run(f"SELECT DISTINCT {database.file} FROM {target}")
-            }
-            delete_rows(database, table.visible, present - self._after.keys())
-        self._load(store, layout, fields, scratch=False)
-        if self._index_late:
-            ensure_indexes(database, store, self._key)
-        if merge:
-            merge.touch(self._incoming)
-            merge.check(self._after, self._incoming)
-            if self._fields:
-                merge.refresh(table.visible, gone)
-            else:
-                merge.fill(table.visible)
-            if self._index_late:
-                ensure_indexes(database, table.visible, self._key)
-
     # Both
-
-    def _load(self, table: str, layout: Layout, fields: Mapping[str, Field], scratch: bool) -> None:
-        slots = {n: Slot(c, fields[c].sql, layout.own.get(c)) for n, c in layout.names.items()}
-        users = [name for name, slot in slots.items() if slot.column is None]
-        filled = [(d.entry.id, rows) for d in self._change.loads for rows in d.rows if rows.count]
-        # A user's column that a file lacks is left out, so that it takes its default.
-        for lacking, group in groupby(
-            filled, lambda pair: [n for n in users if n not in pair[1].columns]
-        ):
-            used = {name: slot for name, slot in slots.items() if name not in lacking}
-            parts = [
-                (id, part)
-                for id, rows in group
-                for part in (
-                    unstage(self._database, table, used, id, rows) if rows.staged else rows.parts
-                )
-                if part.length
-            ]
-            if parts:
-                self._database.fill(table, Batches(self._database.fit, used, parts), scratch)
 
     def _recorded(self, layout: Layout, fields: Mapping[str, Field]) -> Record:
         return Record(

@@ -23,7 +23,7 @@ FOREVER = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELEC
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(connections, "CONNECT_SECONDS", 1)
+    monkeypatch.setattr(connections, "CONNECT_SECONDS", 2)
 
 
 def slow_inserts(site, seconds):
@@ -64,7 +64,7 @@ def test_a_server_that_accepts_and_stays_silent(scheme, impatient):
         url = sa.create_engine(f"mysql+pymysql{place}") if scheme == "engine" else scheme + place
         loader = ketl.DatabaseLoader(url, table="t")
         error = failure(ketl.Pipeline(ketl.Extractor("in/") >> ketl.Transformer() >> loader))
-    assert "has not answered for 1 seconds" in str(error)
+    assert "has not answered for 2 seconds" in str(error)
 
 
 @pytest.mark.parametrize("site", ["mariadb", "pgbouncer"], indirect=True)
@@ -83,7 +83,7 @@ def test_a_server_that_freezes_during_a_load(site, request, impatient):
 
 @on("postgres", "pgbouncer", "mysql")
 def test_a_statement_may_outlast_the_limit(site, impatient):
-    slow_inserts(site, 3)
+    slow_inserts(site, 5)
     site.run()
     assert site.rows() == [(1,)]
 

@@ -1,27 +1,19 @@
-"""One connection, and the SQL that most databases share."""
+"""The SQL that most databases share."""
 
 from __future__ import annotations
 
 import hashlib
 import re
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from ketl.columns import FILE_COLUMN, Column
-from ketl.errors import Busy, KetlError, LoadError
-from ketl.load.database.faults import Rehearsed
-from ketl.load.destination import Refused, Stale
-from ketl.redact import scrub
+from ketl.load.database.dialects.client import Client
 
 if TYPE_CHECKING:
     import pyarrow as pa
-    from sqlalchemy import Connection
 
-    from ketl.load.database.address import Address
     from ketl.load.database.batches import Batches
 
 
@@ -42,6 +34,17 @@ class Uses(NamedTuple):
     fixed: Collection[str]
     # Something would be lost if a new table took its place.
     attached: bool
+
+
+class Reference(NamedTuple):
+    """A foreign key that refers to a table."""
+
+    # The table that has it, as SQL, and its columns there.
+    source: str
+    columns: Sequence[str]
+    key: Sequence[str]
+    # The table refers to itself.
+    recursive: bool
 
 
 def number(*parts: str) -> int:
@@ -66,7 +69,7 @@ def mentioned(names: Iterable[str], sql: str) -> set[str]:
     return {n for n, word in words.items() if re.search(rf"(?<!\w){word}(?!\w)", plain, re.I)}
 
 
-class Database(ABC):
+class Database(Client, ABC):
     """Subclasses give `types`, reflection and a bulk path, and override what differs.
 
     An argument called `table` is a bare name, and one called `target` is SQL, from `named`.
@@ -79,138 +82,14 @@ class Database(ABC):
     synonyms: ClassVar[Mapping[str, str]] = {}
     # Whether a rollback undoes CREATE and ALTER.
     transactional = True
-    begin = "BEGIN"
+    # Whether setting an indexed column, even to its own value, deletes and inserts the row.
+    rewrites_keys = False
     insert_into = "INSERT INTO"
     # The longest name in UTF-8 bytes, and what no name may hold.
     name_limit = 1000
     unsafe = re.compile("[\0\ud800-\udfff]")
     reserved: ClassVar[Collection[str]] = ()
     placeholder = "%s"
-
-    def __init__(self, address: Address, scratch: Path) -> None:
-        self.address = address
-        self.scratch = scratch
-        self._connection: Connection | None = None
-        self._raw: Any = None
-
-    # Connections
-
-    @property
-    def raw(self) -> Any:
-        """The driver's connection, opened on first use."""
-        self.open()
-        return self._raw
-
-    def open(self) -> None:
-        if self._raw is None:
-            self.connect()
-
-    def connect(self) -> None:
-        self._connection = self.address.make_engine().connect()
-        self._raw = self._connection.connection.driver_connection
-
-    def close(self) -> None:
-        connection, self._connection, self._raw = self._connection, None, None
-        if connection is not None:
-            with suppress(Exception):
-                connection.close()
-
-    def waiting(self) -> AbstractContextManager[None]:
-        """Goes round each statement, so that an interrupt or a dead server can end it."""
-        return nullcontext()
-
-    def run(self, sql: str) -> list[Any]:
-        with self.waiting(), closing(self.raw.cursor()) as cursor:
-            cursor.execute(sql)
-            return self.rows_of(cursor)
-
-    def rows_of(self, cursor: Any) -> list[Any]:
-        return list(cursor.fetchall()) if cursor.description else []
-
-    def top(self, sql: str, limit: int) -> list[Any]:
-        return self.run(f"{sql} LIMIT {limit:d}")
-
-    def first(self, sql: str) -> Any:
-        """The first row of a query, or None."""
-        return next(iter(self.top(sql, 1)), None)
-
-    @contextmanager
-    def transaction(self) -> Iterator[None]:
-        try:
-            self.run(self.begin)
-            yield
-            self.run("COMMIT")
-        except BaseException as error:
-            self.rollback(error)
-            raise
-
-    def restart(self, commit: bool) -> None:
-        """End the transaction, and go on in another."""
-        self.run("COMMIT" if commit else "ROLLBACK")
-        self.run(self.begin)
-
-    def rollback(self, error: BaseException) -> None:
-        # The database may have rolled back already.
-        with suppress(Exception):
-            self.run("ROLLBACK")
-
-    @contextmanager
-    def writing(self, lock: int) -> Iterator[None]:
-        """A transaction, with everybody else who wants this lock shut out."""
-        with self.transaction():
-            yield
-
-    def patiently(self) -> Iterator[None]:
-        """Yield again and again until patience runs out, then raise Busy."""
-        deadline = time.monotonic() + self.address.patience
-        yield
-        while time.monotonic() < deadline:
-            time.sleep(0.05)
-            yield
-        raise self.busy()
-
-    def busy(self) -> Busy:
-        return Busy(
-            f"Another program has held a lock in {self.address.place} for more than "
-            f"{self.address.patience:g} seconds. Run again later, or raise `lock_timeout`."
-        )
-
-    # Errors
-
-    def verdict(self, error: BaseException) -> str:
-        """Whether the driver's error means "refused", "busy", "stale" or some other "fault"."""
-        names = {kind.__name__ for kind in type(error).__mro__}
-        return "refused" if names & {"IntegrityError", "DataError"} else "fault"
-
-    def advice(self, refusal: BaseException) -> str:
-        return "Mend the file or its transformer, or alter the table."
-
-    @contextmanager
-    def translating(self, subject: str = "") -> Iterator[None]:
-        """Raise ketl's errors in place of a driver's, which may hold passwords or whole rows."""
-        try:
-            yield
-        except (KetlError, Refused, Rehearsed):
-            raise
-        except Exception as error:
-            origin = type(error).__module__
-            if origin == "builtins" and not isinstance(error, OSError | UnicodeError):
-                raise
-            cause = getattr(error, "orig", None) or error
-            words = " ".join(scrub(str(cause), self.address.secrets).split())[:400].rstrip(".")
-            place = self.address.place
-            result = {
-                "refused": Refused(f"{words}. {self.advice(cause)}"),
-                "busy": self.busy(),
-                "stale": Stale(f"Another run is writing to {place}."),
-                "fault": LoadError(
-                    f"{subject}{place} reports: {words}. Run again once that is mended."
-                ),
-            }[self.verdict(cause)]
-            try:
-                raise result from None
-            finally:
-                result.__context__ = None
 
     # Names
 
@@ -264,12 +143,23 @@ class Database(ABC):
         """The columns of each index."""
 
     @abstractmethod
+    def unique_keys(self, table: str) -> list[list[str]]:
+        """The columns of the primary key, and then of each other unique index over whole rows."""
+
+    @abstractmethod
+    def references(self, table: str) -> list[Reference]: ...
+
+    def default(self, table: str, name: str) -> str:
+        """A column's default, for an UPDATE."""
+        return "DEFAULT"
+
+    @abstractmethod
     def uses(self, table: str, columns: Collection[str]) -> Uses: ...
 
-    def check_table(self, table: str) -> None:  # noqa: B027
+    def check_table(self, table: str) -> None:
         """Raise if a table that is already there cannot be written safely."""
 
-    def identify_rows(self, table: str) -> None:  # noqa: B027
+    def identify_rows(self, table: str) -> None:
         """Let replicas tell the table's rows apart, where the server refuses writes otherwise."""
 
     def absent(self, target: str, entry: str) -> str:
@@ -402,10 +292,10 @@ class Database(ABC):
         changes = ", ".join(f"{self.quote(n)} = {self.other}.{self.quote(n)}" for n in names)
         self.run(f"UPDATE {target} SET {changes} FROM {source} {self.other} WHERE {match}")
 
-    def analyze(self, target: str) -> None:  # noqa: B027
+    def analyze(self, target: str) -> None:
         """Tell the planner what a table holds now, where it needs telling."""
 
-    def sweep(self, spare: int | None = None) -> None:  # noqa: B027
+    def sweep(self, spare: int | None = None) -> None:
         """Drop the scratch tables of runs that have ended, but not those under the lock `spare`."""
 
 

@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from ketl.errors import require
-from ketl.load.database.dialects.base import Database, Field, Uses, mentioned
+from ketl.load.database.dialects.base import Database, Field, Reference, Uses, mentioned
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -26,6 +26,7 @@ class DuckDB(Database):
         "decimal": "DECIMAL(38,{scale})", "text": "VARCHAR", "date": "DATE", "time": "TIME",
         "timestamp": "TIMESTAMP", "instant": "TIMESTAMPTZ", "binary": "BLOB",
     }  # fmt: skip
+    rewrites_keys = True
     synonyms = {"FLOAT": "real", "TIMESTAMP_S": "timestamp(0)", "TIMESTAMP_MS": "timestamp(3)"}
 
     def connect(self) -> None:
@@ -41,7 +42,7 @@ class DuckDB(Database):
         # One process cannot open a file in two ways, and SQLAlchemy's way is not DuckDB's own.
         if not (address.engine or address.url.query) and (file := address.file):
             try:
-                self._raw = require("duckdb", "duckdb").connect(str(file))
+                self.handle = require("duckdb", "duckdb").connect(str(file))
                 return
             except Exception as error:
                 if "different configuration" not in str(error):
@@ -49,8 +50,8 @@ class DuckDB(Database):
         super().connect()
 
     def close(self) -> None:
-        if self._raw is not None and self._connection is None:
-            self._raw.close()
+        if self.handle is not None and self.wrapper is None:
+            self.handle.close()
         super().close()
 
     def run(self, sql: str) -> list[Any]:
@@ -73,14 +74,14 @@ class DuckDB(Database):
         clash = type(error).__name__ == "TransactionException" and "onflict" in str(error)
         return "stale" if clash else super().verdict(error)
 
-    def _about(self, function: str, table: str) -> str:
+    def _about(self, function: str, table: str, column: str = "table_name") -> str:
         schema = self.literal(self.address.schema) if self.address.schema else "current_schema()"
         # Only ASCII letters are the same in both cases.
         same = "translate({}, 'ABCDEFGHIJKLMNOPQRSTUVWXYZ', 'abcdefghijklmnopqrstuvwxyz')".format
         return (
             f"FROM {function}() WHERE database_name = current_database() "
             f"AND {same('schema_name')} = {same(schema)} "
-            f"AND {same('table_name')} = {self.literal(self.fold(table))}"
+            f"AND {same(column)} = {self.literal(self.fold(table))}"
         )
 
     def fields(self, table: str) -> dict[str, Field]:
@@ -95,6 +96,23 @@ class DuckDB(Database):
 
     def index(self, table: str, name: str, columns: Sequence[str]) -> None:
         pass
+
+    def unique_keys(self, table: str) -> list[list[str]]:
+        found = self.run(
+            f"SELECT constraint_column_names {self._about('duckdb_constraints', table)} "
+            "AND constraint_type IN ('PRIMARY KEY', 'UNIQUE') ORDER BY constraint_type"
+        )
+        return [names for (names,) in found]
+
+    def references(self, table: str) -> list[Reference]:
+        found = self.run(
+            "SELECT table_name, constraint_column_names, referenced_column_names "
+            f"{self._about('duckdb_constraints', table, 'referenced_table')}"
+        )
+        return [
+            Reference(self.named(child), columns, key, self.fold(child) == self.fold(table))
+            for child, columns, key in found
+        ]
 
     def uses(self, table: str, columns: Collection[str]) -> Uses:
         if self.first(

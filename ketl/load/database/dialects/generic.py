@@ -15,7 +15,14 @@ from sqlalchemy.exc import CompileError, NoSuchTableError, SQLAlchemyError
 
 from ketl.columns import DECIMAL_DIGITS, Column
 from ketl.connections import time_limit, within
-from ketl.load.database.dialects.base import Database, Field, Uses, mentioned, python_rows
+from ketl.load.database.dialects.base import (
+    Database,
+    Field,
+    Reference,
+    Uses,
+    mentioned,
+    python_rows,
+)
 from ketl.load.database.dialects.postgres import Postgres
 
 if TYPE_CHECKING:
@@ -46,8 +53,8 @@ class Generic(Database):
     @property
     def connection(self) -> sa.Connection:
         self.open()
-        assert self._connection
-        return self._connection
+        assert self.wrapper
+        return self.wrapper
 
     def connect(self) -> None:
         url = self.address.url
@@ -177,6 +184,31 @@ class Generic(Database):
                 for i in found
             }
         return {}
+
+    def unique_keys(self, table: str) -> list[list[str]]:
+        keys: list[Sequence[str | None]] = []
+        with self._statement() as connection, suppress(NotImplementedError):
+            inspector, where = sa.inspect(connection), (self._reflected(table), self.address.schema)
+            keys.append(inspector.get_pk_constraint(*where)["constrained_columns"])
+            keys += [i["column_names"] for i in inspector.get_indexes(*where) if i["unique"]]
+            keys += [each["column_names"] for each in inspector.get_unique_constraints(*where)]
+        return [[self._stored(name or "") for name in key] for key in keys if key]
+
+    def references(self, table: str) -> list[Reference]:
+        with self._statement() as connection, suppress(NotImplementedError):
+            found = sa.inspect(connection).get_multi_foreign_keys(self.address.schema)
+            return [
+                Reference(
+                    self.named(self._stored(child)),
+                    [*map(self._stored, key["constrained_columns"])],
+                    [*map(self._stored, key["referred_columns"])],
+                    recursive=self._stored(child) == table,
+                )
+                for (_, child), keys in found.items()
+                for key in keys
+                if self._stored(key["referred_table"]) == table
+            ]
+        return []
 
     def uses(self, table: str, columns: Collection[str]) -> Uses:
         texts = [str(v) for k, v in self.indexes(table).items() if not k.startswith("_ketl_")]

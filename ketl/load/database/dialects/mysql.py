@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from ketl.columns import Column, Kind
 from ketl.errors import LoadError
-from ketl.load.database.dialects.base import Field, Uses, mentioned, number
+from ketl.load.database.dialects.base import Field, Reference, Uses, mentioned, number
 from ketl.load.database.dialects.server import Server
 from ketl.load.destination import Refused
 
@@ -94,7 +94,7 @@ class MySQL(Server):
             with super().transaction():
                 yield
         finally:
-            if self._raw is not None:
+            if self.handle is not None:
                 with suppress(Exception):
                     self.run("ROLLBACK")
                     self.run("SET autocommit = 1")
@@ -129,7 +129,7 @@ class MySQL(Server):
             with self.transaction():
                 yield locked
         finally:
-            if self._raw is not None:
+            if self.handle is not None:
                 with suppress(Exception):
                     self.run(f"SELECT RELEASE_LOCK({self._lock_name(lock)})")
 
@@ -176,13 +176,38 @@ class MySQL(Server):
         return fields
 
     def indexes(self, table: str) -> dict[str, list[str]]:
+        return self._indexes(self._about("statistics", table))
+
+    def _indexes(self, about: str) -> dict[str, list[str]]:
         found: dict[str, list[str]] = {}
-        about = self._about("statistics", table)
         for index, name in self.run(
             f"SELECT index_name, column_name {about} ORDER BY seq_in_index"
         ):
             found.setdefault(index, []).append(name)
         return found
+
+    def unique_keys(self, table: str) -> list[list[str]]:
+        found = self._indexes(f"{self._about('statistics', table)} AND non_unique = 0")
+        return [found[name] for name in sorted(found, key=lambda name: (name != "PRIMARY", name))]
+
+    def references(self, table: str) -> list[Reference]:
+        pairs: dict[tuple[str, str, str], dict[str, str]] = {}
+        for schema, child, name, column, key in self.run(
+            "SELECT table_schema, table_name, constraint_name, column_name, referenced_column_name "
+            "FROM information_schema.key_column_usage "
+            f"WHERE referenced_table_schema = {self._here} "
+            f"AND referenced_table_name = {self.literal(table)} ORDER BY ordinal_position"
+        ):
+            pairs.setdefault((schema, child, name), {})[column] = key
+        return [
+            Reference(
+                f"{self.quote(schema)}.{self.quote(child)}",
+                list(columns),
+                list(columns.values()),
+                recursive=(schema, child) == (self._database, table),
+            )
+            for (schema, child, _), columns in pairs.items()
+        ]
 
     def uses(self, table: str, columns: Collection[str]) -> Uses:
         name, here = self.literal(table), self._here
@@ -202,15 +227,11 @@ class MySQL(Server):
         )
         definition = self.run(f"SHOW CREATE TABLE {self.named(table)}")[0][1]
         own += re.findall(r"(CHECK \(.*|PARTITION BY.*|GENERATED ALWAYS.*)()", definition)
-        referenced = self.first(
-            "SELECT 1 FROM information_schema.referential_constraints "
-            f"WHERE constraint_schema = {here} AND referenced_table_name = {name}"
-        )
         full = f"{self.quote(self._database)}.{self.quote(table)}"
         views = self.run("SELECT view_definition FROM information_schema.views")
         texts = [row[0] for row in own] + [v for (v,) in views if full in (v or "")]
         needed = fixed | indexed | mentioned(columns, " ".join(texts))
-        return Uses(needed, fixed, bool(fixed or indexed or own or referenced))
+        return Uses(needed, fixed, bool(fixed or indexed or own or self.references(table)))
 
     def check_table(self, table: str) -> None:
         # MySQL 8 answers wrongly when one of these two queries is inside the other.

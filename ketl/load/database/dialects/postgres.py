@@ -9,11 +9,19 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from ketl.columns import Column
-from ketl.load.database.dialects.base import Field, Uses
+from ketl.load.database.dialects.base import Field, Reference, Uses
 from ketl.load.database.dialects.server import Server
 
 if TYPE_CHECKING:
     import pyarrow as pa
+
+
+def _names(table: str, numbers: str) -> str:
+    """SQL for the names of a table's columns, given an array of their numbers."""
+    return (
+        f"ARRAY(SELECT attname::text FROM unnest({numbers}) WITH ORDINALITY k(n, i) "
+        f"JOIN pg_attribute ON attrelid = {table} AND attnum = n ORDER BY i)"
+    )
 
 
 class Postgres(Server):
@@ -157,12 +165,27 @@ class Postgres(Server):
     def indexes(self, table: str) -> dict[str, list[str]]:
         return dict(
             self.run(
-                "SELECT relname, ARRAY(SELECT attname::text FROM unnest(indkey) WITH ORDINALITY "
-                "k(n, i) JOIN pg_attribute ON attrelid = indrelid AND attnum = n ORDER BY i) "
+                f"SELECT relname, {_names('indrelid', 'indkey')} "
                 "FROM pg_index JOIN pg_class c ON c.oid = indexrelid "
                 f"WHERE indrelid = {self._oid(table)} AND indpred IS NULL"
             )
         )
+
+    def unique_keys(self, table: str) -> list[list[str]]:
+        found = self.run(
+            f"SELECT {_names('indrelid', 'indkey')}, indnkeyatts FROM pg_index "
+            f"WHERE indrelid = {self._oid(table)} AND indisunique AND indisvalid "
+            "AND indpred IS NULL AND indexprs IS NULL ORDER BY indisprimary DESC, indexrelid"
+        )
+        return [names[:count] for names, count in found]
+
+    def references(self, table: str) -> list[Reference]:
+        found = self.run(
+            f"SELECT conrelid::regclass::text, {_names('conrelid', 'conkey')}, "
+            f"{_names('confrelid', 'confkey')}, conrelid = confrelid FROM pg_constraint "
+            f"WHERE contype = 'f' AND confrelid = {self._oid(table)}"
+        )
+        return [Reference(*row) for row in found]
 
     def uses(self, table: str, columns: Collection[str]) -> Uses:
         oid = self._oid(table)

@@ -44,8 +44,8 @@ class Server(Database):
             engine.dialect.set_isolation_level(raw, "AUTOCOMMIT")
             return raw
 
-        self._raw = within(seconds, connect)
-        self._watchdog = Watchdog(self._raw, connect, seconds)
+        self.handle = within(seconds, connect)
+        self._watchdog = Watchdog(self.handle, connect, seconds)
         try:
             self.configure()
         except BaseException:
@@ -62,14 +62,14 @@ class Server(Database):
         return self.watchdog.waiting()
 
     def close(self) -> None:
-        if self._raw is not None:
+        if self.handle is not None:
             self.watchdog.close()
-            raw, self._raw = self._raw, None
+            raw, self.handle = self.handle, None
             with suppress(Exception):
                 raw.close()
 
     def rollback(self, error: BaseException) -> None:
-        if self._raw is not None and isinstance(error, Exception) and not self.watchdog.cause:
+        if self.handle is not None and isinstance(error, Exception) and not self.watchdog.cause:
             super().rollback(error)
         else:
             # An interrupt can leave the protocol in any state. Hanging up rolls back.

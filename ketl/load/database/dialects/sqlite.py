@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ketl.columns import Column
-from ketl.load.database.dialects.base import Database, Field, Uses, mentioned
+from ketl.load.database.dialects.base import Database, Field, Reference, Uses, mentioned
 from ketl.load.destination import Refused
 
 if TYPE_CHECKING:
@@ -119,6 +119,40 @@ class SQLite(Database):
         found = self.run(f"PRAGMA main.index_list({self.quote(table)})")
         names = [row[1] for row in found if not row[4]]
         return {n: [r[2] for r in self.run(f"PRAGMA index_info({self.quote(n)})")] for n in names}
+
+    def _primary_key(self, table: str) -> list[str]:
+        columns = f"pragma_table_info({self.literal(table)}, 'main')"
+        return [name for (name,) in self.run(f"SELECT name FROM {columns} WHERE pk ORDER BY pk")]
+
+    def unique_keys(self, table: str) -> list[list[str]]:
+        unique = {
+            row[1] for row in self.run(f"PRAGMA main.index_list({self.quote(table)})") if row[2]
+        }
+        others = [columns for name, columns in self.indexes(table).items() if name in unique]
+        return [key for key in (self._primary_key(table), *others) if key]
+
+    def references(self, table: str) -> list[Reference]:
+        pairs: dict[tuple[str, int], dict[str, str | None]] = {}
+        for child, id, column, key in self.run(
+            'SELECT t.name, k.id, k."from", k."to" FROM sqlite_master t, '
+            "pragma_foreign_key_list(t.name, 'main') k WHERE t.type = 'table' "
+            f'AND k."table" = {self.literal(table)} COLLATE NOCASE ORDER BY k.seq'
+        ):
+            pairs.setdefault((child, id), {})[column] = key
+        # A key is given in any letter case, or left out to mean the primary one.
+        spelled = {self.fold(name): name for name in self.fields(table)}
+        found = []
+        for (child, _), columns in pairs.items():
+            key = [spelled.get(self.fold(name)) for name in columns.values() if name]
+            key = key or self._primary_key(table)
+            if len(key) == len(columns) and all(key):
+                recursive = self.fold(child) == self.fold(table)
+                found.append(Reference(self.quote(child), list(columns), key, recursive))
+        return found
+
+    def default(self, table: str, name: str) -> str:
+        found = self.run(f"PRAGMA main.table_info({self.quote(table)})")
+        return next(f"({row[4] or 'NULL'})" for row in found if row[1] == name)
 
     def _objects(self, table: str) -> tuple[str, list[tuple[str, str]], list[str]]:
         """The SQL of the table, of its indexes and triggers, and of what else mentions it."""
