@@ -17,9 +17,9 @@ from ketl.load.database.address import Address
 from ketl.load.database.dialects import open_database
 from ketl.load.database.dialects.base import number
 from ketl.load.database.dialects.server import Server
-from ketl.load.database.faults import Rehearsed
-from ketl.load.database.ledger_store import LedgerStore, Record
-from ketl.load.database.table import Table, count_rows
+from ketl.load.database.faults import DryRunDone
+from ketl.load.database.ledger_store import LedgerStore, TableRecord
+from ketl.load.database.table import SQLTable, count_rows
 from ketl.load.destination import Capabilities, Change, Destination, Stager
 from ketl.load.templates import table_name
 from ketl.modes import Mode
@@ -60,8 +60,8 @@ class DatabaseDestination(Destination):
         reachable = reachable and not self._address.engine
         self.capabilities = replace(self.capabilities, stages_from_workers=reachable)
 
-    def _table(self, name: str) -> Table:
-        return Table(self._database, name, number(self.fold(name)))
+    def _table(self, name: str) -> SQLTable:
+        return SQLTable(self._database, name, number(self.fold(name)))
 
     def _has_ledgers(self) -> bool:
         # Connecting would create the file.
@@ -101,7 +101,7 @@ class DatabaseDestination(Destination):
             foreign = self.mode.exclusive and self._has_foreign_rows(held)
             return replace(ledger, entries=entries, lost=lost, foreign=foreign, rows=rows)
 
-    def _lost(self, table: Table, record: Record, entries: Sequence[Entry]) -> set[int]:
+    def _lost(self, table: SQLTable, record: TableRecord, entries: Sequence[Entry]) -> set[int]:
         absent = self._ledgers.absent(table.id, table.visible)
         if not record.mode.key:
             return absent
@@ -110,7 +110,7 @@ class DatabaseDestination(Destination):
             return filled
         return absent - set(record.hidden) | self._ledgers.absent(table.id, table.shadow)
 
-    def _has_foreign_rows(self, table: Table) -> bool:
+    def _has_foreign_rows(self, table: SQLTable) -> bool:
         target, file = self._database.named(table.visible), self._database.file
         return bool(self._database.first(f"SELECT 1 FROM {target} WHERE {file} IS NULL"))
 
@@ -142,7 +142,7 @@ class DatabaseDestination(Destination):
             self._database.sweep(spare)
 
     def commit(self, change: Change) -> list[Ledger]:
-        from ketl.load.database.writing import Writing
+        from ketl.load.database.transaction import Transaction
 
         (one,) = change.tables
         table = self._table(one.ledger.table)
@@ -150,8 +150,8 @@ class DatabaseDestination(Destination):
             with self._database.translating(f"Table {table.name} was not written. "):
                 self._database.scratch.mkdir(parents=True, exist_ok=True)
                 self._prepare()
-                return [Writing(table, self._ledgers, one, change.dry_run).commit()]
-        except Rehearsed:
+                return [Transaction(table, self._ledgers, one, change.dry_run).commit()]
+        except DryRunDone:
             return []
         except LoadError:
             # The connection may be dead, and the next table deserves a new one.

@@ -1,7 +1,7 @@
 """Ending a dry run, and showing a refused value."""
 
 
-class Rehearsed(Exception):
+class DryRunDone(Exception):
     """The rows were accepted, and are rolled back all the same."""
 
 

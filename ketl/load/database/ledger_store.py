@@ -21,8 +21,8 @@ from ketl.ledger import (
     dump_head,
     parse_ledger,
 )
-from ketl.load.database.dialects.base import Database, Field, lists, number
-from ketl.load.database.layout import Layout
+from ketl.load.database.column_plan import TableColumns
+from ketl.load.database.dialects.base import Database, SQLColumn, lists, number
 from ketl.load.destination import FileLoad, Stale
 from ketl.modes import Mode, Sync, parse_mode
 from ketl.rows import Reject
@@ -41,7 +41,7 @@ _NUMBERS = {"id", "table_id", "file_id", "size", "row_count", "owner", "line", "
 
 
 @dataclass(frozen=True)
-class Record:
+class TableRecord:
     """What `_ketl_tables` says of one table."""
 
     name: str
@@ -60,7 +60,7 @@ class Record:
     def mode(self) -> Mode:
         return parse_mode(self.head["rule"]) if self.head else Sync()
 
-    def layout(self, present: Mapping[str, Field]) -> Layout:
+    def layout(self, present: Mapping[str, SQLColumn]) -> TableColumns:
         """What still holds for these columns. One that was altered by hand is the user's now."""
         own = {}
         for name, found in present.items():
@@ -69,7 +69,7 @@ class Record:
                 own[name] = Column(found.mark.kind, recorded[1], found.mark.scale)
             elif sql == found.sql and not found.required:
                 own[name] = Column(*recorded)
-        return Layout({k: name for k, name in self.names.items() if name in present}, own)
+        return TableColumns({k: name for k, name in self.names.items() if name in present}, own)
 
 
 class LedgerStore:
@@ -153,7 +153,7 @@ class LedgerStore:
         listed = f"DISTINCT {database.quote('table_id')} FROM {database.named(FILES)}"
         return {id for (id,) in database.run(f"SELECT {listed} WHERE {owner}")}
 
-    def record(self, id: int) -> Record:
+    def record(self, id: int) -> TableRecord:
         """It has no revision if nothing was ever committed to the table."""
         for version, revision, text in self._select(
             "format_version revision details", TABLES, self._is("id", id)
@@ -162,7 +162,7 @@ class LedgerStore:
             if revision:
                 details = self._parsed(text)
                 try:
-                    return Record(
+                    return TableRecord(
                         name=details["name"],
                         revision=revision,
                         head=details,
@@ -173,9 +173,9 @@ class LedgerStore:
                     )
                 except (TypeError, KeyError) as error:
                     raise self._damaged(error) from None
-        return Record("")
+        return TableRecord("")
 
-    def ledger(self, id: int, table: str, record: Record) -> Ledger:
+    def ledger(self, id: int, table: str, record: TableRecord) -> Ledger:
         texts = [str(text) for (text,) in self._select("details", FILES, self._is("table_id", id))]
         entries = self._parsed(f"[{','.join(texts)}]")
         try:
@@ -211,7 +211,7 @@ class LedgerStore:
         )
         return [(entry, Reject(*rest)) for entry, *rest in found]
 
-    def claim(self, id: int, name: str) -> Record:
+    def claim(self, id: int, name: str) -> TableRecord:
         """Lock the table's row until the transaction ends, and read it."""
         database, where = self._database, self._is("id", id)
         database.identify_rows(REJECTS)
@@ -228,7 +228,7 @@ class LedgerStore:
             self.purge(id)
         return self.record(id)
 
-    def save(self, id: int, record: Record, ledger: Ledger) -> str:
+    def save(self, id: int, record: TableRecord, ledger: Ledger) -> str:
         """Write the table's row, which `claim` has made, and give its new revision."""
         revision = uuid.uuid4().hex
         details = {

@@ -10,9 +10,9 @@ from ketl import modes
 from ketl.columns import FILE_COLUMN, Column
 from ketl.globs import natural
 from ketl.ledger import Entry
+from ketl.load.database.column_plan import PLACE, RANK, TableColumns
 from ketl.load.database.dialects.base import Database, Reference, among, lists
 from ketl.load.database.faults import brief
-from ketl.load.database.layout import PLACE, RANK, Layout
 from ketl.load.database.table import delete_where
 from ketl.load.database.upsert import Upsert, require_unreferred
 from ketl.load.destination import Refused
@@ -30,7 +30,7 @@ class Merge:
         id: int,
         shadow: str,
         mode: modes.Merge,
-        layout: Layout,
+        layout: TableColumns,
         everything: bool,
     ) -> None:
         self._database, self._mode, self._layout = database, mode, layout

@@ -8,11 +8,11 @@ from itertools import groupby
 
 from ketl.columns import FILE_COLUMN
 from ketl.load.database.batches import Batches, Slot
-from ketl.load.database.dialects.base import Database, Field, Reference, among
-from ketl.load.database.layout import Layout, Shape
+from ketl.load.database.column_plan import ColumnPlan, TableColumns
+from ketl.load.database.dialects.base import Database, Reference, SQLColumn, among
 from ketl.load.database.merge import Merge
 from ketl.load.database.staging import unstage
-from ketl.load.database.table import Table, copy_rows, delete_rows, delete_where, ensure_indexes
+from ketl.load.database.table import SQLTable, copy_rows, delete_rows, delete_where, ensure_indexes
 from ketl.load.database.upsert import MAY_HAVE_MOVED, Upsert, matching_key, require_unreferred
 from ketl.load.destination import FileLoad, TableChange
 
@@ -21,8 +21,8 @@ def batches_of(
     database: Database,
     target: str,
     loads: Sequence[FileLoad],
-    layout: Layout,
-    fields: Mapping[str, Field],
+    layout: TableColumns,
+    fields: Mapping[str, SQLColumn],
 ) -> Iterator[Batches]:
     """The rows to insert. Staged ones are copied to the target on the way, where they can be."""
     slots = {n: Slot(c, fields[c].sql, layout.own.get(c)) for n, c in layout.names.items()}
@@ -50,10 +50,10 @@ class RowChange:
     Tables that foreign keys tie together `write` parents first, and `delete` children first.
     """
 
-    table: Table
+    table: SQLTable
     change: TableChange
-    shape: Shape
-    fields: Mapping[str, Field]
+    plan: ColumnPlan
+    fields: Mapping[str, SQLColumn]
     merge: Merge | None
     # What the table was before: there at all, loaded by ketl, and merged.
     existed: bool
@@ -85,7 +85,7 @@ class RowChange:
 
     def _make_upsert(self) -> Upsert | None:
         table, references = self.table, self._references
-        fields = {n: self.fields[n] for n in (*self.shape.layout.names.values(), FILE_COLUMN)}
+        fields = {n: self.fields[n] for n in (*self.plan.layout.names.values(), FILE_COLUMN)}
         key = matching_key(self._database, table.visible, references, fields)
         # A merge updates in place by its own key, which serves unless another is referred to.
         referred = any(set(key) == set(reference.key) for reference in references)
@@ -129,12 +129,12 @@ class RowChange:
         return self._gone | self._before if self.was_merged and not self.merge else self._gone
 
     def _copy_staying(self, source: str, target: str) -> None:
-        kept = [name for name in self.shape.layout.names.values() if name not in self.shape.emptied]
+        kept = [name for name in self.plan.layout.names.values() if name not in self.plan.emptied]
         staying = among(self._database.file, self._before - self._gone)
         copy_rows(self._database, source, target, kept, staying)
 
     def _batches(self, target: str) -> Iterator[Batches]:
-        loads, layout = self.change.loads, self.shape.layout
+        loads, layout = self.change.loads, self.plan.layout
         return batches_of(self._database, target, loads, layout, self.fields)
 
     def _load(self, table: str) -> None:
@@ -159,7 +159,7 @@ class RowChange:
 
     def _write_referred(self, upsert: Upsert) -> None:
         lacking: dict[tuple[str, ...], set[int]] = {}
-        layout = self.shape.layout
+        layout = self.plan.layout
         users = {name: column for name, column in layout.names.items() if column not in layout.own}
         for load in self.change.loads:
             given = {name for rows in load.rows for name in rows.columns}

@@ -13,7 +13,7 @@ from ketl.load.database.dialects.base import Database, lists
 
 
 @dataclass
-class Table:
+class SQLTable:
     database: Database
     # As the pipeline spells it.
     name: str

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 
-from ketl.load.database.dialects.base import Database, Field, Reference, among
+from ketl.load.database.dialects.base import Database, Reference, SQLColumn, among
 from ketl.load.database.faults import brief
 from ketl.load.database.table import delete_where, require_gone
 from ketl.load.destination import Refused
@@ -58,7 +58,7 @@ class Upsert:
         database: Database,
         id: int,
         table: str,
-        fields: Mapping[str, Field],
+        fields: Mapping[str, SQLColumn],
         key: Sequence[str],
         references: Sequence[Reference],
     ) -> None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from decimal import Decimal
+from functools import cache
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -25,10 +26,7 @@ def fit(values: pa.Array, sql: str) -> pa.Array:
 
     A number that is out of range is left for the database to refuse.
     """
-    sql = sql.lower()
-    name = re.split(r"[\s(]", sql)[0]
-    match = re.search(r"\((\d+)(?:, *(-?\d+)| \w+)?\)", sql)
-    size, scale = (int(match[1]), int(match[2] or 0)) if match else (None, 0)
+    sql, name, size, scale = _parsed(sql)
     if _INTEGER.fullmatch(name):
         wide = pa.types.is_decimal(values.type) or pa.types.is_string(values.type)
         return convert(values, pa.decimal128(38, 0) if wide else pa.int64())
@@ -71,6 +69,15 @@ def fit(values: pa.Array, sql: str) -> pa.Array:
         if "var" not in sql:
             _require(pc.invert(pc.ends_with(values, " ")))
     return values
+
+
+@cache
+def _parsed(sql: str) -> tuple[str, str, int | None, int]:
+    """A type in lower case, its first word, its size and its scale."""
+    sql = sql.lower()
+    match = re.search(r"\((\d+)(?:, *(-?\d+)| \w+)?\)", sql)
+    size, scale = (int(match[1]), int(match[2] or 0)) if match else (None, 0)
+    return sql, re.split(r"[\s(]", sql)[0], size, scale
 
 
 def _fit_time(values: pa.Array, sql: str, digits: int) -> pa.Array:

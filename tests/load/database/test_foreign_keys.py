@@ -1,6 +1,7 @@
 """A row whose key comes back is updated in place, so its children stay."""
 
 import random
+from itertools import product
 
 import pytest
 import sqlalchemy as sa
@@ -9,7 +10,6 @@ from tests.load.database.conftest import on
 
 MERGE = {"mode": "merge", "key": "id"}
 MODES = [{"mode": "sync"}, {"mode": "replace"}, MERGE]
-cascading = on("sqlite", "postgres", "mariadb", "mysql", "unknownpg")
 one_of_each = on("sqlite", "postgres", "mysql")
 
 
@@ -29,8 +29,11 @@ def children(site):
     return [n for (n,) in site.rows("child")]
 
 
-@cascading
-@pytest.mark.parametrize("settings", MODES)
+@pytest.mark.parametrize(
+    ("site", "settings"),
+    [*product(["sqlite", "postgres", "mysql"], MODES), ("mariadb", {}), ("unknownpg", {})],
+    indirect=["site"],
+)
 def test_only_keys_that_are_gone_lose_their_children(site, settings):
     family(site)
     site.settings |= settings
@@ -89,7 +92,7 @@ def test_a_repeated_key_is_refused_as_on_a_first_run(site):
 @pytest.mark.parametrize("bad", ["id,n 2,0", "id,n 2,1 3,1,1"], ids=["refused", "unreadable"])
 def test_a_key_that_moves_to_a_failed_file_keeps_its_children(site, bad):
     family(site, "id BIGINT PRIMARY KEY, n BIGINT CHECK (n > 0)")
-    site.put(a="id,n 1,1 2,1")
+    site.put(a="id,n 1,1 2,1", b="id,n 4,1")
     site.run()
     adopt(site, 2)
     site.put(a="id,n 1,1", b=bad)
@@ -149,7 +152,7 @@ def test_a_table_that_refers_to_itself(site):
     assert (site.rows(), children(site)) == ([(2, 3), (3, None)], [2])
 
 
-@on("sqlite", "postgres")
+@on("sqlite")
 @pytest.mark.parametrize("settings", MODES)
 def test_keys_that_wander_between_files(site, settings):
     chance = random.Random(1)

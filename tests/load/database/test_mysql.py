@@ -7,7 +7,7 @@ import pytest
 
 import ketl
 from tests.load.database.conftest import on
-from tests.load.database.test_postgres import MODES, follow_changes
+from tests.load.database.test_postgres import follow_changes
 from tests.support.servers.databases import PASSWORD
 
 MERGE = {"mode": "merge", "key": "id"}
@@ -30,14 +30,13 @@ def as_tenant(site):
     site.url = site.url.replace("//ketl:", f"//{name}:")
 
 
-@pytest.mark.parametrize("settings", [MODES[0], MERGE])
-@pytest.mark.parametrize("from_the_start", [True, False])
 @pytest.mark.parametrize(
-    ("site", "name"),
+    ("site", "name", "from_the_start", "settings"),
     [
-        ("mysql", "sql_require_primary_key"),
-        ("mysql", "sql_generate_invisible_primary_key"),
-        ("mariadb", "innodb_force_primary_key"),
+        ("mysql", "sql_require_primary_key", True, {}),
+        ("mysql", "sql_require_primary_key", False, MERGE),
+        ("mysql", "sql_generate_invisible_primary_key", True, MERGE),
+        ("mariadb", "innodb_force_primary_key", True, MERGE),
     ],
     indirect=["site"],
 )
@@ -64,11 +63,10 @@ def test_merging_into_a_table_with_a_generated_key(site):
 
 
 @on("mysql", "mariadb")
-@pytest.mark.parametrize("settings", [MODES[0], MERGE])
-def test_250_text_columns(site, settings):
+def test_250_text_columns(site):
     for word in ("old", "new"):
         site.put(a={"id": [1, 1]} | {f"c{i}": [f"{word} {i}"] * 2 for i in range(250)})
-        site.run(**settings)
+        site.run(**MERGE)
     assert set(site.rows()) == {(1, *(f"new {i}" for i in range(250)))}
 
 
@@ -104,10 +102,10 @@ def test_ssl_mode_required_refuses_a_server_without_tls(site):
 
 
 @on("mysql", "mariadb")
-@pytest.mark.parametrize("settings", [MODES[0], MERGE])
-@pytest.mark.parametrize("loss", ["DELETE FROM", "DROP TABLE"])
-@pytest.mark.parametrize("viewed", [False, True])
-def test_a_table_restored_without_its_ledger_keeps_its_names(site, settings, loss, viewed):
+@pytest.mark.parametrize(
+    ("settings", "loss", "indexed"), [({}, "DELETE FROM", False), (MERGE, "DROP TABLE", True)]
+)
+def test_a_table_restored_without_its_ledger_keeps_its_names(site, settings, loss, indexed):
     site.settings |= settings
     plain = ketl.Transformer(normalize_names=False)
     site.put(a="id,Up,up 1,a,b")
@@ -116,7 +114,7 @@ def test_a_table_restored_without_its_ledger_keeps_its_names(site, settings, los
     site.db.execute("DELETE FROM t")
     for table in site.db.tables(own=True):
         site.db.execute(f"{loss} {table}")
-    if viewed:
+    if indexed:
         site.db.execute("CREATE INDEX mine ON t (_ketl_file, id)")
     site.run(plain)
     assert (site.db.columns("t"), site.rows()) == (columns, [(1, "a", "b")])

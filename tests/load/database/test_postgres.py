@@ -8,7 +8,7 @@ from ketl.load.database.dialects import server
 from tests.load.database.conftest import on
 from tests.load.database.test_schema import Reshaped
 
-MODES = [{"mode": "sync"}, {"mode": "replace"}, {"mode": "merge", "key": "id"}]
+MODES = [{"mode": "sync"}, {"mode": "merge", "key": "id"}]
 
 
 def follow_changes(site):

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from ketl.load.database.batches import Batches
 
 
-class Field(NamedTuple):
+class SQLColumn(NamedTuple):
     """A column as the database describes it."""
 
     sql: str
@@ -135,7 +135,7 @@ class Database(Client, ABC):
     # Reflection
 
     @abstractmethod
-    def fields(self, table: str) -> dict[str, Field]:
+    def fields(self, table: str) -> dict[str, SQLColumn]:
         """A table's columns in order; none if there is no such table."""
 
     @abstractmethod
@@ -244,8 +244,8 @@ class Database(Client, ABC):
         from ketl.load.database.nested import fit_arrays
         from ketl.load.database.values import fit
 
-        if array := re.fullmatch(r"(.*)\[\d*\]", sql):
-            return fit_arrays(values, array[1], self.fit)
+        if sql.endswith("]"):
+            return fit_arrays(values, sql.rpartition("[")[0], self.fit)
         return fit(values, self.synonyms.get(sql, sql))
 
     def insert(self, target: str, batches: Iterable[pa.Table]) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ketl.errors import Busy, KetlError, LoadError
-from ketl.load.database.faults import Rehearsed
+from ketl.load.database.faults import DryRunDone
 from ketl.load.destination import Refused, Stale
 from ketl.redact import scrub
 
@@ -124,7 +124,7 @@ class Client:
         """Raise ketl's errors in place of a driver's, which may hold passwords or whole rows."""
         try:
             yield
-        except (KetlError, Refused, Rehearsed):
+        except (KetlError, Refused, DryRunDone):
             raise
         except Exception as error:
             origin = type(error).__module__

@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from ketl.errors import require
-from ketl.load.database.dialects.base import Database, Field, Reference, Uses, mentioned
+from ketl.load.database.dialects.base import Database, Reference, SQLColumn, Uses, mentioned
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -84,12 +84,12 @@ class DuckDB(Database):
             f"AND {same(column)} = {self.literal(self.fold(table))}"
         )
 
-    def fields(self, table: str) -> dict[str, Field]:
+    def fields(self, table: str) -> dict[str, SQLColumn]:
         about = self._about("duckdb_columns", table)
         found = self.run(
             f"SELECT column_name, data_type, is_nullable {about} ORDER BY column_index"
         )
-        return {name: Field(sql, not nullable) for name, sql, nullable in found}
+        return {name: SQLColumn(sql, not nullable) for name, sql, nullable in found}
 
     def indexes(self, table: str) -> dict[str, list[str]]:
         return {}

@@ -17,8 +17,8 @@ from ketl.columns import DECIMAL_DIGITS, Column
 from ketl.connections import time_limit, within
 from ketl.load.database.dialects.base import (
     Database,
-    Field,
     Reference,
+    SQLColumn,
     Uses,
     mentioned,
     python_rows,
@@ -161,13 +161,14 @@ class Generic(Database):
             return True
         return False
 
-    def fields(self, table: str) -> dict[str, Field]:
+    def fields(self, table: str) -> dict[str, SQLColumn]:
         with self._statement() as connection:
             inspector = sa.inspect(connection)
             where = (self._reflected(table), self.address.schema)
             columns = inspector.get_columns(*where) if inspector.has_table(*where) else []
         return {
-            self._stored(c["name"]): Field(self._sql(c["type"]), not c["nullable"]) for c in columns
+            self._stored(c["name"]): SQLColumn(self._sql(c["type"]), not c["nullable"])
+            for c in columns
         }
 
     def _sql(self, kind: sa.types.TypeEngine[Any]) -> str:

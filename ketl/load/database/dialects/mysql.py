@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from ketl.columns import Column, Kind
 from ketl.errors import LoadError
-from ketl.load.database.dialects.base import Field, Reference, Uses, mentioned, number
+from ketl.load.database.dialects.base import Reference, SQLColumn, Uses, mentioned, number
 from ketl.load.database.dialects.server import Server
 from ketl.load.destination import Refused
 
@@ -159,7 +159,7 @@ class MySQL(Server):
             for (n,) in self.run(f"SELECT table_name FROM information_schema.tables WHERE {where}")
         ]
 
-    def fields(self, table: str) -> dict[str, Field]:
+    def fields(self, table: str) -> dict[str, SQLColumn]:
         fields = {}
         for name, sql, collation, nullable, comment, scale in self.run(
             "SELECT column_name, column_type, collation_name, is_nullable, column_comment, "
@@ -172,7 +172,7 @@ class MySQL(Server):
                 if made.lower() == sql.replace("bigint(20)", "bigint"):
                     mark = Column(cast(Kind, kind), 0, scale or 0)
             sql = f"{sql} COLLATE {collation}" if collation else sql
-            fields[name] = Field(sql, nullable == "NO", mark)
+            fields[name] = SQLColumn(sql, nullable == "NO", mark)
         return fields
 
     def indexes(self, table: str) -> dict[str, list[str]]:

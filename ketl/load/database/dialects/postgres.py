@@ -9,7 +9,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 from ketl.columns import Column
-from ketl.load.database.dialects.base import Field, Reference, Uses
+from ketl.load.database.dialects.base import Reference, SQLColumn, Uses
 from ketl.load.database.dialects.server import Server
 
 if TYPE_CHECKING:
@@ -126,7 +126,7 @@ class Postgres(Server):
         where = f"schemaname = {self.literal(self._schema)} AND left(tablename, 6) = '_ketl_'"
         return [name for (name,) in self.run(f"SELECT tablename FROM pg_tables WHERE {where}")]
 
-    def fields(self, table: str) -> dict[str, Field]:
+    def fields(self, table: str) -> dict[str, SQLColumn]:
         return self._fields(self._oid(table))
 
     @cached_property
@@ -134,7 +134,7 @@ class Postgres(Server):
         """The members of the composite types met so far, and of the one range that cuts."""
         return {"daterange": {"lower": "date", "upper": "date"}}
 
-    def _fields(self, oid: str) -> dict[str, Field]:
+    def _fields(self, oid: str) -> dict[str, SQLColumn]:
         """Each column has the type beneath its domains, since that is the one that rounds."""
         found = self.run(
             "WITH RECURSIVE layers(attnum, depth, type, modifier, brackets) AS ("
@@ -160,7 +160,7 @@ class Postgres(Server):
             if composite:
                 members = self._fields(str(composite))
                 self._records[sql.removesuffix("[]")] = {n: f.sql for n, f in members.items()}
-        return {name: Field(sql, required) for name, sql, required, _ in found}
+        return {name: SQLColumn(sql, required) for name, sql, required, _ in found}
 
     def indexes(self, table: str) -> dict[str, list[str]]:
         return dict(

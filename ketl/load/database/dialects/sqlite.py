@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ketl.columns import Column
-from ketl.load.database.dialects.base import Database, Field, Reference, Uses, mentioned
+from ketl.load.database.dialects.base import Database, Reference, SQLColumn, Uses, mentioned
 from ketl.load.destination import Refused
 
 if TYPE_CHECKING:
@@ -111,9 +111,9 @@ class SQLite(Database):
     def create_schema(self) -> None:
         pass
 
-    def fields(self, table: str) -> dict[str, Field]:
+    def fields(self, table: str) -> dict[str, SQLColumn]:
         found = self.run(f"PRAGMA main.table_info({self.quote(table)})")
-        return {name: Field(sql, bool(required)) for _, name, sql, required, *_ in found}
+        return {name: SQLColumn(sql, bool(required)) for _, name, sql, required, *_ in found}
 
     def indexes(self, table: str) -> dict[str, list[str]]:
         found = self.run(f"PRAGMA main.index_list({self.quote(table)})")

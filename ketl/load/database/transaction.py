@@ -10,15 +10,15 @@ from ketl import modes
 from ketl.columns import FILE_COLUMN, Column, Columns, widen
 from ketl.errors import LoadError
 from ketl.ledger import Ledger
-from ketl.load.database.dialects.base import Field, among
+from ketl.load.database.column_plan import ColumnPlan, ColumnPlanner, Seen, TableColumns
+from ketl.load.database.dialects.base import SQLColumn, among
 from ketl.load.database.dialects.server import scratch_name
-from ketl.load.database.faults import Rehearsed
-from ketl.load.database.layout import Layout, Planner, Seen, Shape
-from ketl.load.database.ledger_store import LedgerStore, Record
+from ketl.load.database.faults import DryRunDone
+from ketl.load.database.ledger_store import LedgerStore, TableRecord
 from ketl.load.database.merge import Merge
 from ketl.load.database.row_change import RowChange, batches_of
 from ketl.load.database.table import (
-    Table,
+    SQLTable,
     alter,
     copy_rows,
     count_rows,
@@ -28,11 +28,11 @@ from ketl.load.destination import FileLoad, Refused, Stale, TableChange
 from ketl.settings import suggest
 
 
-class Writing:
+class Transaction:
     """Definitions always change before rows do, since some databases commit on each of them."""
 
     def __init__(
-        self, table: Table, ledgers: LedgerStore, change: TableChange, dry_run: bool
+        self, table: SQLTable, ledgers: LedgerStore, change: TableChange, dry_run: bool
     ) -> None:
         self._table, self._ledgers, self._change = table, ledgers, change
         self._database, self._dry_run = table.database, dry_run
@@ -50,14 +50,14 @@ class Writing:
         self._transactional = database.transactional
         with database.writing(self._table.id):
             self._inspect()
-            shape = self._plan()
-            if shape.rebuild or (not self._fields and database.builds_aside):
-                self._rebuild(shape)
+            plan = self._plan()
+            if plan.rebuild or (not self._fields and database.builds_aside):
+                self._rebuild(plan)
             else:
-                self._in_place(shape)
+                self._in_place(plan)
         return replace(self._change.after, revision=self._revision, rows=self._rows)
 
-    def _claim(self) -> Record:
+    def _claim(self) -> TableRecord:
         record = self._ledgers.claim(self._table.id, self._table.name)
         if record.revision != self._revision:
             raise Stale(f"Another run has written table {self._table.name}.")
@@ -71,7 +71,7 @@ class Writing:
         if bool(self._before) != (self._tracked and self._ledgers.has_entries(table.id)):
             raise Stale(f"Table {table.name} was created or dropped during this run.")
         if not self._tracked:
-            self._record = Record(self._record.name)
+            self._record = TableRecord(self._record.name)
         self._has_shadow = bool(database.fields(table.shadow))
         self._merged = bool(self._record.mode.key) and self._has_shadow
         # Where every row of the entries lies.
@@ -117,7 +117,7 @@ class Writing:
                 blank -= {name for name, count in zip(some, row, strict=True) if count}
         return blank
 
-    def _plan(self) -> Shape:
+    def _plan(self) -> ColumnPlan:
         change = self._change
         self._held = self._record.layout(self._fields)
         self._held.own.pop(FILE_COLUMN, None)
@@ -128,7 +128,7 @@ class Writing:
         renew = renew and bool(change.loads) and not frozen
         mode = self._mode
         indexed = (*mode.key, *(mode.order_by if isinstance(mode, modes.Merge) else ()))
-        planner = Planner(
+        planner = ColumnPlanner(
             database=self._database,
             table=self._table.visible,
             fields=self._fields,
@@ -139,8 +139,8 @@ class Writing:
             blank=self._blank,
         )
         seen: Seen = {name: {column: []} for name, column in standing.items()}
-        shape = planner.plan({**seen, **_seen(change.loads)}, {**standing, **change.columns})
-        names = shape.layout.names
+        plan = planner.plan({**seen, **_seen(change.loads)}, {**standing, **change.columns})
+        names = plan.layout.names
         unknown = [name for name in indexed if name not in names]
         if unknown and any(entry.rows for entry in self._after.values()):
             raise Refused(
@@ -148,7 +148,7 @@ class Writing:
                 + suggest(unknown[0], names)
             )
         self._key = [] if unknown else [names[name] for name in mode.key]
-        return shape
+        return plan
 
     def _retyped_by_edit(self) -> Columns:
         """The table's columns, if edited code changes a type but has no file to read again."""
@@ -173,30 +173,30 @@ class Writing:
     def _file_column(self) -> dict[str, str]:
         return {FILE_COLUMN: self._database.declare(Column("integer"))}
 
-    def _merge(self, shadow: str, layout: Layout, everything: bool) -> Merge:
+    def _merge(self, shadow: str, layout: TableColumns, everything: bool) -> Merge:
         assert isinstance(self._mode, modes.Merge)
         return Merge(self._database, self._table.id, shadow, self._mode, layout, everything)
 
     # A new table
 
-    def _rebuild(self, shape: Shape) -> None:
+    def _rebuild(self, plan: ColumnPlan) -> None:
         database, table = self._database, self._table
         visible, shadow = (scratch_name(table.id, suffix) for suffix in ("table", "rows"))
-        store, types = shadow if self._key else visible, shape.types | self._file_column
+        store, types = shadow if self._key else visible, plan.types | self._file_column
         count = sum(load.entry.rows for load in self._change.loads)
         database.create_scratch(store, types, count)
         if self._key:
             database.create_scratch(visible, types, 0)
         if self._fields:
-            kept = [name for name in shape.layout.own if name not in shape.emptied]
+            kept = [name for name in plan.layout.own if name not in plan.emptied]
             copy_rows(database, self._store, database.named(store), kept, self._staying)
             copy_rows(database, table.visible, database.named(visible), kept, self._foreign)
         loads, fields = self._change.loads, database.fields(store)
-        for batches in batches_of(database, database.named(store), loads, shape.layout, fields):
+        for batches in batches_of(database, database.named(store), loads, plan.layout, fields):
             database.fill(store, batches, scratch=True)
         ensure_indexes(database, store, self._key)
         if self._key:
-            merge = self._merge(shadow, shape.layout, everything=True)
+            merge = self._merge(shadow, plan.layout, everything=True)
             merge.prepare(referred=False)
             merge.check(self._after, self._incoming)
             if not database.first(f"SELECT 1 FROM {database.named(visible)}"):
@@ -207,14 +207,14 @@ class Writing:
                 merge.refresh(visible, ())
             merge.finish()
         if self._dry_run:
-            raise Rehearsed
+            raise DryRunDone
         if not self._transactional:
-            self._commit_doubt(shape.layout, database.fields(visible))
+            self._commit_doubt(plan.layout, database.fields(visible))
         database.swap({visible: table.visible} | ({shadow: table.shadow} if self._key else {}))
-        self._settle(shape.layout, database.fields(table.visible))
+        self._settle(plan.layout, database.fields(table.visible))
         self._drop_unused_shadow()
 
-    def _commit_doubt(self, layout: Layout, fields: Mapping[str, Field]) -> None:
+    def _commit_doubt(self, layout: TableColumns, fields: Mapping[str, SQLColumn]) -> None:
         """The swap cannot commit with the ledger, so first commit one that is safe either way."""
         table = self._table
         new = [d for d in self._change.loads if d.entry.id not in self._before]
@@ -235,16 +235,16 @@ class Writing:
 
     # The same table
 
-    def _in_place(self, shape: Shape) -> None:
+    def _in_place(self, plan: ColumnPlan) -> None:
         database, table = self._database, self._table
         try:
-            fields = self._define(shape)
+            fields = self._define(plan)
             rows = RowChange(
                 table,
                 self._change,
-                shape,
+                plan,
                 fields,
-                self._merge(table.shadow, shape.layout, self._rekeyed) if self._key else None,
+                self._merge(table.shadow, plan.layout, self._rekeyed) if self._key else None,
                 existed=bool(self._fields),
                 tracked=self._tracked,
                 was_merged=self._merged,
@@ -257,20 +257,20 @@ class Writing:
             if self._index_late:
                 self._index()
             if self._dry_run:
-                raise Rehearsed
-        except (Refused, Rehearsed):
-            self._undo(shape)
+                raise DryRunDone
+        except (Refused, DryRunDone):
+            self._undo(plan)
             raise
         except Exception as error:
             if database.verdict(error) == "refused":
-                self._undo(shape)
+                self._undo(plan)
             raise
-        self._settle(shape.layout, fields)
+        self._settle(plan.layout, fields)
         rows.finish()
-        if not self._transactional and shape.dropped:
-            alter(database, table.visible, dropped=shape.dropped)
+        if not self._transactional and plan.dropped:
+            alter(database, table.visible, dropped=plan.dropped)
         if not self._transactional and self._key:
-            self._align_shadow(shape.layout, fields, (), drop=True)
+            self._align_shadow(plan.layout, fields, (), drop=True)
         self._drop_unused_shadow()
 
     @property
@@ -282,25 +282,25 @@ class Writing:
         """Indexing a new table is quicker once it is full."""
         return not self._fields and self._transactional
 
-    def _define(self, shape: Shape) -> dict[str, Field]:
+    def _define(self, plan: ColumnPlan) -> dict[str, SQLColumn]:
         database, table = self._database, self._table
         if not self._fields:
-            database.create(table.visible, shape.types | self._file_column)
+            database.create(table.visible, plan.types | self._file_column)
         else:
             alter(
                 database,
                 table.visible,
-                added=shape.added | ({} if self._tracked else self._file_column),
-                retyped=shape.retyped,
-                emptied=shape.emptied,
-                dropped=shape.dropped if self._transactional else (),
+                added=plan.added | ({} if self._tracked else self._file_column),
+                retyped=plan.retyped,
+                emptied=plan.emptied,
+                dropped=plan.dropped if self._transactional else (),
             )
         fields = database.fields(table.visible)
         if self._key and not self._merged:
             database.drop(table.shadow)
-            database.create(table.shadow, _like(shape.layout, fields))
+            database.create(table.shadow, _like(plan.layout, fields))
         elif self._key:
-            self._align_shadow(shape.layout, fields, shape.emptied, drop=self._transactional)
+            self._align_shadow(plan.layout, fields, plan.emptied, drop=self._transactional)
         if not self._index_late:
             self._index()
         return fields
@@ -310,7 +310,11 @@ class Writing:
             ensure_indexes(self._database, name, self._key)
 
     def _align_shadow(
-        self, layout: Layout, fields: Mapping[str, Field], emptied: Collection[str], drop: bool
+        self,
+        layout: TableColumns,
+        fields: Mapping[str, SQLColumn],
+        emptied: Collection[str],
+        drop: bool,
     ) -> None:
         wanted, present = _like(layout, fields), self._database.fields(self._table.shadow)
         alter(
@@ -322,7 +326,7 @@ class Writing:
             dropped=[name for name in present if drop and name not in wanted],
         )
 
-    def _undo(self, shape: Shape) -> None:
+    def _undo(self, plan: ColumnPlan) -> None:
         """Take back the definitions that a rollback does not. Rows are right even if this fails."""
         if self._transactional:
             return
@@ -333,7 +337,7 @@ class Writing:
                 database.drop(table.visible)
             else:
                 added = [n for n in database.fields(table.visible) if n not in self._fields]
-                types = {name: database.declare(self._held.own[name]) for name in shape.retyped}
+                types = {name: database.declare(self._held.own[name]) for name in plan.retyped}
                 alter(database, table.visible, retyped=types, dropped=added)
             if self._merged:
                 self._align_shadow(self._held, self._fields, (), drop=True)
@@ -344,14 +348,14 @@ class Writing:
 
     # Both
 
-    def _recorded(self, layout: Layout, fields: Mapping[str, Field]) -> Record:
-        return Record(
+    def _recorded(self, layout: TableColumns, fields: Mapping[str, SQLColumn]) -> TableRecord:
+        return TableRecord(
             name=self._record.name or self._table.name,
             names=layout.names,
             columns={n: [c.kind, c.digits, c.scale, fields[n].sql] for n, c in layout.own.items()},
         )
 
-    def _settle(self, layout: Layout, fields: Mapping[str, Field]) -> None:
+    def _settle(self, layout: TableColumns, fields: Mapping[str, SQLColumn]) -> None:
         ledgers, table = self._ledgers, self._table
         record = self._recorded(layout, fields)
         if not self._tracked:
@@ -372,7 +376,7 @@ class Writing:
             self._database.drop(self._table.shadow)
 
 
-def _like(layout: Layout, fields: Mapping[str, Field]) -> dict[str, str]:
+def _like(layout: TableColumns, fields: Mapping[str, SQLColumn]) -> dict[str, str]:
     """The shadow's columns, whose types are the visible table's."""
     return {name: fields[name].sql for name in (*layout.names.values(), FILE_COLUMN)}
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ketl.columns import FILE_COLUMN, Column, Columns, widen
-from ketl.load.database.dialects.base import Database, Field, Uses
+from ketl.load.database.dialects.base import Database, SQLColumn, Uses
 from ketl.load.destination import Refused
 
 # Names that ketl's own queries use beside a table's columns.
@@ -18,7 +18,7 @@ Seen = Mapping[str, Mapping[Column, list[int]]]
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableColumns:
     # The table's column for each column of the files.
     names: dict[str, str] = field(default_factory=dict)
     # The table's columns that ketl made and may change. The others are the user's.
@@ -26,10 +26,10 @@ class Layout:
 
 
 @dataclass(frozen=True)
-class Shape:
+class ColumnPlan:
     """How to get from one layout to the next."""
 
-    layout: Layout
+    layout: TableColumns
     # The SQL type of each of ketl's columns.
     types: dict[str, str]
     added: dict[str, str]
@@ -42,11 +42,11 @@ class Shape:
 
 
 @dataclass
-class Planner:
+class ColumnPlanner:
     database: Database
     table: str
-    fields: Mapping[str, Field]
-    held: Layout
+    fields: Mapping[str, SQLColumn]
+    held: TableColumns
     renew: bool
     frozen: bool
     # The files' columns that rows are matched or sorted by.
@@ -63,7 +63,7 @@ class Planner:
         plain = self.fields.keys() <= {*self.held.own, FILE_COLUMN}
         return self.renew and bool(self.fields) and plain and not self.uses.attached
 
-    def plan(self, seen: Seen, common: Columns) -> Shape:
+    def plan(self, seen: Seen, common: Columns) -> ColumnPlan:
         """`common` has the types for columns that have none yet. Raises Refused."""
         self.held = held = self._adopted(seen)
         declare = self.database.declare
@@ -116,9 +116,9 @@ class Planner:
         }
         differs = bool(retyped) or list(own) != list(held.own)
         rebuild = self.renew and differs and self.replaceable
-        return Shape(Layout(names, own), sql, added, retyped, emptied, dropped, rebuild)
+        return ColumnPlan(TableColumns(names, own), sql, added, retyped, emptied, dropped, rebuild)
 
-    def _adopted(self, seen: Seen) -> Layout:
+    def _adopted(self, seen: Seen) -> TableColumns:
         """A column that bears ketl's mark may be missing from the ledger, as after a restore."""
         names = dict(self.held.names)
         nameless = self.held.own.keys() - names.values()
@@ -126,7 +126,7 @@ class Planner:
             for physical in (self.database.physical(name, distinct) for distinct in (True, False)):
                 if name not in names and physical in nameless:
                     names[name] = physical
-        return Layout(names, self.held.own)
+        return TableColumns(names, self.held.own)
 
     def _names(self, seen: Seen, spent: set[str]) -> dict[str, str]:
         database = self.database
