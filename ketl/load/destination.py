@@ -85,7 +85,7 @@ class TableChange:
     # common columns of them all.
     planned: Collection[int] = ()
     columns: Columns = field(default_factory=dict)
-    # Some of the table's files failed before they came to a commit.
+    # Some of the table's files have failed, or wait for a later commit.
     incomplete: bool = False
     # All or nothing, which only a destination that is not `atomic` needs to know.
     whole: bool = False
@@ -102,12 +102,6 @@ class TableChange:
     def cleared(self) -> frozenset[int]:
         """The ids whose rows must not stay: an id may be reused, or have outlived its entry."""
         return self.removed.union(self.ledger.lost, (load.entry.id for load in self.loads))
-
-    @property
-    def partial(self) -> bool:
-        """Whether some of the run's files are neither in this commit nor in an earlier one."""
-        committed = {entry.id for entry in self.after.entries}
-        return self.incomplete or not committed.issuperset(self.planned)
 
     @cached_property
     def written(self) -> list[Entry]:

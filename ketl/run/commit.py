@@ -79,7 +79,9 @@ class _Isolation:
         removals = [entry for unit in units for entry in unit.removals]
         if retries or not self._change.planned:
             self._change = _planned(self._change, loads)
-        change = replace(self._change, loads=loads, removals=removals)
+        waiting = len(self._done.loaded) + len(loads) < len(self._change.loads)
+        incomplete = self._change.incomplete or waiting
+        change = replace(self._change, loads=loads, removals=removals, incomplete=incomplete)
         try:
             self._done.ledgers = _commit([change])
         except Refused as caught:

@@ -105,7 +105,7 @@ class RowChange:
     def delete(self) -> None:
         """Delete the keys that foreign keys may refer to, and that no file has any longer."""
         if self._upsert:
-            self._upsert.delete(postponed=self.change.partial)
+            self._upsert.delete(postponed=self.change.incomplete)
 
     def finish(self) -> None:
         if self.merge:
@@ -143,7 +143,7 @@ class RowChange:
 
     def _write_plain(self) -> None:
         database, table = self._database, self.table
-        if self._incoming or self.was_merged or self.change.partial:
+        if self._incoming or self.was_merged or self.change.incomplete:
             reason = (
                 "No unique key that the files fill says which rows come back. Add a UNIQUE "
                 'constraint on the columns that identify a row, or use mode="merge" with a `key`.'
@@ -188,7 +188,7 @@ class RowChange:
         elif self._upsert:
             merge.upsert(table.visible, self._gone, self._upsert)
         else:
-            if self.change.partial:
+            if self.change.incomplete:
                 leaving = f"{self._outgoing} AND {merge.orphaned(table.visible)}"
                 require_unreferred(
                     database, table.visible, self._references, leaving, MAY_HAVE_MOVED
