@@ -44,6 +44,7 @@ _KINDS = {
     "boolean": types.is_boolean,
     "floating": types.is_floating,
     "decimal": types.is_decimal,
+    "string": lambda arrow: types.is_string(arrow) or types.is_large_string(arrow),
 }
 _WHOLE = {"integer", "boolean"}
 _EXACT = _WHOLE | {"decimal"}
@@ -145,8 +146,8 @@ class ExactArray(ArrowExtensionArray):  # type: ignore[misc]
         if wider := _wider_type(self, value):
             # `where` and `clip` assign to a fresh copy, whose dtype nothing has relied on yet.
             if "dtype" in vars(self):
-                dtype = "float64" if types.is_floating(wider) else "str"
-                raise TypeError(f'Integers cannot hold this value: use .astype("{dtype}") first')
+                name = "str" if types.is_string(wider) else "float64"
+                raise TypeError(f'{self.dtype} cannot hold this value: use .astype("{name}") first')
             super().__init__(_arrow(self).cast(wider))
         super().__setitem__(key, value)
 
@@ -155,16 +156,14 @@ class ExactArray(ArrowExtensionArray):  # type: ignore[misc]
             # pandas would give objects, and of its extension arrays only this one mixes types.
             mixed = _objects(self).fillna(value, limit=limit)
             return pd.Categorical(mixed)
-        if _kind(self) == "boolean" and _kind(value) == "integer":
-            return ExactArray(_integers(self, len(self))).fillna(value, limit)
         return ArrowExtensionArray.fillna(_holding(self, value), value, limit, copy)
 
     def shift(self, periods: int = 1, fill_value: Any = None) -> Any:
         return ArrowExtensionArray.shift(_holding(self, fill_value), periods, fill_value)
 
     def isin(self, values: Any) -> Any:
-        if _kind(self) == _kind(values) == "integer":
-            return np.asarray(pc.is_in(_arrow(self), _arrow(values)))
+        if _kind(self) == infer_dtype(values, skipna=False) == "integer":
+            return np.array(pc.is_in(_arrow(self), _arrow(values)))
         return _objects(self).isin(values).to_numpy(copy=True)
 
     def map(self, mapper: Any, na_action: Any = None) -> Any:
@@ -246,7 +245,7 @@ def _inexact(values: Any) -> Any:
         return float(values)
     if not isinstance(values, ArrowExtensionArray):
         return values
-    if _kind(values) == "mixed":
+    if _kind(values) in ("mixed", "string"):
         return values.to_numpy(object, na_value=np.nan)
     if _kind(values) == "decimal":
         # Arrow's own cast can miss the nearest float.
@@ -255,13 +254,15 @@ def _inexact(values: Any) -> Any:
 
 
 def _wider_type(array: ExactArray, value: Any) -> pa.DataType | None:
-    """The type that integers need to take a value, of which Arrow would drop any fraction."""
-    if _kind(array) != "integer":
+    """The type that integers or booleans need to take a value. Arrow would drop a fraction."""
+    held = _kind(array)
+    if held not in _WHOLE:
         return None
     if (kind := _kind(value)) == "string":
         return pa.string()
-    fractional = kind in _FRACTIONS and (pd.Series(_inexact(value)).astype(float) % 1 > 0).any()
-    return pa.float64() if fractional else None
+    if kind in _FRACTIONS and (pd.Series(_inexact(value)).astype(float) % 1 > 0).any():
+        return pa.float64()
+    return pa.int64() if (held, kind) == ("boolean", "integer") else None
 
 
 def _holding(array: ExactArray, value: Any) -> ExactArray:
