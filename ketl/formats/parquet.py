@@ -1,7 +1,7 @@
 """Parquet, a batch at a time and with the types that it declares."""
 
 from collections.abc import Iterator
-from itertools import repeat
+from itertools import zip_longest
 
 import numpy as np
 import pyarrow as pa
@@ -26,13 +26,13 @@ def read(file: CachedFile, options: Options) -> Iterator[Chunk]:
             rows = _batch_rows(source, file.label, options)
             batches = source.iter_batches(rows, use_threads=False)
             int96 = [column.path for column in source.schema if column.physical_type == "INT96"]
-            nanos = finer.iter_batches(rows, columns=int96) if int96 else repeat(pa.table({}))
+            nanos = finer.iter_batches(rows, columns=int96) if int96 else ()
             done = 0
-            for batch, fine in zip(batches, nanos, strict=False):
-                yield _chunk(pa.table(batch), _flat(pa.table(fine)), done)
+            for batch, in_nanos in zip_longest(batches, nanos):
+                yield _chunk(batch, in_nanos, done)
                 done += batch.num_rows
             if not done:
-                yield _chunk(pa.Table.from_batches([], source.schema_arrow), pa.table({}), 0)
+                yield _chunk(pa.RecordBatch.from_pylist([], source.schema_arrow), None, 0)
     except (pa.ArrowException, OSError) as error:
         raise ReadError(
             f"{file.label} is not a whole Parquet file: {error} Have it published again."
@@ -66,17 +66,19 @@ def _depth(kind: pa.DataType) -> int:
     return 1 + max((_depth(kind.field(i).type) for i in range(kind.num_fields)), default=0)
 
 
-def _flat(table: pa.Table) -> pa.Table:
+def _flat(batch: pa.RecordBatch) -> pa.Table:
+    table = pa.Table.from_batches([batch])
     while any(pa.types.is_struct(kind) for kind in table.schema.types):
         table = table.flatten()
     return table
 
 
-def _chunk(table: pa.Table, in_nanos: pa.Table, done: int) -> Chunk:
-    table = _flat(table)
+def _chunk(batch: pa.RecordBatch, in_nanos: pa.RecordBatch | None, done: int) -> Chunk:
+    table = _flat(batch)
     columns = [_plain(column) for column in table.columns]
     text = frozenset(i for i, column in enumerate(columns) if column.type == pa.string())
-    for name, nanos in zip(in_nanos.column_names, in_nanos.columns, strict=True):
+    finer = _flat(in_nanos) if in_nanos else table.select([])
+    for name, nanos in zip(finer.column_names, finer.columns, strict=True):
         if pa.types.is_timestamp(nanos.type):
             place = table.column_names.index(name)
             columns[place] = _with_nanos(arrays.whole(columns[place]), arrays.whole(nanos))
