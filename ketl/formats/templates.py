@@ -63,7 +63,11 @@ class Window(Buffer[AnyOptions]):
 
     def accept(self, size: int) -> None:
         """Consume what a scanner has read of the last offer."""
-        self.take(size)
+        if self.data.find(b"\r", self.at, self.at + size) < 0:
+            ends = np.frombuffer(self.data, np.uint8, size, self.at) == ord("\n")
+            self.skip(size, int(np.count_nonzero(ends)))
+        else:
+            self.take(size)
         if 2 * size > self._offer[1]:
             self._offer = (0, 0)
 
