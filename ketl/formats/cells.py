@@ -1,18 +1,14 @@
 """Python strings as Arrow columns. `pyarrow.array` would import pandas to do it."""
 
-import re
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ketl import arrays
-from ketl.arrays import Vector
-
 # Rows that are held as Python objects take many times their size in the file.
 MAX_CELLS = 1 << 19
-_LOOKS_TYPED = re.compile(r"\d|^\s*[-+]?(?:true|false|inf|infinity)\s*$", re.IGNORECASE)
+_LOOKS_TYPED = r"(?i)\d|^[\s\pZ]*[-+]?(true|false|inf|infinity)[\s\pZ]*$"
 
 
 def strings(values: Sequence[str] | Sequence[bytes]) -> pa.Array:
@@ -31,22 +27,16 @@ def strings(values: Sequence[str] | Sequence[bytes]) -> pa.Array:
     return pa.Array.from_buffers(pa.string(), len(values), list(map(pa.py_buffer, buffers)))
 
 
-def must_stay_text(cells: Iterable[object]) -> bool:
-    """Whether a cell that is stored as text could be taken for a number or a boolean.
+def must_stay_text(texts: pa.Array) -> bool:
+    """Whether one of these cells, which are stored as text, could be taken for a number or boolean.
 
     Other words need no protection, and `N/A` among numbers must not make them text.
     """
-    return any(_LOOKS_TYPED.search(cell) for cell in cells if type(cell) is str)
-
-
-def looks_typed(column: pa.Array, is_text: Vector) -> bool:
-    """`must_stay_text` for the cells of a string column that are stored as text."""
-    texts = column if is_text.all() else column.filter(arrays.mask(is_text))
-    if must_stay_text(texts[:8].to_pylist()):
-        return True
-    distinct = pc.utf8_trim_whitespace(texts.unique())
-    found = pc.match_substring_regex(distinct, _LOOKS_TYPED.pattern, ignore_case=True)
-    return bool(found.true_count)
+    # The first few usually settle it.
+    return bool(
+        pc.match_substring_regex(texts[:9], _LOOKS_TYPED).true_count
+        or pc.match_substring_regex(texts[9:].unique(), _LOOKS_TYPED).true_count
+    )
 
 
 def columns_of(rows: Sequence[Sequence[str]], width: int) -> list[pa.Array]:

@@ -40,14 +40,15 @@ class Cursor(Window[JSONOptions]):
 
     def peek(self) -> str:
         """The next character that is not white space, or "" at the end."""
+        if self.at < len(self.data) and self.data[self.at] > ord(" "):
+            return chr(self.data[self.at])
         while not (found := _TOKEN.search(self.data, self.at)):
             # The last byte may be half of a CRLF.
             self.take(len(self.data) - self.at - self.data.endswith(b"\r", self.at))
             if self.ended:
                 return ""
             self.fill(2)
-        if found.start() > self.at:
-            self.take(found.start() - self.at)
+        self.take(found.start() - self.at)
         return chr(self.data[self.at])
 
     def _expect(self, choices: str) -> str:

@@ -68,7 +68,7 @@ class Window(Buffer[AnyOptions]):
             self.skip(size, int(np.count_nonzero(ends)))
         else:
             self.take(size)
-        if 2 * size > self._offer[1]:
+        if 8 * size > self._offer[1]:
             self._offer = (0, 0)
 
 

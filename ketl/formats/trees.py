@@ -19,7 +19,7 @@ import pyarrow as pa
 from ketl import arrays
 from ketl.arrays import Vector
 from ketl.errors import ReadError
-from ketl.formats.cells import looks_typed, strings
+from ketl.formats.cells import must_stay_text, strings
 from ketl.formats.options import Options
 from ketl.formats.raw import Chunk
 from ketl.rows import Reject
@@ -227,7 +227,8 @@ class Table:
             if key not in self.filled and (not final or steps_of(key) in objects):
                 continue
             column = batch.values.take(arrays.integers(places))
-            if self.typed and greatest == STRING and looks_typed(column, kinds == STRING):
+            has_strings = self.typed and greatest == STRING
+            if has_strings and must_stay_text(column.filter(arrays.mask(kinds == STRING))):
                 text.add(len(names))
             names.append(name)
             columns.append(column)

@@ -92,6 +92,8 @@ class _Outline(Parser):
         for field, _ in own_attributes(attributes) if attributes else ():
             node.has_fields = True
             self.namespaces[name.local, field.local].setdefault(field.namespace, field.prefix)
+            if len(self.namespaces) > 2 * self.options.max_columns:
+                self.options.check_columns(len(self.namespaces), self.where)
         siblings.add(name[:2])
         self.open.append((path, set()))
         self.mark = self.expat.CurrentByteIndex

@@ -43,6 +43,8 @@ def hostile_files():
     yield "deep.jsonl", b'{"a":' * 200 + b"1" + b"}" * 200, "max_depth"
     yield "wide.jsonl", b"".join(b'{"k%d": 1}\n' % n for n in range(20_001)), "max_columns"
     yield "long.xml", b"<r><x a='" + long, "max_row_bytes"
+    fields = b"".join(b"<x k%d='1'/>" % n for n in range(50_000))
+    yield "wide.xml", b"<r>" + fields + b"</r>", "max_columns"
     yield "deep.xml", b"<a>" * 10**6, "max_depth"
     entities = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(10))
     yield "laughs.xml", f'<!DOCTYPE r [<!ENTITY e0 "ha">{entities}]><r>&e10;</r>'.encode(), "entity"

@@ -133,3 +133,8 @@ def test_a_large_file_keeps_every_digit_and_names_the_line_of_a_bad_value(name):
     assert load(name, text, ketl.Transformer(dtypes="text")).rows == [(p,) for p in prices]
     with pytest.raises(ketl.RunFailed, match=r"line 2501: .*'true'"):
         load(name, text.replace("2500.10", "true"), ketl.Transformer(dtypes="decimal"))
+
+
+def test_a_column_that_starts_empty_keeps_its_place():
+    rest = "".join(f"<x><a>{n}</a><b>{n}</b></x>" for n in range(3000))
+    assert load("a.xml", f"<r><x><a/><b>1</b></x>{rest}</r>").names == ["a", "b"]

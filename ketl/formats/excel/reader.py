@@ -10,7 +10,7 @@ from ketl import arrays
 from ketl.arrays import Vector
 from ketl.errors import ReadError
 from ketl.files import CachedFile
-from ketl.formats.cells import MAX_CELLS
+from ketl.formats.cells import MAX_CELLS, must_stay_text
 from ketl.formats.excel.grid import ERROR, TEXT, Cells, Grid
 from ketl.formats.excel.workbook import read_sheet
 from ketl.formats.options import ExcelOptions
@@ -19,7 +19,6 @@ from ketl.formats.table import SEARCHED, Block, TableFinder, find_header, gaps_i
 from ketl.formats.text import no_table
 
 # Other words need no protection, and `N/A` among numbers must not make them text.
-_LOOKS_TYPED = r"(?i)\p{Nd}|^[\s\pZ]*[-+]?(true|false|inf|infinity)[\s\pZ]*$"
 
 
 def read(file: CachedFile, options: ExcelOptions) -> Iterator[Chunk]:
@@ -103,17 +102,14 @@ def _block(grid: Grid, body: Vector, start: int, stop: int) -> Block:
     chunk = Chunk(
         pa.Table.from_arrays([cells.text for cells in columns], [""] * len(columns)),
         locate,
-        text=frozenset(place for place, cells in enumerate(columns) if _must_stay_text(cells)),
+        text=frozenset(
+            place for place, cells in enumerate(columns) if must_stay_text(_texts(cells))
+        ),
         plain=frozenset(range(len(columns))),
         native_dates=True,
     )
     return Block(chunk, gaps_in((rows + 1).tolist(), int(body[start - 1]) + 1 if start else 0))
 
 
-def _must_stay_text(cells: Cells) -> bool:
-    """Whether a cell that is stored as text could be taken for a number or a boolean."""
-    texts = cells.take_ascending(np.flatnonzero(cells.kinds == TEXT)).text
-    # The first few usually settle it.
-    return any(
-        pc.any(pc.match_substring_regex(t, _LOOKS_TYPED)).as_py() for t in (texts[:9], texts)
-    )
+def _texts(cells: Cells) -> pa.Array:
+    return cells.take_ascending(np.flatnonzero(cells.kinds == TEXT)).text
