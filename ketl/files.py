@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import unquote
 
 from ketl.errors import SourceError
@@ -64,6 +64,15 @@ class RemoteFile:
         return self.path.rpartition("/")[2]
 
 
+class Increment(NamedTuple):
+    """How much of an incremental source a file holds. Only the source interprets the texts."""
+
+    # The position from which it was fetched, or None if it holds every record.
+    since: str | None
+    # The greatest value so far, or None if there has never been a record.
+    position: str | None
+
+
 @dataclass(frozen=True, kw_only=True)
 class CachedFile:
     """One version of a file, or of an archive's member, ready to read."""
@@ -79,6 +88,7 @@ class CachedFile:
     size: int
     # The file on disk, or a picklable call that brings it there. None once it has gone.
     content: str | Path | Callable[[], Path] | None = field(default=None, repr=False, compare=False)
+    increment: Increment | None = field(default=None, repr=False, compare=False)
     # For a file read in place, `stamp_of` it when it was hashed.
     stamp: str | None = field(default=None, repr=False, compare=False)
 

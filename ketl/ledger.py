@@ -62,6 +62,8 @@ class Entry:
     vanished: bool = False
     # Its rows come from older code or types, and it is read again as soon as it can be.
     outdated: bool = False
+    # For an incremental source, how far it has been loaded. `arrived_at` is its last whole read.
+    position: str | None = None
     # What hooks read besides the file, each with its digest at the time.
     inputs: frozenset[tuple[str, str]] = frozenset()
     # Both are None in format 1.
@@ -168,6 +170,7 @@ def dump_entry(entry: Entry) -> dict[str, Any]:
         "rejected": entry.rejected,
         "vanished": entry.vanished,
         "outdated": entry.outdated,
+        "position": entry.position,
         "shared": [_reference(each) for each in (entry.inputs, entry.summaries, entry.columns)],
     }
 
@@ -222,6 +225,7 @@ def _parse_entry(stored: Mapping[str, Any], shared: Mapping[str | None, Any]) ->
         rejected=stored["rejected"],
         vanished=stored["vanished"],
         outdated=stored.get("outdated", False),
+        position=stored.get("position"),
         inputs=shared[inputs] or frozenset(),
         summaries=shared[summaries],
         columns=shared[columns],

@@ -126,6 +126,8 @@ def extract(
     on_file: Callable[[Extractor, CachedFile], None] | None = None,
     executor: Executor | None = None,
     assets: Sequence[Extractor] = (),
+    resume: Callable[[Extractor, Listing, RemoteFile, float | None], list[str] | None]
+    | None = None,
     holder: str = "",
     keep: Container[tuple[str, str]] = (),
 ) -> list[list[Listing]]:

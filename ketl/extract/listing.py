@@ -51,6 +51,8 @@ class Listing:
     accumulates: bool = False
     # The files of each top folder are partitions of one whole, so one that goes was emptied.
     partitioned: bool = False
+    # It can give only the records from a position on.
+    incremental: bool = False
     # How many files this run transferred.
     downloads: int = 0
 

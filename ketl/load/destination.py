@@ -51,6 +51,8 @@ class Capabilities:
     stages_from_workers: bool = False
     # A table has one set of columns, which `renew` decides anew.
     renews_columns: bool = False
+    # It can add rows to an entry that it has, which incremental sources need.
+    extends: bool = False
     # The user has asked that columns stay as they are.
     frozen: bool = False
     holds_nul: bool = True
@@ -64,6 +66,9 @@ class FileLoad:
     file: CachedFile
     rows: Sequence[Rows]
     replaces: Sequence[Entry] = ()
+    # The rows join those of the stored entry with this id, and displace any with the same key.
+    # `entry.rows` counts both, so the destination corrects it.
+    extends: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,7 +14,7 @@ Chain = tuple[Transformer, ...]
 # A file's content and its meta.
 Version = tuple[str, str]
 Reason = Literal[
-    "new", "changed", "moved", "reverted", "rows missing", "forced",
+    "new", "changed", "moved", "reverted", "rows missing", "forced", "refreshed",
     "code changed", "input changed", "types changed", "mode changed", "snapshot changed",
     "vanished", "deselected", "superseded",
 ]  # fmt: skip
@@ -40,6 +40,15 @@ class RoutedFile:
     chains: Sequence[Chain] = ()
     # For the output of a combine(): each of its files, and the chain that leads up to it.
     combines: Sequence[tuple[CachedFile, Chain]] = ()
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether it holds only what is new at an incremental source."""
+        return bool(self.file.increment and self.file.increment.since is not None)
+
+    @property
+    def every_chain(self) -> tuple[Chain, ...]:
+        return tuple(dict.fromkeys([*self.chains, *(chain for _, chain in self.combines)]))
 
     @property
     def reads(self) -> Sequence[tuple[CachedFile, Chain]]:
@@ -107,6 +116,8 @@ class Load:
     vanished: bool = False
     # More about the reason, such as which input changed.
     detail: str = ""
+    # The entry to which a partial file adds its rows.
+    extends: Entry | None = None
 
     @property
     def file(self) -> CachedFile:
@@ -129,6 +140,9 @@ class Plan:
     commits: bool = False
     # The entries that stay and whose files could be read again, if their types had to change.
     rereadable: frozenset[int] = frozenset()
+
+    # Partial files that are needed in full, which takes another fetch and another plan.
+    incomplete: tuple[Identity, ...] = ()
 
     # The rest explains the plan.
     unchanged: int = 0

@@ -20,6 +20,7 @@ from ketl.plan.model import (
     version_of,
 )
 from ketl.plan.units import arrange
+from ketl.transform.names import folder_columns
 
 # After these, old and new rows must not be seen together, and columns are decided anew.
 _EDITS = ("forced", "code changed", "input changed", "mode changed")
@@ -40,6 +41,7 @@ class _Planner:
         # Entries that stay, and whose files could be read again.
         self.current: dict[int, tuple[Entry, RoutedFile]] = {}
         self.unchanged = 0
+        self.incomplete: list[Identity] = []
         self.departures: list[tuple[Entry, Reason]] = []
         self.kept: list[tuple[Entry, Reason]] = []
         self.reverted: list[Entry] = []
@@ -73,6 +75,7 @@ class _Planner:
             updates=tuple(self.updates.values()),
             whole=edited or combines or self.mode.exclusive or self.mode != self.earlier_mode,
             renew=edited,
+            incomplete=tuple(self.incomplete),
             unchanged=self.unchanged,
             departures=tuple(self.departures),
             kept=tuple(self.kept),
@@ -91,6 +94,9 @@ class _Planner:
     def _plan_file(self, routed: RoutedFile, own: Sequence[Entry]) -> list[Entry]:
         """Returns the file's other versions that stay in the table."""
         file, lost = routed.file, self.ledger.lost
+        if routed.is_partial:
+            self._plan_increment(routed, own)
+            return []
         if not own:
             self.loads[file.identity] = Load(routed, "new")
             return []
@@ -108,6 +114,8 @@ class _Planner:
             reason = "changed"  # They are the versions that an earlier mode kept.
         elif self._is_outdated(same) and not self._edit(same, routed):
             reason = "types changed"
+        elif file.increment and file.increment.position is not None:
+            reason = "refreshed"  # Its version covers only its latest records.
 
         other = next((entry for entry in own if entry.origin != routed.origin), None)
         if reason is None and same:
@@ -118,6 +126,16 @@ class _Planner:
             replaces = [e for e in own if not keeps or e is same or e.id in lost]
             self.loads[file.identity] = self._load(routed, reason, replaces)
         return [e for e in own if e is not same and e.id not in lost] if keeps else []
+
+    def _plan_increment(self, routed: RoutedFile, own: Sequence[Entry]) -> None:
+        entry = own[0] if len(own) == 1 and own[0].id not in self.ledger.lost else None
+        if not entry or self._edit(entry, routed) or self._is_outdated(entry):
+            self.incomplete.append(routed.file.identity)
+        elif version_of(entry) == version_of(routed.file):
+            self._leave_alone(routed, own, entry, adopt=True)
+        else:
+            self.loads[entry.identity] = Load(routed, "changed", extends=entry)
+            self.current[entry.id] = entry, routed
 
     def _edit(self, entry: Entry, routed: RoutedFile) -> Reason | None:
         """Why the entry's rows would differ today, even from the same file."""
@@ -248,7 +266,7 @@ class _Planner:
         arrivals = defaultdict(list)
         for identity, load in reversed(self.loads.items()):
             version = version_of(load.file)
-            if all(version_of(entry) != version for entry in load.replaces):
+            if not load.extends and all(version_of(entry) != version for entry in load.replaces):
                 arrivals[version].append(identity)
         return arrivals
 
@@ -270,7 +288,7 @@ class _Planner:
 
     def _move(self, entry: Entry, identity: Identity) -> None:
         load = self.loads[identity]
-        if self.mode.keeps_versions:
+        if self.mode.keeps_versions and folder_columns(entry.file) == folder_columns(load.file):
             # Nothing is redone, so the rows stay and take the new name.
             file = self.loads.pop(identity).file
             self._update(entry, source=file.source, path=file.path, member=file.member)
@@ -279,7 +297,8 @@ class _Planner:
             self._adopt(entry, load.routed)
             self.unchanged += 1
             return
-        reason = self._edit(entry, load.routed) or ("moved" if load.reason == "new" else None)
+        edit = None if self.mode.keeps_versions else self._edit(entry, load.routed)
+        reason = edit or ("moved" if load.reason == "new" else None)
         self.loads[identity] = replace(
             load, reason=reason or load.reason, replaces=(*load.replaces, entry)
         )

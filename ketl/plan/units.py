@@ -136,15 +136,14 @@ def _numbered(loads: Sequence[Load], ledger: Ledger, facts: Facts) -> list[Load]
     for load in loads:
         identity = load.file.identity
         id = next((entry.id for entry in load.replaces if entry.identity == identity), None)
+        id = load.extends.id if load.extends else id
         if id is None:
             version = version_of(load.file) if facts.mode.keeps_versions else None
             id = int(digest(ledger.table, identity, version)[:13], 16)
             while id in taken:
                 id += 1
             taken.add(id)
-        numbered.append(
-            Load(load.routed, load.reason, load.replaces, id, load.vanished, load.detail)
-        )
+        numbered.append(replace(load, id=id))
     return numbered
 
 

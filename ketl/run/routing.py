@@ -12,6 +12,7 @@ from ketl.files import CachedFile, Identity, RemoteFile, digest
 from ketl.globs import natural
 from ketl.load.destination import Destination
 from ketl.load.loader import Loader, uses_hooks
+from ketl.modes import Merge
 from ketl.plan.model import COMBINED, Chain, RoutedFile
 from ketl.run.destinations import OpenDestination
 from ketl.run.routes import Route
@@ -90,6 +91,8 @@ class Router:
         """Returns the names of the tables that it reaches."""
         (route, listing), reached = feed, {}
         destination = self._destinations[route.loader].destination
+        if listing.incremental:
+            _check_incremental(feed, destination)
         failed = [(unfetched(listing, remote), error) for remote, error in listing.failed]
         for file, error in [*((file, None) for file in listing.files), *failed]:
             if not route.takes(file):
@@ -140,6 +143,15 @@ def _arrive(table: Table, file: CachedFile, feed: Feed) -> None:
         "If they differ only in the URL's user, add a fragment such as #north to each."
     )
     table.failed.append((file, error))
+
+
+def _check_incremental(feed: Feed, destination: Destination) -> None:
+    merges = isinstance(destination.mode, Merge) and destination.capabilities.extends
+    if not merges or feed.route.split()[1]:
+        raise DefinitionError(
+            f"{feed.listing.url} is incremental, so a record can come twice and no run sees them "
+            'all. Load it with DatabaseLoader(mode="merge", key=...), and without combine().'
+        )
 
 
 def _refuse_loop(feed: Feed, file: CachedFile, output: str) -> None:

@@ -26,6 +26,7 @@ from ketl.run.deadline import TimedOut, deadline
 from ketl.run.destinations import open_destinations
 from ketl.run.facts import Arrivals, fail_if_never_matched, gather_facts
 from ketl.run.groups import commit_groups
+from ketl.run.increments import Positions
 from ketl.run.inputs import Inputs
 from ketl.run.results import Failure, Report, TableReport
 from ketl.run.routes import Route, parts_in
@@ -87,7 +88,7 @@ class Run:
                     stale |= not self._load(group)
                 if not stale:
                     break
-                log.info("Another run has changed a table, so this one looks again.")
+                log.info("A table needs planning again, as after another run has changed it.")
             else:
                 self._busy(Busy("Another run keeps writing this pipeline's tables."))
         return self.report
@@ -128,6 +129,9 @@ class Run:
                 self._versions = Versions(self._declared)
                 outputs = [p for each in self._declared.values() for p in each.destination.paths]
                 self._inputs = Inputs([str(self._home.folder), *outputs])
+                self._positions = Positions(
+                    self._routes, self._destinations, self._versions, self._inputs
+                )
                 workers = Workers(options.workers, parts_in(routes), options.executor)
                 self._workers = stack.enter_context(closing(workers))
                 scratch = self._home.scratch
@@ -154,7 +158,7 @@ class Run:
             opened.read_ledgers()
         transformers = [each for route in self._routes for each in route.transformers]
         self._inputs.fetch_lookups(transformers, self._extract, self._versions.of)
-        listings = self._extract_routes(prefetch)
+        listings = self._extract_routes(prefetch, whole=afresh or self._options.force)
         every = [listing for found in listings.values() for listing in found]
         router = Router(self._routes, listings, self._destinations)
         tables = self._picked(router.tables, complete=not any(each.error for each in every))
@@ -187,7 +191,7 @@ class Run:
             loads.append(TableLoad(table, files, ledger, own, schemas, self._runner))
         return loads, stale
 
-    def _extract_routes(self, prefetch: bool) -> dict[Extractor, list[Listing]]:
+    def _extract_routes(self, prefetch: bool, whole: bool) -> dict[Extractor, list[Listing]]:
         options, opened = self._options, self._destinations.values()
         entries = [e for each in opened for x in each.ledgers.values() for e in x.entries]
         loaded = {entry.sha256 for entry in entries}
@@ -206,6 +210,7 @@ class Run:
             where=options.where,
             batches=options.batches,
             on_file=on_file,
+            resume=None if whole else self._positions.resume,
             assets=[route.extractor for route in self._all_routes if route.uses_asset],
             holder=self.report.pipeline,
             keep={(entry.source, entry.path) for entry in entries} if sees_all else _Everything(),
@@ -268,7 +273,7 @@ class Run:
     # From the plan on
 
     def _load(self, group: Sequence[TableLoad]) -> bool:
-        """Read and commit tables that change together. False if another run got there first."""
+        """Read and commit tables that change together. False if they need planning again."""
         self._check_time()
         started, files = time.monotonic(), sum(len(load.plan.loads) for load in group)
         done = Committed({})
@@ -277,6 +282,9 @@ class Run:
             for load in group:
                 if not self._is_held(group):
                     load.read()
+            if incomplete := [each for load in group for each in load.plan.incomplete]:
+                self._positions.whole.update(incomplete)
+                return False
             if not self._is_held(group):
                 done = self._commit([load for load in group if load.plan.commits], len(group))
         except Stale:

@@ -32,7 +32,7 @@ Result = Rows | KetlError
 
 
 def _key(file: CachedFile) -> Hashable:
-    return file.identity, version_of(file)
+    return file.identity, version_of(file), file.increment
 
 
 class Reading:

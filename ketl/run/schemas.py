@@ -1,7 +1,7 @@
 """Deciding a table's types from all of its files, and finding the rows that this outdates."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -16,7 +16,7 @@ from ketl.run.routing import Table, Versions
 from ketl.run.runner import Reading, TaskRunner
 from ketl.settings import overrides
 from ketl.sources.urls import is_http
-from ketl.transform.schema import Schema, decide, read_as
+from ketl.transform.schema import Schema, decide, merge_summaries, read_as
 from ketl.transform.transformer import Transformer, has_hooks, schema_settings
 from ketl.versions import settings_version
 
@@ -59,7 +59,9 @@ def error_pages(
     for load in loads if known else ():
         file, chains = load.file, load.routed.chains
         short = is_http(file.url) and file.size <= _LONGEST_ERROR_PAGE
-        if not (load.reason == "changed" and short and chains and file.identity in had_rows()):
+        if load.extends or not (
+            load.reason == "changed" and short and chains and file.identity in had_rows()
+        ):
             continue
         profile = profiles[chains[0][0], file.identity]
         if isinstance(profile, KetlError) or profile.count > 1 or not profile.columns:
@@ -101,12 +103,18 @@ class Schemas:
                     pools[key].append(profile)
                     decision.summaries[file.identity].add((key, profile.summary, hooked(chain)))
 
+        # A file that was profiled in full speaks for its entry, as the files of a combine() do.
+        whole = set() if facts.mode.keeps_versions else set(decision.summaries)
+        for entry in filter(None, (load.extends for load in loads)):
+            whole.discard(entry.identity)
+            own = decision.summaries[entry.identity]
+            decision.summaries[entry.identity] = _merged([*own, *(entry.summaries or ())])
         removed, staying = plan.removed, []
         for entry in self._ledger.entries:
             if entry.id in removed:
                 for key, _, _ in entry.summaries or ():
                     pools.setdefault(key, [])
-            elif facts.mode.keeps_versions or entry.identity not in decision.summaries:
+            elif entry.identity not in whole:
                 staying.append(entry)
         for key, pool in pools.items():
             self._decide_one(key, pool, staying, plan, facts, decision)
@@ -180,6 +188,14 @@ class Schemas:
             and decide(pool, summaries, before)["columns"] != schema["columns"]
         ):
             decision.outdated |= failed
+
+
+def _merged(summaries: Iterable[Summary]) -> set[Summary]:
+    """As if from one file, so that an entry does not grow with each increment."""
+    alike = defaultdict(list)
+    for key, summary, hooked in summaries:
+        alike[key, hooked].append(summary)
+    return {(key, merge_summaries(each), hooked) for (key, hooked), each in alike.items()}
 
 
 def _is_hooked(chain: Chain) -> bool:

@@ -1,17 +1,16 @@
 """One table's part of a run: plan it, read its files, describe the change, and report."""
 
-import json
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
-from ketl.columns import unify
 from ketl.errors import KetlError, LoadError
-from ketl.files import CachedFile, Identity, canonical
-from ketl.ledger import Entry, Ledger, column_types
+from ketl.files import CachedFile, Identity
+from ketl.ledger import Entry, Ledger
 from ketl.load.destination import FileLoad, TableChange
-from ketl.plan.model import COMBINED, Chain, Facts, Load, Plan, Reason, RoutedFile, version_of
+from ketl.plan.entries import new_entry
+from ketl.plan.model import COMBINED, Chain, Facts, Load, Plan, Reason, RoutedFile
 from ketl.plan.planner import plan
 from ketl.plan.units import needs_rebuild
 from ketl.rows import Rows
@@ -86,6 +85,8 @@ class TableLoad:
         """Read the plan's files, and plan again for as long as that teaches anything new."""
         # A rebuild that an earlier run could not do is due even if no file has changed.
         while self.plan.commits or (not self.failures and self._learn({})):
+            if self.plan.incomplete:
+                return
             loads = self.plan.loads
             self.retain(stage)
             profiles = profile_loads(
@@ -97,7 +98,16 @@ class TableLoad:
             if self._fail(self._convert(loads)):
                 continue
             of_chains = cache(self._runner.inputs.of)
-            self._entries = {load.id: self._entry(load, of_chains) for load in loads}
+            self._entries = {
+                load.id: new_entry(
+                    load,
+                    self._facts,
+                    self._rows[load.id],
+                    of_chains(load.routed.every_chain),
+                    frozenset(self._decision.summaries.get(load.file.identity, ())),
+                )
+                for load in loads
+            }
             if not self._learn(self._entries):
                 break
 
@@ -180,42 +190,6 @@ class TableLoad:
             good.append(rows)
         return good
 
-    def _entry(
-        self, load: Load, inputs: Callable[[tuple[Chain, ...]], frozenset[tuple[str, str]]]
-    ) -> Entry:
-        routed, file, facts, made = load.routed, load.file, self._facts, self._rows[load.id]
-        version = version_of(file)
-        same = (
-            e for e in load.replaces if e.identity == file.identity and version_of(e) == version
-        )
-        chains = dict.fromkeys([*routed.chains, *(chain for _, chain in routed.combines)])
-        columns = made[0].columns if len(made) == 1 else unify(rows.columns for rows in made)
-        return Entry(
-            id=load.id,
-            source=file.source,
-            path=file.path,
-            member=file.member,
-            url=file.url,
-            meta=json.loads(canonical(dict(file.meta))) if file.meta else {},
-            sha256=file.sha256,
-            size=file.size,
-            code=routed.code,
-            selector=routed.selector,
-            pipeline=facts.pipeline,
-            origin=routed.origin,
-            host=facts.host,
-            slot=routed.slot,
-            run=facts.run,
-            loaded_at=facts.now,
-            arrived_at=next((entry.arrived_at for entry in same), facts.now),
-            rows=sum(rows.count for rows in made),
-            rejected=sum(len(rows.rejects) for rows in made),
-            vanished=load.vanished,
-            inputs=inputs(tuple(chains)),
-            summaries=frozenset(self._decision.summaries.get(file.identity, ())),
-            columns=column_types(columns),
-        )
-
     def change(self) -> tuple[TableChange, list[list[FileLoad]]]:
         """What to commit, and its loads by unit."""
         self.table.opened.prepare_scratch()
@@ -237,7 +211,7 @@ class TableLoad:
         made = self._rows[load.id]
         if self.destination.capabilities.stages_early:
             made = [rows if rows.staged else self._stage(load.id, rows) for rows in made]
-        return FileLoad(self._entries[load.id], load.file, made, load.replaces)
+        return FileLoad(self._entries[load.id], load.file, made, load.replaces, bool(load.extends))
 
     def report(self, done: Committed | None) -> TableReport:
         """What was committed or, with nothing `done`, what would be."""

@@ -13,7 +13,7 @@ Nothing here imports pyarrow, so a run with nothing to read can use it.
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -77,6 +77,15 @@ def _from_summary(summary: str) -> FileStatistics:
     return FileStatistics(
         columns=columns, declared=declared, delimiter=delimiter, tolerant=tolerant
     )
+
+
+def merge_summaries(summaries: Sequence[str]) -> str:
+    """The summary of one file with the rows of all these, which were read in the same way."""
+    files = [_from_summary(summary) for summary in summaries]
+    names = sorted({name for file in files for name in file.columns})
+    columns = {n: st.merge(f.columns[n] for f in files if n in f.columns) for n in names}
+    declared = {name: kind for file in files for name, kind in file.declared.items()}
+    return replace(files[0], columns=columns, declared=declared).summary
 
 
 def decide(
