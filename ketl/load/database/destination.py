@@ -56,8 +56,7 @@ class DatabaseDestination(Destination):
         self._database = database = open_database(self._address, folder / "scratch")
         self._ledgers = LedgerStore(database)
         # An engine may connect in ways that its URL does not tell a worker.
-        reachable = isinstance(database, Server) and database.shares_work
-        reachable = reachable and not self._address.engine
+        reachable = isinstance(database, Server) and not self._address.engine
         self.capabilities = replace(self.capabilities, stages_from_workers=reachable)
 
     def _table(self, name: str) -> SQLTable:

@@ -1,4 +1,4 @@
-"""The contract suite runs on the four databases, and on the generic path under other names."""
+"""The contract suite runs on every database, and on the generic path under other names."""
 
 from pathlib import Path
 
