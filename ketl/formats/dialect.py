@@ -17,8 +17,9 @@ Text = Buffer[DelimitedOptions]
 
 # In order of trust: a comma turns up in values most often.
 DELIMITERS = "\x01\x1f\t|;,"
-# These are tried only where none of the others splits the first row.
-_RARE_DELIMITERS = ("::", "^", "~", "¦", "#", "*", ":", " ")
+# These are tried only where none of the others explains the rows.
+_RARE = ("::", "^", "~", "¦", "#", "*")
+_IN_PROSE = (":", " ")
 # The rows that decide are those that begin in this many bytes, and at least three.
 _SAMPLE_BYTES = 1 << 16
 _SEP_LINE = re.compile(rb'"?sep=([^\r\n])"?[,;\t ]*(?:\r\n?|\n)', re.IGNORECASE)
@@ -69,11 +70,15 @@ def _find_delimiter(text: Text, name: str, sample: str) -> Head:
         return _head(text, default, sample)
     heads = [_head(text, _whole(delimiter, sample), sample) for delimiter in present]
     tables = [head for head in heads if head.width > 1]
-    if len(tables) > 1:
-        return _best(tables, text.label)
-    if tables:
-        return tables[0]
-    return _rare(text, sample) or _one_column(text, heads, _head(text, default, sample))
+    if not tables:
+        return _rare(text, sample, _RARE + _IN_PROSE) or _one_column(
+            text, heads, _head(text, default, sample)
+        )
+    best = _best(tables, text.label) if len(tables) > 1 else tables[0]
+    # The usual delimiters also turn up in the first row of a file that has no header.
+    if len({len(row.cells) for row in best.rows[best.start :][:BODY]}) > 2:
+        return _rare(text, sample, _RARE) or best
+    return best
 
 
 def _whole(delimiter: str, sample: str) -> str:
@@ -265,17 +270,17 @@ def one_column_setting(text: Text) -> str:
     return _setting(next(absent, "\x1f"))
 
 
-def _rare(text: Text, sample: str) -> Head | None:
+def _rare(text: Text, sample: str, delimiters: Sequence[str]) -> Head | None:
     """A single column may hold these too, so each must split every row alike, and show more."""
     lines = sample.splitlines()[:BODY]
-    for delimiter in _RARE_DELIMITERS:
+    for delimiter in delimiters:
         if 2 * sum(delimiter in line for line in lines) <= len(lines):
             continue
         head = _head(text, delimiter, sample)
         rows = typical(head.rows[head.start :]) if head.width > 1 else ()
         if len(rows) < 2 or head.faults or any(len(row.cells) != head.width for row in rows):
             continue
-        if delimiter not in ": ":
+        if delimiter not in _IN_PROSE:
             if head.width > 2 or value_columns(rows[1:]):
                 return head
         elif sample.count(f'"{delimiter}"') or sample.count(f'"{delimiter}') >= len(rows):

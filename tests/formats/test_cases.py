@@ -14,10 +14,7 @@ from tests.support.collecting import publish
 from tests.support.reading import advice
 
 CASES = Path(__file__).parent / "cases"
-UNMENDED = {
-    "central_european",
-    "japanese_text",
-}
+UNMENDED = {}
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

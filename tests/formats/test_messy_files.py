@@ -1,5 +1,7 @@
 """Each way in which published text is messy gives the right rows, by itself or by its advice."""
 
+import random
+
 import pytest
 
 import ketl
@@ -56,6 +58,7 @@ LIKE_CLEAN = {
     "padded labels above": "Survey,,\nOrigin,Harbour office,\nRevised,2031-03-18,\n,,\n" + CLEAN,
     "a title with a quote": '"Boats, by town"\n' + CLEAN,
     "comments above": "# Boats\n#\n#by town, all\n" + CLEAN,
+    "commented labels above": "".join(f"#KEY{n}: ,{n}\n" for n in range(30)) + "\n##" + CLEAN,
     "a rule": HEAD + "----,----,-----\n" + BODY,
     "blank between all rows": CLEAN.replace("\n", "\n\n"),
     "a gap": CLEAN.replace("Cly", "\nCly"),
@@ -118,6 +121,28 @@ ADVISED = {
     "no header over codes": ("AB12,x\nCD34,y\nEF56,z\n", {"header": False}, None),
     "no header over mail": ("Ann,a@a.example\nBo,b@b.example\n", {"header": False}, None),
     "no header over a category": ("ship,Ada\nship,Bel\nship,Cam\n", {"header": False}, None),
+    "no header over keys": (
+        "menu.open,Open\nmenu.save,Keep\nmenu.end,Go\n",
+        {"header": False},
+        None,
+    ),
+    "no header over files": ("Ada,a.png\nBel,bel.png\nCam,c-1.png\n", {"header": False}, None),
+    "no header over phrases": ("Add,Add\nAll ships,All ships\nGo,Go\n", {"header": False}, None),
+    "no header over a sorted list": (
+        "".join(f"A{c},{c * 3}x{'y' * n}\n" for n, c in enumerate("ABCDEFGHIJKL")),
+        {"header": False},
+        None,
+    ),
+    "no header and a rare delimiter": (
+        '1#"a;b"#x\n2#"c;d;e"#y\n3#f#z\n',
+        {"header": False},
+        [(1, "a;b", "x"), (2, "c;d;e", "y"), (3, "f", "z")],
+    ),
+    "names under groups, over text": (
+        "who,Home,\n\n,town,road\nAnn,Aby,Mill\nBo,Bry,Quay\n",
+        {"header_rows": 2},
+        [("Ann", "Aby", "Mill"), ("Bo", "Bry", "Quay")],
+    ),
     "a long preamble": (PREAMBLE + LONG, {"skip_rows": 30}, ROWS * 400),
     "a long padded preamble": (
         PREAMBLE.replace("\n", ",\n") + ",,\n" + LONG,
@@ -274,3 +299,32 @@ def test_fixed_width_text_ends_by_the_same_rules():
     fixed = {"name": "a.fwf", "kind": ketl.FixedWidthTransformer}
     (setting, _) = advice(failure(text, **fixed))
     assert read(text, **fixed, **setting)[1] == [("Aby", 3), ("Bry", 4)]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_any_mess_reads_alike_in_chunks_of_any_size(seed):
+    """Small chunks are split in Python more often, and put a boundary beside every odd row."""
+    rng = random.Random(seed)
+    odd = ["", "", ",,", " ", "Total,,12", "A note here", "* A note,,", "van,load", "v1,7", "# x"]
+    odd += [HEAD.strip(), 'a,"b', 'c",d,1', 'e,"f\ng",2', 'h,"i" j,3', r'k,"l\"",4', "m,n,5,"]
+    settings = [{}, {"ragged": True}, {"stray_quotes": True}, {"header": False}, {"comment": "#"}]
+    outcomes = set()
+    for _ in range(250):
+        lines = (HEAD + BODY * rng.randint(1, 3)).splitlines()
+        for line in rng.choices(odd, k=rng.randint(1, 4)):
+            lines.insert(rng.randint(0, len(lines) + 2), line)
+        text = rng.choice(["\n", "\r\n", "\r"]).join(lines + [""] * rng.randint(0, 1))
+        (file,) = ketl.Extractor(str(place("a.csv", text))).extract()
+        chosen = {"max_bad_rows": rng.choice([0, 9]), "dtypes": "string", **rng.choice(settings)}
+        results = []
+        for size in (rng.randint(15, 60), 2**22):
+            try:
+                frames = ketl.CSVTransformer(chunk_bytes=size, **chosen).read(file)
+                results.append(
+                    [[c for c in row if isinstance(c, str)] for f in frames for row in f.to_numpy()]
+                )
+            except ketl.ReadError as error:
+                results.append(str(error))
+        assert results[0] == results[1], (text, chosen)
+        outcomes.add(type(results[0]))
+    assert outcomes == {list, str}

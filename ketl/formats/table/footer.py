@@ -6,6 +6,7 @@ These rules only suspect. No row is dropped on their word, since any of them may
 import re
 from collections.abc import Sequence
 from functools import cached_property
+from statistics import median_high
 
 from ketl.formats.table.header import Header
 from ketl.formats.table.rows import (
@@ -46,8 +47,7 @@ class FooterRules:
     @cached_property
     def _usual(self) -> int:
         """How many cells a row of data fills."""
-        counts = sorted(len(row.filled) for row in typical(self._header.body))
-        return counts[len(counts) // 2] if counts else 0
+        return median_high([len(row.filled) for row in typical(self._header.body)] or [0])
 
     def may_end(self, last: Row) -> bool:
         """Whether a last row calls for a look at those above it."""

@@ -7,6 +7,7 @@ where that could load a wrong table, the file is refused.
 import re
 import string
 from collections.abc import Sequence
+from statistics import median_high
 from typing import NamedTuple
 
 from ketl.errors import ReadError
@@ -31,6 +32,7 @@ RULE = re.compile(r"[-=+ ]*[-=]{2}[-=+ ]*")
 _UNIT = re.compile(r"[(\[][^\d]{2,}[)\]]|[(\[]?(?:[-$€£¥%]|°[CF]?|[kcm]?[gm]|EUR|USD|GBP)[)\]]?")
 _FLAG = re.compile(r"[(\[]?\w[)\]]?|\W+")
 _ADDRESS = re.compile(r"[a-z]+://\S+|www\.\S+|[^\s@]+@[^\s@]+\.\w+|(?:/[\w.-]+){2,}/?")
+_AFFIXES = (re.compile(r"^\w{2,}[./:]"), re.compile(r"\.[a-z]\w{1,3}$"))
 _SHAPES = str.maketrans(string.ascii_letters + string.digits, "a" * 26 + "A" * 26 + "9" * 10)
 _MOST_HEADER_ROWS = 4
 _MOST_LABELS = 4
@@ -108,19 +110,37 @@ def _refuse_data(row: Row, body: Sequence[Row], label: str) -> None:
 
 
 def _is_like(row: Row, body: Sequence[Row]) -> bool:
-    """Whether a cell is what those beneath it are: an address, a code of one shape, a category."""
-    for position, cell in enumerate(map(str.strip, row.cells)):
-        below = beneath(position, body)
-        if below and _ADDRESS.fullmatch(cell) and all(map(_ADDRESS.fullmatch, below)):
+    """Whether a row of text has some trait of the rows beneath it that names would not have."""
+    if any(_belongs(cell.strip(), beneath(i, body)) for i, cell in enumerate(row.cells)):
+        return True
+    # As in a list of phrases beside their translations, of which many are the same.
+    twins = [_has_twins(each) for each in (row, *body)]
+    return twins[0] and sum(twins) > 2 and not any(map(is_value, body[0].cells))
+
+
+def _has_twins(row: Row) -> bool:
+    return bool(row.cell(0)) and row.cell(0) == row.cell(1)
+
+
+def _belongs(cell: str, below: Sequence[str]) -> bool:
+    """Whether it is one more address, category or code of the kind that is below it."""
+    if not cell or is_value(cell):
+        return False
+    if _ADDRESS.fullmatch(cell):
+        return any(map(_ADDRESS.fullmatch, below))
+    if len(below) < 2:
+        return False
+    if below.count(cell) > 1:
+        return True
+    # The first part of a path or a key, as in `menu.open`, or a file's extension.
+    for affix in _AFFIXES:
+        if (found := affix.search(cell)) and all(found[0] in affix.findall(x) for x in below):
             return True
-        if len(below) > 1:
-            shape = cell.translate(_SHAPES)
-            is_code = shape.count("9") > 1 and not is_value(cell)
-            if is_code and all(other.translate(_SHAPES) == shape for other in below):
-                return True
-            if below.count(cell) > 1:
-                return True
-    return False
+    shape = cell.translate(_SHAPES)
+    if any(other.translate(_SHAPES) != shape for other in below):
+        return False
+    in_order = len(below) >= BODY // 2 and sorted([cell, *below]) == [cell, *below]
+    return shape.count("9") > 1 or in_order
 
 
 def _after_comments(rows: Sequence[Row]) -> int:
@@ -137,7 +157,8 @@ def _after_comments(rows: Sequence[Row]) -> int:
 def _after_titles(rows: Sequence[Row], label: str) -> int:
     if all(len(row.filled) <= 1 for row in rows):
         return _in_one_column(rows, label)
-    usual = sorted(len(row.cells) for row in rows[-BODY:])[len(rows[-BODY:]) // 2]
+    last_rows = [row for row in rows[-BODY:] if not row.cells[0].startswith("#")] or rows
+    usual = median_high(len(row.cells) for row in last_rows)
     labelled = _after_labels(rows)
 
     def may_be_title(index: int) -> bool:
@@ -232,7 +253,7 @@ def _refuse_more_names(first: Row, body: Sequence[Row], label: str) -> None:
     """Stop where the rows beneath the header look like more of it."""
     count = 0
     for index, row in enumerate(body[: _MOST_HEADER_ROWS - 1]):
-        if not is_wordy(row) or row.after_blank:
+        if not is_wordy(row):
             break
         if _continues(first, row, body[index + 1 :]):
             count = index + 2
@@ -251,7 +272,7 @@ def _refuse_preamble(first: Row, body: Sequence[Row], label: str) -> None:
     if all(len(row.cells) <= named for row in body):
         return
     counts = [len(row.filled) for row in body]
-    usual = sorted(counts[-BODY:])[len(counts[-BODY:]) // 2]
+    usual = median_high(counts[-BODY:])
     if usual <= named:
         return
     index = next(i for i, count in enumerate(counts) if count >= usual)
@@ -265,10 +286,12 @@ def _refuse_preamble(first: Row, body: Sequence[Row], label: str) -> None:
 
 def _continues(first: Row, row: Row, body: Sequence[Row]) -> bool:
     """Whether it fills the header's gaps with names, or has a name or unit over every number."""
+    fills_gap = any(row.cell(i) and not first.cell(i) for i in range(1, len(first.cells)))
     if not is_header(row, body):
-        return False
-    pairs = list(zip(first.cells, row.cells, strict=False))
-    if any(below.strip() and not above.strip() for above, below in pairs[1:]):
+        # Over text, the sign is that it has nothing where every other row has its label.
+        labelled = len(body) > 1 and all(each.cell(0) for each in (first, *body[:BODY]))
+        return fills_gap and labelled and not row.cell(0)
+    if fills_gap:
         return True
     if all(_UNIT.fullmatch(cell.strip()) for cell in row.filled):
         return True
