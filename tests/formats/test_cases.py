@@ -14,7 +14,6 @@ from tests.support.collecting import publish
 from tests.support.reading import advice
 
 CASES = Path(__file__).parent / "cases"
-UNMENDED = {}
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
@@ -47,9 +46,7 @@ def matches(found, expected, fractions):
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in CASES.glob("*.json")))
-def test_case(name, target, request):
-    if name in UNMENDED:
-        request.applymarker(pytest.mark.xfail(strict=False))
+def test_case(name, target):
     answer = json.loads((CASES / f"{name}.json").read_text())
     shutil.copytree(CASES / name, "in")
     if "error" in answer:

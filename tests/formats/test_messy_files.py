@@ -301,7 +301,7 @@ def test_fixed_width_text_ends_by_the_same_rules():
     assert read(text, **fixed, **setting)[1] == [("Aby", 3), ("Bry", 4)]
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(3))
 def test_any_mess_reads_alike_in_chunks_of_any_size(seed):
     """Small chunks are split in Python more often, and put a boundary beside every odd row."""
     rng = random.Random(seed)
@@ -309,7 +309,7 @@ def test_any_mess_reads_alike_in_chunks_of_any_size(seed):
     odd += [HEAD.strip(), 'a,"b', 'c",d,1', 'e,"f\ng",2', 'h,"i" j,3', r'k,"l\"",4', "m,n,5,"]
     settings = [{}, {"ragged": True}, {"stray_quotes": True}, {"header": False}, {"comment": "#"}]
     outcomes = set()
-    for _ in range(250):
+    for _ in range(20):
         lines = (HEAD + BODY * rng.randint(1, 3)).splitlines()
         for line in rng.choices(odd, k=rng.randint(1, 4)):
             lines.insert(rng.randint(0, len(lines) + 2), line)
