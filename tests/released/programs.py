@@ -168,10 +168,10 @@ def part_of(program):
     put("rates.csv", "region,rate\nNorth,2\n")
     put("pinned_helpers.py", HELPERS)
     put("pinned.py", program)
-    sys.path.insert(0, str(Path.cwd()))
+    sys.path.insert(0, folder := str(Path.cwd()))
     try:
         yield importlib.import_module("pinned").part
     finally:
-        sys.path.remove(str(Path.cwd()))
+        sys.path.remove(folder)
         for name in ("pinned", "pinned_helpers"):
             sys.modules.pop(name, None)

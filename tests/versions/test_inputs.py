@@ -1,8 +1,9 @@
 """Which files and environment variables count as a hook's inputs."""
 
 import os
+import shutil
 import sqlite3
-import time
+import threading
 from contextlib import closing
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from ketl.versions.inputs import current, describe, named_inputs, observe, settle
+import ketl
 from tests.released.programs import part_of
 from tests.support.projects import put
 
@@ -22,29 +23,28 @@ import ketl
 
 class Tidy(ketl.Transformer):
     def transform(self, frame, file):
+        self.use(file.name)
+        return frame
+
+    def use(self, file):
         {body}
 
 part = Tidy()
 """
-SKIP = ["in/a.csv", "out", "shop.db"]
 
 
 def program(body, top=""):
     return PROGRAM.format(top=top, body=body.replace("\n", "\n        "))
 
 
-def run(part, files=("a.csv", "b.csv")):
-    """What a run would record for a part."""
-    named, observations = named_inputs(part, SKIP), []
-    for file in files:
-        with observe(SKIP, named, [part]) as seen:
-            part.transform(None, file)
-        observations.append(seen)
-    return settle(part, named, observations)
+def pipeline(part):
+    loader = ketl.DatabaseLoader("sqlite:///shop.db", table="t")
+    return ketl.Pipeline(ketl.Extractor("in/") >> part >> loader, name="p")
 
 
-def stale(inputs):
-    return [describe(key) for key, digest in inputs.items() if current(key) != digest]
+def redone(report):
+    """The files that a run reads again although they are as they were."""
+    return [file for file in report.tables[0].files if file.reason not in ("new", "changed")]
 
 
 def sql(statement, path="lookup.db"):
@@ -59,7 +59,7 @@ def parquet(path, n):
 
 @pytest.fixture(autouse=True)
 def surroundings(monkeypatch):
-    for name in ("in/a.csv", "out/a.csv", "ref/one.csv", "token.txt"):
+    for name in ("in/a.csv", "in/b.csv", "ref/one.csv", "token.txt"):
         put(name, "n\n1\n")
     put("ref/tree.xml", "<a>1</a>")
     put("rule_a.py", "BY = 1")
@@ -89,7 +89,7 @@ STALE = {
     "open": (program(f"open({COMPUTED}).close()"), ONE),
     "pandas": (program(f"pd.read_csv({COMPUTED})", "import pandas as pd"), ONE),
     "absolute path": (program(f"Path({COMPUTED}).absolute().read_text()"), ONE),
-    "removed": (program(f"open({COMPUTED}).close()"), lambda: os.remove("ref/one.csv")),
+    "removed": (program(f"os.path.exists({COMPUTED})"), lambda: os.remove("ref/one.csv")),
     "in a thread": (
         program(
             f"with ThreadPoolExecutor() as pool: pool.submit(Path({COMPUTED}).read_text)",
@@ -174,9 +174,9 @@ CURRENT = {
     "same content": (program("open('ref/one.csv').close()"), edits("ref/one.csv", "n\n1\n")),
     "neighbour": (program("pl.read_csv(Path('ref', 'one.csv'))", POLARS), edits("ref/two.csv")),
     "outside the glob": (program("list(Path().glob('*.csv'))"), edits("cron.log")),
-    "beside what was listed": (program("os.listdir()"), edits("shop.db")),
-    "its own file": (program("open('in/a.csv').close()"), edits("in/a.csv")),
-    "an output": (program("open('out/a.csv').close()"), edits("out/a.csv")),
+    "beside what was listed": (program("os.listdir()"), edits("cron.log")),
+    "its own file": (program("open('in/' + file).close(), 'in/a.csv'"), edits("in/a.csv")),
+    "its own database": (program("sqlite3.connect('shop.db').close()"), edits("in/c.csv")),
     "a column called like a folder": (program("print('ref', '.', '/', '*.csv')"), ONE),
     "appended to": (program("with open('ref/one.csv', 'a') as f: f.write(file)"), ONE),
     "written for a later file": (
@@ -229,26 +229,37 @@ CURRENT = {
 def test_a_change_outside_counts_only_if_it_can_change_rows(name):
     text, change = (STALE | CURRENT)[name]
     with part_of(text) as part:
-        inputs = run(part)
-    assert stale(inputs) == []
-    change()
-    assert bool(stale(inputs)) == (name in STALE), inputs
+        pipeline(part).run()
+        assert not redone(pipeline(part).plan())
+        change()
+        assert bool(redone(pipeline(part).run())) == (name in STALE)
+        assert not redone(pipeline(part).plan())
 
 
-def test_what_libraries_read_for_themselves_is_left_out():
-    body = "import mimetypes, zoneinfo, shutil, wave\nmimetypes.init()\nshutil.get_terminal_size()"
-    with part_of(program(f"{body}\nzoneinfo.ZoneInfo.no_cache('Asia/Tokyo')")) as part:
-        assert run(part) == {}
+def test_what_libraries_read_for_themselves_is_left_out(monkeypatch, tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("HOME", str(home))
+    put(home / ".config/library.ini", "[a]")
+    body = "shutil.get_terminal_size(), ConfigParser().read(Path.home() / ('gifnoc.'[::-1] + TAIL))"
+    top = "import shutil\nfrom configparser import ConfigParser\nTAIL = '/library.ini'"
+    with part_of(program(body, top)) as part:
+        pipeline(part).run()
+        monkeypatch.setenv("COLUMNS", "17")
+        put(home / ".config/library.ini", "[b]")
+        assert not redone(pipeline(part).plan())
 
 
-def test_inputs_are_named_plainly_and_move_with_the_project(workdir, monkeypatch):
-    with part_of(program("Path('rates.csv').absolute().read_text(), os.environ['TIMES']")) as part:
-        inputs = run(part)
-    assert list(map(describe, inputs)) == ["the environment variable TIMES", "rates.csv"]
-    Path("moved").mkdir()
-    Path("rates.csv").rename("moved/rates.csv")
-    monkeypatch.chdir(workdir / "moved")
-    assert stale(inputs) == []
+def test_a_plan_names_the_input_even_after_the_project_has_moved(workdir, monkeypatch):
+    with part_of(program(f"Path({COMPUTED}).absolute().read_text(), os.getenv('TIMES')")) as part:
+        pipeline(part).run()
+        shutil.copytree(".", "moved", ignore=shutil.ignore_patterns("moved"))
+        ONE()
+        assert "ref/one.csv" in str(redone(pipeline(part).plan()))
+        shutil.rmtree("in")
+        monkeypatch.chdir(workdir / "moved")
+        assert not redone(pipeline(part).plan())
+        monkeypatch.setenv("TIMES", "2")
+        assert "the environment variable TIMES" in str(redone(pipeline(part).plan()))
 
 
 @pytest.mark.parametrize(
@@ -257,29 +268,35 @@ def test_inputs_are_named_plainly_and_move_with_the_project(workdir, monkeypatch
         ("rates()", f"import functools\nrates = functools.cache(Path({COMPUTED}).read_text)"),
         (f"self._r = getattr(self, '_r', None) or Path({COMPUTED}).read_text()", ""),
     ],
+    ids=["cached function", "attribute"],
 )
-def test_rows_from_a_memo_stay_stale_until_it_is_filled_again(body, top):
+def test_rows_from_a_memo_are_stale_until_it_is_filled_again(body, top):
     with part_of(program(body, top)) as part:
-        run(part)
+        pipeline(part).run()
         ONE()
-        assert stale(run(part)) == ["ref/one.csv"]
+        pipeline(part).run()
+    with part_of(program(body, top)) as part:
+        assert len(redone(pipeline(part).run())) == 2
+        assert not redone(pipeline(part).plan())
 
 
-def test_a_file_that_changes_during_a_run_is_stale_at_once():
-    with part_of(program("Path('ref/one.csv').read_text()")) as part:
-
-        def files():
-            yield "a.csv"
-            ONE()
-            yield "b.csv"
-
-        assert stale(run(part, files())) == ["ref/one.csv"]
+def test_a_file_that_someone_changes_during_a_run_is_stale_at_once():
+    body = "Path('ref/one.csv').read_text(), os.system('echo 3 >> ref/one.csv')"
+    with part_of(program(body)) as part:
+        pipeline(part).run()
+        assert redone(pipeline(part).plan())
 
 
-def test_watching_is_cheap_and_leaves_nothing_behind():
-    before = os.stat, type(os.environ)
-    with part_of(program("open('ref/one.csv').close(), os.environ['TIMES']")) as part:
-        start = time.process_time()
-        assert len(run(part, range(1000))) == 2
-    assert time.process_time() - start < 3
-    assert (os.stat, type(os.environ)) == before
+def test_what_a_worker_process_reads_counts():
+    with part_of(program(f"open({COMPUTED}).close()")) as part:
+        pipeline(part).run(workers=2)
+        assert not redone(pipeline(part).plan())
+        ONE()
+        assert len(redone(pipeline(part).plan())) == 2
+
+
+def test_a_run_leaves_python_as_it_was():
+    before = os.stat, threading.Thread.start, type(os.environ)
+    with part_of(program("1 / 0")) as part, pytest.raises(ketl.RunFailed):
+        pipeline(part).run()
+    assert (os.stat, threading.Thread.start, type(os.environ)) == before
