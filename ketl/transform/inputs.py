@@ -128,7 +128,12 @@ def write_parts(table: pa.Table, scratch: Path) -> Iterator[Part]:
     """A hook's frame may be of any size, and what follows it expects bounded chunks."""
     step = max(1, table.num_rows * _PART_BYTES // max(table.nbytes, 1))
     for start in range(0, max(table.num_rows, 1), step):
-        yield write_part(table.slice(start, step), scratch)
+        part = table.slice(start, step)
+        if step >= table.num_rows > 0 and part.get_total_buffer_size() > 2 * part.nbytes + 1024:
+            # A small file's rows would keep alive, and be counted as, all that were read with it.
+            copies = [pa.concat_arrays(column.chunks) for column in part.columns]
+            part = pa.Table.from_arrays(copies, schema=part.schema)
+        yield write_part(part, scratch)
 
 
 def is_here(parts: Sequence[Part]) -> bool:

@@ -118,8 +118,8 @@ def _array(values: "pd.Series[Any]") -> pa.Array | pa.ChunkedArray:
     if isinstance(dtype, odd) or pd.api.types.is_object_dtype(dtype):
         gaps = values.isna().tolist()
         return _objects([None if gap else v for v, gap in zip(values.tolist(), gaps, strict=True)])
-    # Given a Series, Arrow first asks pandas many questions about it.
-    bare = values.to_numpy() if isinstance(dtype, np.dtype) else values.array
+    # Arrow would share the memory, which a hook may change before it yields its frame again.
+    bare = values.to_numpy(copy=True) if isinstance(dtype, np.dtype) else values.array.copy()
     return pa.array(bare, from_pandas=True)
 
 

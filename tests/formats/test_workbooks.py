@@ -42,13 +42,16 @@ def edited(book, member, edit):
     return sink.getvalue()
 
 
-def xls(rows):
+def xls(rows, merged=()):
+    """A cell may be a pair of a value and its format."""
     book = xlwt.Workbook()
-    sheet = book.add_sheet("data")
+    sheet = book.add_sheet("data", cell_overwrite_ok=True)
+    for corners in merged:
+        sheet.merge(*corners)
     for down, row in enumerate(rows):
         for across, cell in enumerate(row):
-            if cell is not None:
-                sheet.write(down, across, cell)
+            value, code = cell if isinstance(cell, tuple) else (cell, "General")
+            sheet.write(down, across, value, xlwt.easyxf(num_format_str=code))
     book.save(sink := io.BytesIO())
     return sink.getvalue()
 
@@ -142,18 +145,7 @@ def written(rows, merged=(), **options):
     return sink.getvalue()
 
 
-def dated_xls(rows):
-    book = xlwt.Workbook()
-    sheet = book.add_sheet("data")
-    for down, row in enumerate(rows):
-        for across, cell in enumerate(row):
-            value, code = cell if isinstance(cell, tuple) else (cell, "General")
-            sheet.write(down, across, value, xlwt.easyxf(num_format_str=code))
-    book.save(sink := io.BytesIO())
-    return sink.getvalue()
-
-
-@pytest.mark.parametrize(("name", "write"), [("a.xlsx", written), ("a.xls", dated_xls)])
+@pytest.mark.parametrize(("name", "write"), [("a.xlsx", written), ("a.xls", xls)])
 def test_dates_before_1900(name, write):
     day, moment, clock = FORMATS[date], FORMATS[datetime], FORMATS[time]
     rows = [[""], ["", "day", "seen", "at"]]
@@ -202,18 +194,6 @@ DEPOTS = [["Depots by region"], ["region", "depot", "crates"], ["North", "Aby", 
 DEPOTS += [[None, "Bry", 4], ["Abroad", None, 5], ["South", "Cly", 6], []]
 
 
-def merged_xls():
-    book = xlwt.Workbook()
-    sheet = book.add_sheet("data", cell_overwrite_ok=True)
-    for corners in [(0, 0, 0, 2), (2, 3, 0, 0), (4, 4, 0, 1), (5, 6, 0, 0)]:
-        sheet.merge(*corners)
-    for down, row in enumerate(DEPOTS):
-        for across, cell in enumerate(row):
-            sheet.write(down, across, cell)
-    book.save(sink := io.BytesIO())
-    return sink.getvalue()
-
-
 def merged_ods():
     spans = {"Depots by region": (1, 3), "North": (2, 1), "Abroad": (1, 2), "South": (2, 1)}
 
@@ -231,7 +211,7 @@ def merged_ods():
     ("name", "write"),
     [
         ("a.xlsx", lambda: written(DEPOTS, ["A1:C1", "A3:A4", "A5:B5", "A6:A7"])),
-        ("a.xls", merged_xls),
+        ("a.xls", lambda: xls(DEPOTS, [(0, 0, 0, 2), (2, 3, 0, 0), (4, 4, 0, 1), (5, 6, 0, 0)])),
         ("a.ods", merged_ods),
     ],
 )

@@ -246,6 +246,17 @@ def test_combine_gets_frames_in_natural_order_and_may_yield():
     assert Table(Stack()).load({"10.csv": "n\n3\n", "9.csv": "n\n1\n"})["n"] == [1.0, 3.0, 1.5]
 
 
+def test_a_hook_may_change_a_frame_that_it_has_yielded():
+    class Twice(ketl.Transformer):
+        def combine(self, frames):
+            frame = frames[0].astype({"n": "Int64"})
+            yield frame
+            frame.loc[0, ["n", "x"]] = 7
+            yield frame
+
+    assert Table(Twice()).load("n,x\n1,1.5\n").rows == [{"n": 1, "x": 1.5}, {"n": 7, "x": 7}]
+
+
 BAD = "id,n\n1,10\n2,ten\n3,30,extra\n" + "4,40\n" * 7
 
 
