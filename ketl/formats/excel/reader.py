@@ -18,8 +18,6 @@ from ketl.formats.raw import Chunk
 from ketl.formats.table import SEARCHED, Block, TableFinder, find_header, gaps_in, numbered
 from ketl.formats.text import no_table
 
-# Other words need no protection, and `N/A` among numbers must not make them text.
-
 
 def read(file: CachedFile, options: ExcelOptions) -> Iterator[Chunk]:
     name, grid, markup = read_sheet(file, options)
