@@ -64,6 +64,9 @@ def fit(values: pa.Array, sql: str) -> pa.Array:
         return values
     # Any other type, such as uuid or an enum, is parsed by the database.
     values = as_text(values)
+    if name == "interval":
+        digits = 6 if size is None else size
+        require_none(pc.match_substring_regex(values, rf":\d+\.\d{{{digits}}}\d*[1-9]"))
     if size is not None and _CHARACTER.fullmatch(name):
         _require(pc.less_equal(pc.utf8_length(values), size))
         if "var" not in sql:

@@ -194,6 +194,7 @@ def test_quiet_coercions_are_refused(site, sql, good, bad):
         ("postgres", "prices", "{1.5}", "{125e-2}"),
         ("postgres", "TIME(0)[]", "{10:00:01}", "{10:00:01.5}"),
         ("postgres", "VARCHAR(3)[]", '{"a,b",c}', '{"abc "}'),
+        ("postgres", "INTERVAL(1)", "00:00:01.5", "00:00:01.25"),
         ("postgres", "time_unit", "hour", "week"),
         ("postgres", "datetime", "now", "2031-01-01"),
         ("postgres", "pair", "(1.5,x)", "(1.25,x)"),
