@@ -113,7 +113,7 @@ def contested(table: str, entry: Entry) -> KetlError:
         table,
         f"it has the newest file of the same source from {entry.origin} (pipeline "
         f"{entry.pipeline}). If the project has only moved, run once with --force. If these are "
-        "two projects, give each source an absolute URL.",
+        "two projects, give each source a URL of its own: an absolute path, or a #fragment.",
     )
 
 

@@ -1,8 +1,9 @@
 """`plan(files, ledger, facts)`: the one place that decides which work is due."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from ketl.errors import KetlError
 from ketl.files import CachedFile, Identity
@@ -197,8 +198,7 @@ class _Planner:
 
     def _plan_missing(self, missing: Sequence[Entry]) -> list[Entry]:
         """Returns the entries that stay and cannot be read."""
-        facts, arrivals = self.facts, self._arrivals()
-        twins = self._twins() if missing else {}
+        facts, arrivals = self.facts, self._arrivals() if missing else {}
         pruned = facts.prune and facts.on_missing != "keep"
         delete = pruned or facts.on_missing == "delete" or self.mode.exclusive
         staying = []
@@ -210,11 +210,9 @@ class _Planner:
                 self.blocks.append(guards.contested(self.ledger.table, entry))
             elif entry.id in self.ledger.lost:
                 self.departures.append((entry, found.reason))
-            elif arrivals[version]:
+            elif arrivals.get(version):
                 self._move(entry, arrivals[version].pop())
-            elif twins.get(version) and twins[version][-1] > entry.arrived_at:
-                # It was copied in an earlier run, which is how a bucket moves a file.
-                twins[version].pop()
+            elif self._was_copied(entry):
                 self.departures.append((entry, "moved"))
             elif self.mode.keeps_versions:
                 staying.append(entry)
@@ -270,6 +268,12 @@ class _Planner:
                 arrivals[version].append(identity)
         return arrivals
 
+    def _was_copied(self, entry: Entry) -> bool:
+        """Whether an earlier run loaded a copy of it, which is how a bucket moves a file."""
+        times = self._twins.get(version_of(entry))
+        return bool(times and times[-1] > entry.arrived_at and times.pop())
+
+    @cached_property
     def _twins(self) -> dict[Version, list[str]]:
         """When each file that is there and loaded arrived, by content, earliest first."""
         present = {(routed.file.identity, version_of(routed.file)) for routed in self.files}
@@ -279,12 +283,14 @@ class _Planner:
                 twins[version].append(entry.arrived_at)
         return twins
 
-    def _follow_rotated(self, earlier: Iterable[Entry]) -> None:
+    def _follow_rotated(self, earlier: Sequence[Entry]) -> None:
         """The table has `today.csv` already when that is renamed and a new one takes its place."""
-        arrivals = self._arrivals()
+        arrivals = self._arrivals() if earlier else {}
         for entry in earlier:
             if identities := arrivals.get(version_of(entry)):
                 self._move(entry, identities.pop())
+            elif self._was_copied(entry):
+                self.departures.append((entry, "moved"))
 
     def _move(self, entry: Entry, identity: Identity) -> None:
         load = self.loads[identity]

@@ -159,19 +159,19 @@ def needs_rebuild(plan: Plan, ledger: Ledger, facts: Facts, new: Iterable[Entry]
     if ledger.columns is None:
         return not staying
     wanted = common_types(entry.columns for entry in after)
-    return wanted is not None and _narrows(ledger.columns, wanted)
+    return wanted is not None and narrows(ledger.columns, wanted)
 
 
-def _narrows(held: ColumnTypes, wanted: ColumnTypes) -> bool:
+def narrows(held: ColumnTypes, wanted: ColumnTypes) -> bool:
     """Whether a column has gone, or has a type that the table cannot get by widening."""
-    columns, narrows = as_columns(wanted), False
+    columns, narrowed = as_columns(wanted), False
     for name, old in as_columns(held - wanted).items():
         new = columns.get(name)
         if new is None:
-            narrows = True
+            narrowed = True
         elif new.kind == "text" and old.kind not in ("text", "null"):
             return False  # The destination refuses that file.
         elif new.kind != "null":
             wide = widen(old, new)
-            narrows |= wide is None or (wide.kind, wide.scale) != (new.kind, new.scale)
-    return narrows
+            narrowed |= wide is None or (wide.kind, wide.scale) != (new.kind, new.scale)
+    return narrowed

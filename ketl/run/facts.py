@@ -145,12 +145,18 @@ class _Missing:
         """An entry of another name is this pipeline's if it is a file that this one would load."""
         if not (taking := self._taking(entry)) or (listing := taking[0].listing).accumulates:
             return None
-        renamed = entry.pipeline in self._earlier_names
-        same_code = entry.code == self._versions.routed(entry.file, listing, _routes(taking)).code
-        # Two machines may have different files in folders of one name.
-        shared = "://" in listing.origin or entry.host in ("", self._facts.host)
-        if not (renamed or (listing.newest_only and same_code and shared)):
+        if entry.pipeline in self._earlier_names:
+            return self._if_gone(entry)
+        if entry.code != self._versions.routed(entry.file, listing, _routes(taking)).code:
             return None
+        # Two machines may have different files in folders of one name, and two accounts at one URL.
+        if "://" not in listing.origin:
+            here = entry.host == self._facts.host or (listing.newest_only and not entry.host)
+            return self._if_gone(entry) if here else None
+        found = self._if_gone(entry) if listing.newest_only else None
+        return found and found._replace(contested=entry.path not in listing.unmatched)
+
+    def _if_gone(self, entry: Entry) -> Missing | None:
         found = self._why(entry)
         return found if found.reason in ("vanished", "superseded") else None
 

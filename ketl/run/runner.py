@@ -1,5 +1,6 @@
 """Runs each transformer once on each file, however many tables need the rows."""
 
+import uuid
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
@@ -211,7 +212,7 @@ class TaskRunner:
 
     def read_alone(self, halves: tuple[Chain, Chain], files: Sequence[CachedFile]) -> list[Rows]:
         """The rows that a first run would make of these files, for no table. Raises any error."""
-        (chain, combining), user = halves, object()
+        (chain, combining), user = halves, uuid.uuid4()
         for file in files:
             self.retain(user, file)
         profiles = [

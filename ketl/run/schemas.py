@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
+from ketl.columns import Column
 from ketl.errors import KetlError, SourceError
 from ketl.files import CachedFile, Identity, digest
-from ketl.ledger import Entry, Ledger, Summary
+from ketl.ledger import ColumnTypes, Entry, Ledger, Summary, column_types
 from ketl.load.destination import Destination
 from ketl.plan.model import Chain, Facts, Load, Plan
+from ketl.plan.units import narrows
 from ketl.rows import Rows
 from ketl.run.routing import Table, Versions
 from ketl.run.runner import Reading, TaskRunner
@@ -177,8 +179,11 @@ class Schemas:
             return  # Files with nothing in them take no type away.
         decision.schemas[key] = schema
         if before and before["columns"] != schema["columns"]:
+            # A destination can widen the rows that it has, but not narrow them.
+            narrowed = narrows(_types(before), _types(schema))
             for (summary, hooked), some in stored.items():
-                if read_as(before, summary, hooked) != read_as(schema, summary, hooked):
+                exact = hooked or narrowed
+                if read_as(before, summary, exact) != read_as(schema, summary, exact):
                     decision.outdated |= {entry.id for entry in some}
         # A file that only failed holds types back for now. Reading it again will settle them.
         failed = {entry.id for entry in fixed if entry.identity in facts.failed}
@@ -188,6 +193,11 @@ class Schemas:
             and decide(pool, summaries, before)["columns"] != schema["columns"]
         ):
             decision.outdated |= failed
+
+
+def _types(schema: Schema) -> ColumnTypes:
+    columns = schema["columns"].items()
+    return column_types({n: Column(c["kind"], c["digits"], c["scale"]) for n, c in columns})
 
 
 def _merged(summaries: Iterable[Summary]) -> set[Summary]:

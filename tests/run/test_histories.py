@@ -3,7 +3,6 @@
 `KETL_TEST_HISTORIES=50 pytest tests/run/test_histories.py` is the long setting.
 """
 
-import os
 import shutil
 import tempfile
 from contextlib import suppress
@@ -22,9 +21,10 @@ from hypothesis.stateful import (
 )
 
 import ketl
+from tests.support.first_runs import HISTORIES, DatabaseSite, check_first_runs
 from tests.support.interrupting import AtStatement
+from tests.support.servers.databases import KINDS
 
-HISTORIES = int(os.environ.get("KETL_TEST_HISTORIES", "0"))
 NAMES = ["1.csv", "2.csv", "9.csv", "10.csv"]
 
 
@@ -76,12 +76,13 @@ class Model:
         self.loaded = {}
 
     def run(self, files, code):
+        """True if the run must stop and ask, since an edit cannot reach a vanished file."""
         good = {name: content for name, content in files.items() if content.shape != "broken"}
         if self.mode == "append":
             self.loaded = {key: old for key, old in self.loaded.items() if not old.lost}
             for content in good.values():
                 self.loaded.setdefault(content, Loaded(content, code))
-            return
+            return False
         gone = {name: old for name, old in self.loaded.items() if name not in files}
         arrived = [
             c for n, c in good.items() if n not in self.loaded or self.loaded[n].content != c
@@ -90,13 +91,18 @@ class Model:
         edited = any(
             old.code != code for name, old in self.loaded.items() if name in files or name in moved
         )
-        if len(good) < len(files) and (edited or self.mode == "replace"):
-            return
         deletes = files and (self.on_missing == "delete" or self.mode == "replace")
+        claimed = {name for name, old in gone.items() if old.content in files.values()}
+        kept = [old for name, old in gone.items() if not (deletes or name in claimed)]
+        if self.on_missing != "keep" and any(old.code != code and old.rows() for old in kept):
+            return True
+        if len(good) < len(files) and (edited or self.mode == "replace"):
+            return False
         for name, old in gone.items():
             if deletes or old.lost or name in moved:
                 del self.loaded[name]
         self.loaded |= {name: Loaded(content, code) for name, content in good.items()}
+        return False
 
     def rows(self):
         if self.mode != "merge":
@@ -132,7 +138,7 @@ class History(RuleBasedStateMachine):
     @initialize(random=st.randoms(use_true_random=True))
     def start(self, random):
         self.random = random
-        self.on_missing = None if self.mode == "append" else random.choice(["keep", "delete"])
+        self.on_missing = None if self.mode == "append" else random.choice([None, "keep", "delete"])
         self.model = Model(self.mode, self.on_missing)
         for name in random.sample(NAMES, 2):
             self.publish_one(name, "plain")
@@ -244,12 +250,12 @@ class History(RuleBasedStateMachine):
             report = self.pipeline().run(progress=progress)
         except ketl.RunFailed as failed:
             report = failed.report
-        assert {failure.subject for failure in report.failures} == broken, report.failures
-
-        self.model.run(self.files, self.code)
+        asks = self.model.run(self.files, self.code)
+        subjects = {failure.subject for failure in report.failures}
+        assert subjects == ({self.table} if asks else broken), report.failures
         exists = self.table in self.database.tables()
         assert bag(self.database.table(self.table) if exists else []) == bag(self.model.rows())
-        if not broken and self.random.random() < 0.3:
+        if not (broken or asks) and self.random.random() < 0.3:
             assert not any(table.count("loaded") for table in self.pipeline().plan().tables)
 
 
@@ -267,3 +273,10 @@ def test_the_table_equals_the_model_after_every_run(database, mode):
             suppress_health_check=list(HealthCheck),
         ),
     )
+
+
+@pytest.mark.parametrize("mode", ["sync", "merge", "append", "replace"])
+def test_values_and_types_equal_a_first_runs(database, mode):
+    # Each database plays other histories.
+    count, first = (6, 0) if database.kind == "sqlite" else (2, 10 * KINDS.index(database.kind))
+    assert check_first_runs(DatabaseSite(database), mode, count, first)

@@ -1,0 +1,296 @@
+"""Histories in which rows depend on more than their file and their code."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import ketl
+from ketl.report.status import status
+from ketl.report.trace import trace
+from tests.support.projects import failure, numbers, put, states
+
+
+@pytest.fixture
+def build(sqlite):
+    def build(transformer=None, source="in/", name="p", pipeline={}, **loader):  # noqa: B006
+        loader = ketl.DatabaseLoader(sqlite.url, **{"table": "t"} | loader)
+        route = ketl.Extractor(source) >> (transformer or ketl.Transformer()) >> loader
+        return ketl.Pipeline(route, name=name, **pipeline)
+
+    return build
+
+
+def column(database, name):
+    return sorted((row[name] for row in database.table("t")), key=repr)
+
+
+class Times(ketl.Transformer):
+    by: int = 1
+
+    def transform(self, frame, file):
+        return frame.assign(n=frame["n"] * self.by)
+
+
+class Rated(ketl.Transformer):
+    def transform(self, frame, file):
+        rate = pd.read_csv("rates.csv")["rate"][0] * int(os.environ["TIMES"])
+        return frame.assign(n=frame["n"] * rate)
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_what_a_hook_reads_is_an_input(build, sqlite, monkeypatch, workers):
+    put("in/a.csv", "n\n1\n")
+    put("rates.csv", "rate\n2\n")
+    monkeypatch.setenv("TIMES", "1")
+    build(Rated()).run(workers=workers)
+    assert states(build(Rated()).plan()) == {}
+
+    put("rates.csv", "rate\n3\n")
+    (file,) = build(Rated()).plan().tables[0].files
+    assert (file.reason, file.notes) == ("input changed", ["rates.csv"])
+    build(Rated()).run()
+    monkeypatch.setenv("TIMES", "10")
+    build(Rated()).run()
+    assert numbers(sqlite) == [30]
+    assert trace(build(Rated()), "a.csv")[0]["inputs"][0] == "rates.csv"
+
+
+def test_a_later_file_settles_a_decimal_mark(build, sqlite):
+    put("in/a.tsv", "k\tn\na\t1.234\n")
+    build().run()
+    put("in/b.tsv", "k\tn\nb\t2.345.678\n")
+    assert states(build().plan())["a.tsv"] == ("loaded", "types changed")
+    build().run()
+    assert column(sqlite, "n") == [1234, 2345678]
+    assert {type(n) for n in numbers(sqlite)} == {int}
+
+
+def test_dates_follow_the_file_that_settles_their_order(build, sqlite):
+    put("in/a.csv", "day\n04/07/2031\n")
+    put("in/b.csv", "day\n23/07/2031\n")
+    build().run()
+    put("in/b.csv", "day\n07/23/2031\n")
+    build().run()
+    assert column(sqlite, "day") == ["2031-04-07", "2031-07-23"]
+
+
+def test_markers_alone_decide_no_type(build, sqlite):
+    put("in/a.csv", "k,n\na,N/A\n")
+    build(Times(by=2)).run()
+    put("in/a.csv", "k,n\na,5\n")
+    build(Times(by=2)).run()
+    assert numbers(sqlite) == [10]
+
+
+class Keyed(ketl.Transformer):
+    def transform(self, frame, file):
+        return frame.assign(key=frame["n"].astype(str))
+
+
+def test_a_widening_reaches_what_hooks_made_of_earlier_files(build, sqlite):
+    put("in/a.csv", "n\n1\n")
+    build(Keyed(), mode="merge", key="key").run()
+    put("in/b.csv", "n\n1\n2.5\n")
+    report = build(Keyed(), mode="merge", key="key").run()
+    assert column(sqlite, "key") == ["1.0", "2.5"]
+    assert (report.tables[0].total_rows, report.tables[0].table_rows) == (3, 2)
+
+
+def test_a_widening_without_hooks_reads_nothing_again(build, sqlite):
+    put("in/a.csv", "n\n1\n")
+    build().run()
+    put("in/b.csv", "n\n2.5\n")
+    assert states(build().run()) == {"b.csv": ("loaded", "new")}
+
+
+def test_a_file_that_fails_has_no_say_in_types(build, sqlite):
+    class Picky(Keyed):
+        def validate(self, frame, file):
+            return file.name != "b.csv"
+
+    put("in/a.csv", "n\n1\n")
+    build(Picky()).run()
+    put("in/b.csv", "n\n2.5\n")
+    put("in/c.csv", "n\n3\n")
+    failure(build(Picky()))
+    assert column(sqlite, "key") == ["1", "3"]
+
+
+@pytest.mark.parametrize("value", ["192.168.100.200", "+447911123457"])
+def test_what_is_no_number_refuses_its_file(build, sqlite, value):
+    put("in/a.csv", "k,n\na,1\n")
+    build().run()
+    put("in/b.csv", f"k,n\nb,{value}\n")
+    assert value in str(failure(build()))
+    assert numbers(sqlite) == [1]
+
+
+def test_columns_and_types_that_no_file_has_any_more_go(database):
+    def run():
+        loader = ketl.DatabaseLoader(database.url, table="t")
+        return ketl.Pipeline(ketl.Extractor("in/") >> ketl.Transformer() >> loader).run()
+
+    put("in/a.csv", "n\n1\n")
+    put("in/b.csv", "n,note\n2.5,x\n")
+    run()
+    put("in/b.csv", "n\n2\n")
+    assert states(run())["a.csv"] == ("loaded", "types changed")
+    assert sorted(map(repr, database.table("t"))) == ["{'n': 1}", "{'n': 2}"]
+    assert states(run()) == {}
+
+
+@pytest.mark.parametrize("mode", ["sync", "append"])
+def test_a_copy_whose_original_vanishes_later_is_a_move(build, sqlite, mode):
+    put("in/a.csv", "n\n1\n")
+    build(mode=mode).run()
+    shutil.copy("in/a.csv", "in/b.csv")
+    build(mode=mode).run()
+    os.remove("in/a.csv")
+    assert states(build(mode=mode).run()) == {"a.csv": ("removed", "moved")}
+    assert numbers(sqlite) == [1]
+
+
+def test_files_that_were_alike_from_the_start_are_no_move(build, sqlite):
+    put("in/a.csv", "n\n1\n")
+    put("in/b.csv", "n\n1\n")
+    build().run()
+    os.remove("in/a.csv")
+    assert states(build().run()) == {"a.csv": ("kept", "vanished")}
+
+
+@pytest.mark.parametrize("how", ["move", "copy", "shared folder"])
+def test_a_moved_project_keeps_one_snapshot(build, sqlite, workdir, monkeypatch, how):
+    url = str(workdir / "in") if how == "shared folder" else "in/"
+    source = ketl.Source(url=url, newest=True)
+    (workdir / "release1").mkdir()
+    monkeypatch.chdir("release1")
+    put(f"{url}/1.csv", "n\n1\n")
+    build(source=source, name="release1/pipeline").run()
+    (shutil.move if how == "move" else shutil.copytree)(workdir / "release1", workdir / "release2")
+    monkeypatch.chdir(workdir / "release2")
+    put(f"{url}/2.csv", "n\n2\n")
+    build(source=source, name="release2/pipeline").run()
+    assert numbers(sqlite) == [2]
+
+
+def test_a_newest_file_of_what_may_be_another_project_needs_force(build, sqlite, monkeypatch):
+    source = ketl.Source(url="in/", newest=True)
+    put("in/1.csv", "n\n1\n")
+    build(source=source).run()
+    put("second/in/2.csv", "n\n2\n")
+    monkeypatch.chdir("second")
+    assert "--force" in str(failure(build(source=source, name="q")))
+    assert numbers(sqlite) == [1]
+    build(source=source, name="q").run(force=True)
+    assert numbers(sqlite) == [2]
+
+
+def test_an_edit_reaches_a_vanished_file_through_its_cached_copy(build, sqlite, web):
+    put(web.folder / "a.csv", "n\n5\n")
+    put(web.folder / "b.csv", "n\n7\n")
+    source = ketl.Source(url=web.url, glob="*.csv")
+    build(Times(), source).run()
+    (web.folder / "a.csv").unlink()
+    build(Times(), source).run()
+    build(Times(by=100), source).run()
+    assert numbers(sqlite) == [500, 700]
+    assert states(build(Times(by=100), source).run()) == {"a.csv": ("kept", "vanished")}
+
+
+def test_with_no_copy_old_and_new_code_mix_only_if_kept(build, sqlite):
+    put("in/a.csv", "n\n5\n")
+    put("in/b.csv", "n\n7\n")
+    build(Times()).run()
+    os.remove("in/a.csv")
+    assert not build(Times(by=100)).plan().ok
+    assert 'on_missing="keep"' in str(failure(build(Times(by=100))))
+    assert numbers(sqlite) == [5, 7]
+    kept = build(Times(by=100), on_missing="keep")
+    kept.run()
+    assert (numbers(sqlite), status(kept).tables[0].outdated) == ([5, 700], 1)
+
+
+# Commands and edits that would destroy
+
+
+def test_keep_wins_over_prune(build, sqlite):
+    put("in/a.csv", "n\n1\n")
+    put("in/b.csv", "n\n2\n")
+    build(on_missing="keep").run()
+    os.remove("in/a.csv")
+    assert states(build(on_missing="keep").run(prune=True)) == {"a.csv": ("kept", "vanished")}
+    assert numbers(sqlite) == [1, 2]
+
+
+@pytest.mark.parametrize("to", [{}, {"mode": "replace"}, {"mode": "merge", "key": "n"}], ids=str)
+def test_leaving_append_asks_before_earlier_versions_go(build, sqlite, to):
+    put("in/a.csv", "n\n1\n")
+    build(mode="append").run()
+    put("in/a.csv", "n\n2\n")
+    assert "no file can give back" in build(**to).plan().failures[0].message
+    assert "--prune" in str(failure(build(**to), force=True))
+    assert numbers(sqlite) == [1]
+    build(**to).run(prune=True)
+    assert numbers(sqlite) == [2]
+
+
+@pytest.mark.parametrize("loss", ["vanished file", "own row", "newest"])
+def test_other_edits_ask_before_irreplaceable_rows_go(build, sqlite, loss):
+    put("in/a.csv", "n\n1\n")
+    put("in/b.csv", "n\n2\n")
+    build().run()
+    if loss == "own row":
+        sqlite.execute("INSERT INTO t (n) VALUES (9)")
+    else:
+        os.remove("in/a.csv")
+        build().run()
+    before, newest = numbers(sqlite), ketl.Source(url="in/", newest=True)
+    edited = build(source=newest) if loss == "newest" else build(mode="replace")
+    assert "--prune" in str(failure(edited))
+    assert numbers(sqlite) == before
+    edited.run(prune=True)
+    assert numbers(sqlite) == ([1, 2] if loss == "own row" else [2])
+
+
+def test_a_version_that_comes_back_is_current_again(build, sqlite):
+    for n in (1, 2, 1):
+        put("in/a.csv", f"n\n{n}\n")
+        report = build(mode="append").run()
+    assert (states(report), report.rows) == ({"a.csv": ("loaded", "reverted")}, 0)
+    newest = "SELECT id FROM _ketl_files ORDER BY loaded_at DESC LIMIT 1"
+    assert sqlite.rows(f"SELECT n FROM t WHERE _ketl_file = ({newest})") == [(1,)]
+    versions = trace(build(mode="append"), "a.csv")
+    assert [(each["current"], each["run"] == report.run) for each in versions] == [
+        (False, False),
+        (True, True),
+    ]
+    assert states(build(mode="append").run()) == {}
+
+
+def test_a_failing_on_success_fails_the_run(build):
+    put("in/a.csv", "n\n1\n")
+    heard = []
+    pipeline = build(pipeline={"on_success": lambda _: 1 / 0, "on_failure": heard.append})
+    with pytest.raises(ketl.HookError, match="on_success"):
+        pipeline.run()
+    assert [report.ok for report in (*heard, *pipeline.history())] == [False, False]
+    assert status(pipeline, max_age=3600).stale
+
+
+def test_a_token_in_a_released_ledger_is_scrubbed(build, sqlite, web):
+    put(web.folder / "a.csv", "n\n1\n")
+    url = web.url.replace("://", "://t0ken-of-mine:@")
+    pipeline = build(source=ketl.Source(url=url, glob="*.csv"))
+    pipeline.run()
+    # As the first release stored it.
+    for name in ("url", "details"):
+        changed = f"replace({name}, '://', '://t0ken-of-mine@')"
+        sqlite.execute(f"UPDATE _ketl_files SET {name} = {changed}")
+    assert pipeline.run().rows == 0
+    assert numbers(sqlite) == [1]
+    assert "t0ken" not in json.dumps(sqlite.rows("SELECT * FROM _ketl_files"))
+    assert b"t0ken" not in Path("test.db").read_bytes()
