@@ -3,7 +3,7 @@
 import difflib
 import inspect
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from datetime import timedelta
 from typing import Any, ClassVar
 
@@ -69,8 +69,8 @@ class Configurable:
 
     # Never shown, and no part of any version.
     _secret_settings: ClassVar[frozenset[str]] = frozenset()
-    # They do not shape rows, so editing them reloads nothing.
-    _neutral_settings: ClassVar[frozenset[str]] = frozenset({"name", "extra"})
+    # They do not shape rows, so editing them reloads nothing. A subclass lists only its own.
+    _neutral_settings: ClassVar[Collection[str]] = {"name", "extra"}
 
     def __init__(self, **settings: Any) -> None:
         known = setting_names(type(self))
@@ -132,7 +132,9 @@ def secret_settings(part: Configurable) -> frozenset[str]:
 
 
 def neutral_settings(part: Configurable) -> frozenset[str]:
-    return part._neutral_settings
+    return frozenset().union(
+        *(vars(cls).get("_neutral_settings", ()) for cls in type(part).__mro__)
+    )
 
 
 def keywords_of(part: Configurable) -> Mapping[str, Any]:

@@ -53,7 +53,7 @@ class Extractor(Configurable, Node):
     max_nesting: int = 3
 
     _phase: ClassVar[str] = "extractor"
-    _neutral_settings = Configurable._neutral_settings | {*_LIMITS, "max_age", "concurrency"}
+    _neutral_settings = {*_LIMITS, "max_age", "concurrency"}
 
     def __init__(self, *sources: Input | Sequence[Input], **settings: Any) -> None:
         super().__init__(**settings)

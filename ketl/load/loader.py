@@ -29,7 +29,7 @@ class Loader(Configurable, Node):
     on_missing: Literal["keep", "delete"] | None = None
 
     _phase = "loader"
-    _neutral_settings = Configurable._neutral_settings | {"on_missing"}
+    _neutral_settings = {"on_missing"}
 
     def begin(self) -> None:
         """Start a unit of work."""

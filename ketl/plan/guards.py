@@ -1,5 +1,7 @@
 """The situations in which a plan stops and asks, and what it then says."""
 
+import glob
+import shlex
 from collections import Counter
 from collections.abc import Sequence
 
@@ -44,7 +46,7 @@ def irreplaceable(
     return _left_alone(
         ledger.table,
         f"mode {mode.name!r} would delete {lost}, which no file can give back. Go back to the "
-        f'settings of mode="{earlier_mode}", or run once with --prune{unless} to delete that.',
+        f'settings of mode="{earlier_mode}", or run once with {_prune(ledger.table)}{unless}.',
     )
 
 
@@ -74,8 +76,8 @@ def deselected(table: str, entries: Sequence[Entry]) -> KetlError | None:
     return _left_alone(
         table,
         f"it has rows from {_some(entries)}, which the pipeline no longer selects. Set "
-        'on_missing="delete" or "keep" on the loader, or run once with --prune to delete the rows '
-        "of every file that is no longer listed.",
+        f'on_missing="delete" or "keep" on the loader, or run once with {_prune(table)} to delete '
+        "the rows of every file that is no longer listed.",
     )
 
 
@@ -88,7 +90,7 @@ def unreachable(table: str, entries: Sequence[Entry], may_mix: bool) -> KetlErro
         f"after a change to its code, settings or inputs it must be loaded again, and "
         f"{_some(entries)} cannot be: the source no longer has that, and the cache has no copy. "
         'Put the files back, or delete their rows with on_missing="delete" or one run with '
-        f"--prune.{mix if may_mix else ''}",
+        f"{_prune(table)}.{mix if may_mix else ''}",
     )
 
 
@@ -96,7 +98,7 @@ def incomplete_combine(table: str, lacking: Sequence[Entry]) -> KetlError:
     return _left_alone(
         table,
         f"combine() needs all of its files, and this run lacks {_some(lacking)}. If they have gone "
-        'for good, set on_missing="delete" on the loader or run once with --prune.',
+        f'for good, set on_missing="delete" on the loader or run once with {_prune(table)}.',
     )
 
 
@@ -125,6 +127,11 @@ def clash(table: str, routed: RoutedFile, other: Entry, facts: Facts) -> KetlErr
         f"(pipeline {other.pipeline}), and this one is in {routed.origin}. Give the source an "
         f"absolute URL or use another table. If the project has only moved, {remedy}."
     )
+
+
+def _prune(table: str) -> str:
+    """Without --only it would also delete the rows that other tables have kept."""
+    return f"--prune --only {shlex.quote(glob.escape(table))}"
 
 
 def _left_alone(table: str, why: str) -> KetlError:

@@ -108,7 +108,7 @@ class Pipeline:
             with home, home.lock(self.name, wait):
                 self._record(home, run.load())
         except StateError as error:
-            run.fail(self.name, error)
+            run.reporter.fail(self.name, error)
             self._tell_failure(run.report)
             raise
         report = run.report
@@ -119,7 +119,7 @@ class Pipeline:
             self._tell("on_success", report)
         except KetlError as error:
             # The run was recorded first, since the hook may look at the history.
-            run.fail("on_success", error)
+            run.reporter.fail("on_success", error)
             with home:
                 self._record(home, report)
             self._tell_failure(report)

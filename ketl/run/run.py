@@ -19,7 +19,7 @@ from ketl.ledger import Ledger
 from ketl.load.destination import Stale
 from ketl.plan.model import Facts
 from ketl.progress import Progress
-from ketl.redact import scrub, scrub_error
+from ketl.redact import scrub_error
 from ketl.rows import Rows
 from ketl.run.commit import Committed, commit_apart, commit_together
 from ketl.run.deadline import TimedOut, deadline
@@ -28,7 +28,8 @@ from ketl.run.facts import Arrivals, fail_if_never_matched, gather_facts
 from ketl.run.groups import commit_groups
 from ketl.run.increments import Positions
 from ketl.run.inputs import Inputs
-from ketl.run.results import Failure, Report, TableReport
+from ketl.run.reporting import Fault, Reporter, log_table, refusals, table_report
+from ketl.run.results import Report, TableReport
 from ketl.run.routes import Route, parts_in
 from ketl.run.routing import Router, Table, Versions, check_names, picks, routes_for
 from ketl.run.runner import TaskRunner
@@ -70,10 +71,8 @@ class Run:
         partial = bool(options.only or options.where)
         self.report = Report(name, uuid.uuid4().hex[:12], now(), partial=partial)
         self._all_routes, self._home, self._options = routes, home, options
-        self._secrets = set(options.secrets)
+        self.reporter = Reporter(self.report, options.secrets)
         self._stop = threading.Event()
-        self._failures: dict[str, Failure] = {}
-        self._done: set[tuple[str, str]] = set()
 
     def load(self) -> Report:
         options = self._options
@@ -97,11 +96,11 @@ class Run:
         with self._session():
             for group in commit_groups(self._plan()[0], self._options.atomic):
                 for load in group:
-                    load.foresee()
+                    load.look_ahead()
                     load.release()
                 done = Committed({}) if self._is_held(group) else None
                 for load in group:
-                    self._finish(load.report(done), load.failures)
+                    self.reporter.add_table(table_report(load, done), load.failures)
         return self.report
 
     def preview(self, show: Callable[[TableReport, Sequence[Rows]], None]) -> Report:
@@ -112,9 +111,12 @@ class Run:
                 load.retain(stage=False)
             for load in loads:
                 load.read(stage=False)
-                show(report := load.report(None), load.rows)
+                show(
+                    report := table_report(load, None),
+                    [rows for made in load.rows.values() for rows in made],
+                )
                 load.release()
-                self._finish(report, load.failures)
+                self.reporter.add_table(report, load.failures)
         return self.report
 
     @contextmanager
@@ -142,9 +144,9 @@ class Run:
                 f"The run was stopped after its timeout of {options.timeout:g} seconds. What it "
                 "had committed stays, and the next run does the rest."
             )
-            self.fail(self.report.pipeline, KetlError(message))
+            self.reporter.fail(self.report.pipeline, KetlError(message))
         except Exception as error:
-            scrub_error(error, self._secrets)
+            scrub_error(error, self.reporter.secrets)
             raise
         finally:
             self._stop.set()
@@ -167,12 +169,13 @@ class Run:
         known = [x for opened in self._destinations.values() for x in opened.ledgers.values()]
         for listing in every:
             fail_if_never_matched(listing, known)
-            self._report_listing(listing)
+            # Under `only`, a file's failure counts where a picked table needs the file.
+            self.reporter.add_listing(listing, with_files=not self._options.only)
         for file, stray in router.strays:
-            self.fail(file.label, stray)
+            self.reporter.fail(file.label, stray)
         for opened in self._destinations.values():
             if opened.error:
-                self.fail(opened.place, opened.error)
+                self.reporter.fail(opened.place, opened.error)
 
         facts = Facts(
             pipeline=self.report.pipeline,
@@ -235,7 +238,7 @@ class Run:
                 # Another pipeline's batch of the same name is other data.
                 listing.origin = f"{listing.url} of {self.report.pipeline}"
             if listing.source:
-                self._secrets |= secrets_of(listing.source)
+                self.reporter.secrets |= secrets_of(listing.source)
         return dict(zip(extractors, found, strict=True))
 
     def _picked(self, tables: list[Table], complete: bool) -> list[Table]:
@@ -243,7 +246,8 @@ class Run:
         if only and complete:
             check_names(only, self._all_routes, self._declared, tables)
         picked = (t for t in tables if not only or any(picks(name, t) for name in only))
-        return [table for table in picked if table.key not in self._done]
+        done = {(table.destination, table.name) for table in self.report.tables}
+        return [table for table in picked if table.key not in done]
 
     def _ledgers(self, tables: Sequence[Table]) -> tuple[dict[Table, Ledger], bool]:
         ledgers, stale = {}, False
@@ -256,19 +260,9 @@ class Run:
                 raise
             except KetlError as error:
                 place = table.opened.place
-                self._finish(TableReport(table.name, place), [(place, error)])
+                self.reporter.add_table(TableReport(table.name, place), [(place, error)])
         # Tables that commit together must be planned together.
         return {} if stale and self._options.atomic else ledgers, stale
-
-    def _report_listing(self, listing: Listing) -> None:
-        if listing.error:
-            self.fail(listing.url, listing.error)
-        self.report.add_gaps(listing.url, (gap.path for gap in listing.gaps))
-        if listing.waiting:
-            log.info("%s: files waiting for a marker: %d", listing.url, len(listing.waiting))
-        # Under `only`, a file's failure counts where a picked table needs the file.
-        for remote, error in () if self._options.only else listing.failed:
-            self.fail(remote.path, error)
 
     # From the plan on
 
@@ -300,15 +294,15 @@ class Run:
             self._options.progress.advance("load", files)
 
         shared = [failure for load in group for failure in load.failures]
-        shared += [failure for load in group for failure in load.refusals(done)]
+        shared += [failure for load in group for failure in refusals(load, done)]
         shared += [(group[0].table.name, fault)] if fault else []
         for load in group:
-            report = load.report(done)
+            report = table_report(load, done)
             report.seconds = (time.monotonic() - started) / len(group)
             load.release()
             concerned = load.plan.commits or load.failures
-            self._finish(report, (shared or self._general()) if concerned else [])
-            _log(report)
+            self.reporter.add_table(report, (shared or self._general()) if concerned else [])
+            log_table(report)
         return True
 
     def _commit(self, loads: Sequence[TableLoad], tables: int) -> Committed:
@@ -325,7 +319,7 @@ class Run:
             return False
         return bool(self._general()) or any(load.failures for load in group)
 
-    def _general(self) -> list[tuple[str, KetlError]]:
+    def _general(self) -> list[Fault]:
         """In an atomic run, the failures that may have been any table's."""
         failures = self.report.failures if self._options.atomic else []
         return [(f.subject, f.error) for f in failures if f.error and not f.tables]
@@ -334,44 +328,13 @@ class Run:
         """Busy promises that nothing was done; after that it is a failure like any other."""
         if not any(t.count("loaded") or t.count("removed") for t in self.report.tables):
             raise error
-        self.fail(self.report.pipeline, error)
+        self.reporter.fail(self.report.pipeline, error)
 
     def _check_time(self) -> None:
         if self._stop.is_set():
             raise TimedOut
 
-    # The report
-
-    def _finish(self, table: TableReport, failures: Collection[tuple[str, KetlError]]) -> None:
-        self._done.add((table.destination, table.name))
-        table.current = not failures
-        for file in table.files:
-            file.notes = [scrub(note, self._secrets) for note in file.notes]
-        self.report.tables.append(table)
-        for subject, error in failures:
-            tables = self.fail(subject, error).tables
-            if table.name not in tables:
-                tables.append(table.name)
-
-    def fail(self, subject: str, error: KetlError) -> Failure:
-        """Record a failure once, however many tables it concerns."""
-        scrub_error(error, self._secrets)
-        message = str(error)
-        if message not in self._failures:
-            self._failures[message] = Failure(scrub(subject, self._secrets), message, error=error)
-            self.report.failures.append(self._failures[message])
-        return self._failures[message]
-
 
 class _Everything:
     def __contains__(self, _: object) -> bool:
         return True
-
-
-def _log(table: TableReport) -> None:
-    if loaded := table.count("loaded"):
-        log.info("%s: loaded %d file(s), %d row(s)", table.name, loaded, table.rows)
-    if kept := [file.file for file in table.files if file.state == "kept"]:
-        log.info(
-            "%s: kept the rows of %d missing file(s), such as %s", table.name, len(kept), kept[0]
-        )

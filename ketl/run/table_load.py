@@ -1,4 +1,4 @@
-"""One table's part of a run: plan it, read its files, describe the change, and report."""
+"""One table's part of a run: plan it, read its files, and describe the change."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -10,13 +10,11 @@ from ketl.files import CachedFile, Identity
 from ketl.ledger import Entry, Ledger
 from ketl.load.destination import FileLoad, TableChange
 from ketl.plan.entries import new_entry
-from ketl.plan.model import COMBINED, Chain, Facts, Load, Plan, Reason, RoutedFile
+from ketl.plan.model import Chain, Facts, Load, Plan, RoutedFile
 from ketl.plan.planner import plan
 from ketl.plan.units import needs_rebuild
 from ketl.rows import Rows
-from ketl.run.commit import Committed
 from ketl.run.facts import unreadable
-from ketl.run.results import FileReport, FileState, TableReport
 from ketl.run.routing import Table
 from ketl.run.runner import Reading, Result, TaskRunner
 from ketl.run.schemas import Decision, Schemas, error_pages, profile_loads
@@ -40,26 +38,18 @@ class TableLoad:
         self._facts, self._schemas, self._runner = facts, schemas, runner
         self._decision = Decision(dict(ledger.schemas))
         # What reading has given so far, by the id of the load.
-        self._rows: dict[int, list[Rows]] = {}
+        self.rows: dict[int, list[Rows]] = {}
         self._entries: dict[int, Entry] = {}
-        self._failed: dict[Identity, tuple[Load, KetlError]] = {}
+        self.failed: dict[Identity, tuple[Load, KetlError]] = {}
 
     @property
     def failures(self) -> list[tuple[str, KetlError]]:
         """Each failure that concerns this table so far, with its subject."""
         files = [*unreadable(self.table, self.ledger), *self.plan.refusals]
-        files += [(load.file, error) for load, error in self._failed.values()]
+        files += [(load.file, error) for load, error in self.failed.values()]
         found = [(file.label, error) for file, error in files]
         found += [(x.url, x.error) for _, x in self.table.feeds if x.error]
         return [*found, (self.table.name, self.plan.blocked)] if self.plan.blocked else found
-
-    def refusals(self, done: Committed) -> list[tuple[str, KetlError]]:
-        loads = self.plan.loads if done.refused else ()
-        return [(x.file.label, done.refused[x.id]) for x in loads if x.id in done.refused]
-
-    @property
-    def rows(self) -> list[Rows]:
-        return [rows for made in self._rows.values() for rows in made]
 
     def retain(self, stage: bool = True) -> None:
         """Tell the runner which files will be needed, and how other machines can stage them."""
@@ -79,42 +69,31 @@ class TableLoad:
     def release(self) -> None:
         self._runner.release(self.table.key)
         self._runner.release((self.table.key, "combine"))
-        self._rows = {}
+        self.rows = {}
 
     def read(self, stage: bool = True) -> None:
         """Read the plan's files, and plan again for as long as that teaches anything new."""
         # A rebuild that an earlier run could not do is due even if no file has changed.
-        while self.plan.commits or (not self.failures and self._learn({})):
+        while self.plan.commits or (not self.failures and self._add_rebuild()):
             if self.plan.incomplete:
                 return
             loads = self.plan.loads
             self.retain(stage)
-            profiles = profile_loads(
-                loads, self._runner, self._early_stager(loads) if stage else None
-            )
+            on_rows = self._early_stager(loads) if stage else None
+            profiles = profile_loads(loads, self._runner, on_rows)
             if self._fail([*error_pages(loads, profiles, self.ledger)]):
                 continue
             self._decision = self._schemas.decide(self.plan, self._facts, profiles)
             if self._fail(self._convert(loads)):
                 continue
-            of_chains = cache(self._runner.inputs.of)
-            self._entries = {
-                load.id: new_entry(
-                    load,
-                    self._facts,
-                    self._rows[load.id],
-                    of_chains(load.routed.every_chain),
-                    frozenset(self._decision.summaries.get(load.file.identity, ())),
-                )
-                for load in loads
-            }
-            if not self._learn(self._entries):
-                break
+            self._entries = self._new_entries(loads)
+            if not (self._add_outdated() or self._add_rebuild()):
+                return
 
-    def foresee(self) -> None:
+    def look_ahead(self) -> None:
         """Add the files that new ones would bring into the plan, calling no hook."""
         if not self.plan.commits and not self.failures:
-            self._learn({})
+            self._add_rebuild()
         while self.plan.commits and len(self.plan.removed) < len(self.ledger.entries):
             loads = self.plan.loads
             if any(overrides(chain[0], "read") for x in loads for _, chain in x.routed.reads):
@@ -122,31 +101,30 @@ class TableLoad:
             self.retain(stage=False)
             profiles = profile_loads(loads, self._runner, None)
             self._decision = self._schemas.decide(self.plan, self._facts, profiles)
-            if not self._learn(None):
+            if not self._add_outdated():
                 break
 
     def _fail(self, failures: Sequence[tuple[Load, KetlError]]) -> bool:
         """A file that has failed has no say, so what was learned with it no longer holds."""
-        self._failed |= {load.file.identity: (load, error) for load, error in failures}
-        if failures:
-            failed = {
-                **self._facts.failed,
-                **{load.file.identity: load.file for load, _ in failures},
-            }
-            self._replan(failed=failed, outdated=frozenset(), rebuild=False)
-        return bool(failures)
-
-    def _learn(self, entries: Mapping[int, Entry] | None) -> bool:
-        facts = self._facts
-        if not self._decision.outdated <= facts.outdated:
-            self._replan(outdated=facts.outdated | self._decision.outdated)
-            return True
-        capabilities = self.destination.capabilities
-        if entries is None or capabilities.frozen or not capabilities.renews_columns:
+        if not failures:
             return False
-        if rebuild := needs_rebuild(self.plan, self.ledger, facts, entries.values()):
+        self.failed |= {load.file.identity: (load, error) for load, error in failures}
+        files = {load.file.identity: load.file for load, _ in failures}
+        self._replan(failed={**self._facts.failed, **files}, outdated=frozenset(), rebuild=False)
+        return True
+
+    def _add_outdated(self) -> bool:
+        if more := self._decision.outdated - self._facts.outdated:
+            self._replan(outdated=self._facts.outdated | more)
+        return bool(more)
+
+    def _add_rebuild(self) -> bool:
+        capabilities = self.destination.capabilities
+        if capabilities.frozen or not capabilities.renews_columns:
+            return False
+        if due := needs_rebuild(self.plan, self.ledger, self._facts, self._entries.values()):
             self._replan(rebuild=True)
-        return rebuild
+        return due
 
     def _replan(self, **learned: object) -> None:
         self._facts = replace(self._facts, **learned)  # type: ignore[arg-type]
@@ -166,10 +144,10 @@ class TableLoad:
     def _convert(self, loads: Sequence[Load]) -> list[tuple[Load, KetlError]]:
         made = make_rows(self.table.key, loads, self._decision.readings, self._runner)
         failures = []
-        self._rows = {}
+        self.rows = {}
         for load in loads:
             try:
-                self._rows[load.id] = self._checked(load, made[load.id])
+                self.rows[load.id] = self._checked(load, made[load.id])
             except KetlError as error:
                 failures.append((load, error))
         return failures
@@ -190,6 +168,14 @@ class TableLoad:
             good.append(rows)
         return good
 
+    def _new_entries(self, loads: Sequence[Load]) -> dict[int, Entry]:
+        inputs, entries = cache(self._runner.inputs.of), {}
+        for load in loads:
+            summaries = frozenset(self._decision.summaries.get(load.file.identity, ()))
+            read = inputs(load.routed.every_chain)
+            entries[load.id] = new_entry(load, self._facts, self.rows[load.id], read, summaries)
+        return entries
+
     def change(self) -> tuple[TableChange, list[list[FileLoad]]]:
         """What to commit, and its loads by unit."""
         self.table.opened.prepare_scratch()
@@ -208,61 +194,10 @@ class TableLoad:
         return change, units
 
     def _file_load(self, load: Load) -> FileLoad:
-        made = self._rows[load.id]
+        made = self.rows[load.id]
         if self.destination.capabilities.stages_early:
             made = [rows if rows.staged else self._stage(load.id, rows) for rows in made]
         return FileLoad(self._entries[load.id], load.file, made, load.replaces, bool(load.extends))
-
-    def report(self, done: Committed | None) -> TableReport:
-        """What was committed or, with nothing `done`, what would be."""
-        key = self.destination.place, self.ledger.table
-        after = done.ledgers.get(key, self.ledger) if done else self.ledger
-        due, files = self.plan, list[FileReport]()
-
-        def note(file: CachedFile, state: FileState, reason: Reason | None, rows: int = 0) -> None:
-            files.append(FileReport(file.label, file.url, state, reason, rows))
-
-        reloaded = {load.id for load in (*due.loads, *due.held)}
-        for entry, reason in due.kept:
-            if entry.id not in reloaded:
-                note(entry.file, "kept", reason, entry.rows)
-        refused = {file.identity: file for file, _ in due.refusals}
-        for file in [*(file for file, _ in unreadable(self.table, self.ledger)), *refused.values()]:
-            note(file, "failed", None)
-        for load, _ in self._failed.values():
-            note(load.file, "failed", load.reason)
-        for load in due.held:
-            if load.file.identity not in self._failed and load.file.identity not in refused:
-                note(load.file, "held", load.reason)
-        for load in due.loads:
-            if done is None or load.id in done.loaded:
-                files.append(self._loaded(load))
-            else:
-                note(load.file, "failed" if load.id in done.refused else "held", load.reason)
-        committed = done is None or after is not self.ledger
-        for entry in due.reverted:
-            note(entry.file, "loaded" if committed else "held", "reverted")
-        left = {entry.id for entry in after.entries} - (set() if done else due.removed)
-        for entry, reason in due.departures:
-            if not entry.source.startswith(COMBINED):
-                note(entry.file, "held" if entry.id in left else "removed", reason, entry.rows)
-        return TableReport(
-            self.table.name,
-            self.table.opened.place,
-            files=files,
-            unchanged=due.unchanged,
-            total_rows=sum(entry.rows for entry in after.entries),
-            merged=bool(self.destination.mode.key),
-            table_rows=after.rows,
-        )
-
-    def _loaded(self, load: Load) -> FileReport:
-        made = self._rows.get(load.id, ())
-        notes = [load.detail] if load.detail else []
-        notes += dict.fromkeys(note for rows in made for note in rows.notes)
-        notes += [f"rejected line {r.line}: {r.reason}" for rows in made for r in rows.rejects[:3]]
-        counts = sum(rows.count for rows in made), sum(len(rows.rejects) for rows in made)
-        return FileReport(load.file.label, load.file.url, "loaded", load.reason, *counts, notes)
 
 
 def _is_plain(routed: RoutedFile) -> bool:

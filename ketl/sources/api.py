@@ -41,7 +41,7 @@ class API(Configurable):
     rate_limit: float | None = None
 
     _secret_settings: ClassVar[frozenset[str]] = frozenset({"headers", "params", "auth"})
-    _neutral_settings = Configurable._neutral_settings | {"timeout", "retries", "rate_limit"}
+    _neutral_settings = {"timeout", "retries", "rate_limit"}
 
     def discover(self) -> Iterable[Configurable | str]:
         """Yield sources, or URLs. By default: `yield from self.sources`."""

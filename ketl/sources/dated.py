@@ -35,7 +35,7 @@ class DatedSource(Source):
     # What a web server answers for a date that it does not have.
     gap_statuses: Sequence[int] = (404, 410)
 
-    _neutral_settings = Source._neutral_settings | {"recheck", "gap_statuses"}
+    _neutral_settings = {"recheck", "gap_statuses"}
 
     def _dated_files(self) -> Iterator[RemoteFile]:
         moment = _begin(_iso(self.start)[: _STEPS[self.step]])

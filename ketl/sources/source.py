@@ -72,7 +72,7 @@ class Source(Configurable):
     storage_options: Mapping[str, Any] = {}
 
     _secret_settings: ClassVar[frozenset[str]] = frozenset({"storage_options"})
-    _neutral_settings = Configurable._neutral_settings | {"allow_empty", "checksums"}
+    _neutral_settings = {"allow_empty", "checksums"}
     # What a kind of source declares about its files. `SourceSpec` explains each.
     _accumulates: ClassVar[bool] = False
     _partitioned: ClassVar[bool] = False

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from ketl.errors import DefinitionError
 from ketl.formats.options import DelimitedOptions, ExcelOptions, JSONOptions, TableOptions
 from ketl.formats.registry import format_named
-from ketl.settings import label_of
+from ketl.settings import label_of, neutral_settings
 from ketl.transform.transformer import Transformer
 
 
@@ -29,7 +29,7 @@ class _Kind(Transformer):
     def _reading_settings(self) -> list[str]:
         options = fields(format_named(str(self._format)).options)
         own = [option.name for option in options if not hasattr(Transformer, option.name)]
-        shaping = [name for name in own if name not in self._neutral_settings]
+        shaping = [name for name in own if name not in neutral_settings(self)]
         return super()._reading_settings() + shaping
 
 
@@ -105,7 +105,7 @@ class ExcelTransformer(_Tabular):
     """Reads one sheet of an xlsx, xlsb, xls or ods workbook."""
 
     _format = "excel"
-    _neutral_settings = Transformer._neutral_settings | {"max_unpacked_bytes", "max_cells"}
+    _neutral_settings = {"max_unpacked_bytes", "max_cells"}
 
     sheet: str | int | None = None
     max_unpacked_bytes: int = ExcelOptions.max_unpacked_bytes

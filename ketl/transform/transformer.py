@@ -67,7 +67,7 @@ class Transformer(Configurable, Node):
 
     _phase = "transformer"
     _format: ClassVar[str | None] = None
-    _neutral_settings = Configurable._neutral_settings | {
+    _neutral_settings = {
         # What they hold is recorded with each file, as an input.
         "lookups",
         "chunk_bytes",

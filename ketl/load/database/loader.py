@@ -40,7 +40,7 @@ class DatabaseLoader(Loader):
     lock_timeout: float = 60
 
     # The destination itself notices a change in any of these.
-    _neutral_settings = Loader._neutral_settings | {
+    _neutral_settings = {
         *("url", "table", "schema", "mode", "key", "order_by", "prefer"),
         *("freeze_schema", "lock_timeout"),
     }

@@ -58,7 +58,7 @@ class RESTSource(Source):
     total_at: str | Literal[False] | None = None
     max_pages: int = 10_000
 
-    _neutral_settings = Source._neutral_settings | {"safe", "max_pages", "page_size"}
+    _neutral_settings = {"safe", "max_pages", "page_size"}
 
     def next_page(self, response: Response, records: list[Any]) -> str | Mapping[str, Any] | None:
         """Return the next page's URL, or the parameters to change for it, or None at the end."""
