@@ -85,4 +85,7 @@ class Overlap:
 
     def has_grown_since(self, earlier: "Overlap") -> bool:
         """Whether records are arriving at the front, which pushes others onto the next page."""
-        return self._first not in earlier._keys
+        return self._first not in earlier
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._keys

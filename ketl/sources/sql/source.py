@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from ketl.errors import DefinitionError
 from ketl.redact import is_secret, public_url
-from ketl.settings import Configurable, as_list, check_settings
+from ketl.settings import as_list, check_settings
 from ketl.sources.api import Session
 from ketl.sources.records import sift
 from ketl.sources.source import Source
@@ -81,7 +81,7 @@ class SQLSource(Source):
         )
 
     def _secrets(self) -> set[str]:
-        found = Configurable._secrets(self)
+        found = super(Source, self)._secrets()
         sift(self.parameters, found)
         if self.url:
             url = self._database
