@@ -37,7 +37,8 @@ class Reporter:
     def add_listing(self, listing: Listing, with_files: bool) -> None:
         if listing.error:
             self.fail(listing.url, listing.error)
-        self.report.add_gaps(listing.url, (gap.path for gap in listing.gaps))
+        if gaps := [*self.report.gaps.get(listing.url, ()), *(gap.path for gap in listing.gaps)]:
+            self.report.gaps[listing.url] = list(dict.fromkeys(gaps))
         if listing.waiting:
             log.info("%s: files waiting for a marker: %d", listing.url, len(listing.waiting))
         for remote, error in listing.failed if with_files else ():

@@ -1,6 +1,5 @@
 """What a run did, or would do."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -86,10 +85,6 @@ class Report:
     def rows(self) -> int:
         """Rows written by this run, over all tables."""
         return sum(table.rows for table in self.tables)
-
-    def add_gaps(self, source: str, paths: Iterable[str]) -> None:
-        if merged := dict.fromkeys([*self.gaps.get(source, ()), *paths]):
-            self.gaps[source] = list(merged)
 
     def to_json(self) -> dict[str, Any]:
         tables = [
