@@ -83,13 +83,7 @@ def preview(console: Console, /, target: str, as_json: bool, **settings: Any) ->
     except RunFailed as failure:
         summary.show_failures(console, failure.report.failures)
         sys.exit(1)
-    import pyarrow as pa
-
-    tables = []
-    for name, frame in frames.items():
-        records = pa.Table.from_pandas(frame, preserve_index=False).to_pylist()
-        rows = [{key: _plain(value) for key, value in record.items()} for record in records]
-        tables.append({"name": name, **frame.attrs, "rows": rows})
+    tables = [{"name": name, **frame.attrs, "rows": _rows(frame)} for name, frame in frames.items()]
     if as_json:
         console.json({"tables": tables})
         return
@@ -101,8 +95,18 @@ def preview(console: Console, /, target: str, as_json: bool, **settings: Any) ->
         console.line("No file is bound for any table.")
 
 
-def _plain(value: Any) -> Any:
+def _rows(frame: Any) -> list[dict[str, Any]]:
+    import pyarrow as pa
+
+    kinds = frame.attrs["types"]
+    records = pa.Table.from_pandas(frame, preserve_index=False).to_pylist()
+    return [{key: _plain(value, kinds[key]) for key, value in row.items()} for row in records]
+
+
+def _plain(value: Any, kind: str) -> Any:
     """What JSON can hold. Decimals become text, which keeps their digits."""
+    if kind == "date" and value is not None:
+        value = value.date()  # pandas holds dates as timestamps.
     if isinstance(value, date | time):
         return value.isoformat()
     finite = isinstance(value, float) and math.isfinite(value)
