@@ -100,6 +100,9 @@ def conform(table: pa.Table, columns: Columns) -> pa.Table:
 def _cast(values: pa.ChunkedArray, to: pa.DataType) -> pa.ChunkedArray:
     import pyarrow as pa
 
+    if values.null_count == len(values):
+        # Arrow has no cast between most types, even for a column with no value.
+        return pa.chunked_array([pa.nulls(len(values), to)])
     if pa.types.is_integer(values.type) and pa.types.is_decimal(to):
         # Arrow judges this cast by the type's 19 digits, and between decimals by the values.
         values = values.cast(pa.decimal128(19, 0))

@@ -14,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from pathlib import Path
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -535,3 +536,44 @@ def test_a_pipeline_does_not_read_its_own_outputs(folder, path):
         pipeline(loader).run()
     assert os.listdir("in") == ["a.csv"]
     assert [pipeline(loader, source="in/**/*.csv").run().rows for _ in "12"] == [1, 0]
+
+
+class Parsed(ketl.Transformer):
+    """Its column has no type when it has no value."""
+
+    dtypes = {"value": "string"}
+
+    def transform(self, frame, file):
+        if "value" not in frame:
+            return frame
+        values = [VALUES.get(name) for name in frame["value"]]
+        return frame.assign(value=pd.Series(values, dtype=object))
+
+
+VALUES = {
+    "date": datetime.date(2031, 1, 2),
+    "time": datetime.time(10, 30),
+    "moment": datetime.datetime(2031, 1, 2, 10, 30),
+    "exact": Decimal("1.25"),
+}
+
+
+@pytest.mark.parametrize("kind", [ketl.ParquetLoader, ketl.CSVLoader, ketl.JSONLinesLoader])
+def test_a_column_may_become_empty_or_change_type_beside_a_file_that_lacks_it(kind):
+    put("in/2.csv", "n\n2\n")
+    flow = pipeline(kind("out"), Parsed())
+    for name in ["date", "", "time", "date", "exact", "", "moment", ""]:
+        put("in/1.csv", f"n,value\n1,{name}\n")
+        flow.run()
+        paths = [Path("out", output) for output in outputs()]
+        found = [bool(row.get("value")) for path in paths for row in read_output(path)]
+        assert found == [bool(name), False]
+        if kind is ketl.ParquetLoader:
+            assert len({pq.read_schema(path) for path in paths}) == 1
+
+
+def read_output(path):
+    if path.suffix == ".parquet":
+        return pq.ParquetFile(path).read().to_pylist()
+    lines = path.read_text().splitlines()
+    return list(csv.DictReader(lines) if path.suffix == ".csv" else map(json.loads, lines))
