@@ -206,7 +206,7 @@ class Destination(ABC):
         """
         return rows
 
-    def for_workers(self) -> Stager | None:
+    def for_workers(self, table: str) -> Stager | None:
         """What is pickled and sent to other machines, to `stage` there, if they can."""
         return self
 

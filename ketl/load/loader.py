@@ -8,7 +8,7 @@ from ketl.errors import DefinitionError
 from ketl.files import CachedFile
 from ketl.load.destination import Destination
 from ketl.load.hooks import HookDestination
-from ketl.settings import Configurable, suggest
+from ketl.settings import Configurable, label_of, suggest
 from ketl.wiring import Node
 
 if TYPE_CHECKING:
@@ -67,3 +67,13 @@ class Loader(Configurable, Node):
 def uses_hooks(loader: Loader) -> bool:
     """Whether rows go to the loader's own `load`."""
     return type(loader).make_destination is Loader.make_destination
+
+
+def refuse_hooks(loader: Loader) -> None:
+    """For a loader whose destination writes whole files."""
+    for hook in ("begin", "forget", "load", "reject", "commit", "rollback"):
+        if getattr(type(loader), hook) is not getattr(Loader, hook):
+            raise DefinitionError(
+                f"{label_of(loader)}.{hook}() would never be called, since this loader writes "
+                "whole files. Change rows in a transformer, or subclass ketl.Loader."
+            )

@@ -57,7 +57,7 @@ class TableLoad:
         remote = stage and self._runner.is_remote
         if remote and loads and self.destination.capabilities.stages_from_workers:
             self.table.opened.prepare_scratch()
-            stager = self.destination.for_workers()
+            stager = self.destination.for_workers(self.table.name)
         for load in loads:
             for file, chain in load.routed.reads:
                 if load.routed.combines:

@@ -158,7 +158,7 @@ class DatabaseDestination(Destination):
                 self._database.close()
             raise
 
-    def for_workers(self) -> Stager | None:
+    def for_workers(self, table: str) -> Stager | None:
         from ketl.load.database import staging
 
         database = self._database

@@ -16,13 +16,13 @@ from ketl.files import CachedFile, digest
 from ketl.ledger import Ledger
 from ketl.load.destination import Capabilities, Change, Destination, Stager, Stale, TableChange
 from ketl.load.files import datasets
-from ketl.load.files.books import LEDGERS, SCRATCH, Book, Books
 from ketl.load.files.drafts import Drafter
 from ketl.load.files.folders import LocalFolder, StoreFolder, open_folder
-from ketl.load.files.formats import Format
-from ketl.load.files.layout import Layout
+from ketl.load.files.ledger_store import LEDGERS, SCRATCH, FolderLedgers, FolderRecord
 from ketl.load.files.locks import LEASE, exclusive
-from ketl.load.files.publishing import Publication
+from ketl.load.files.names import OutputNames
+from ketl.load.files.transaction import FolderTransaction
+from ketl.load.files.writers import Writer
 from ketl.redact import public_url
 from ketl.sources.local import local_path
 
@@ -36,17 +36,17 @@ class FileDestination(Destination):
         self,
         url: str,
         options: Mapping[str, Any],
-        layout: Layout,
-        format: Format,
+        names: OutputNames,
+        writer: Writer,
         max_partitions: int,
     ) -> None:
         self.place = public_url(url).rstrip("/") if "://" in url else os.path.normpath(url)
         # Not `path`: after an edit to it, the outputs of the earlier layout must still be found.
-        self.slot = layout.extension
-        self._url, self._options, self._layout = url, options, layout
-        self._format, self._max_partitions = format, max_partitions
+        self.slot = names.extension
+        self._url, self._options, self._names = url, options, names
+        self._writer, self._max_partitions = writer, max_partitions
         self._root = local_path(url)
-        self._settings = digest(vars(format), layout.path)[:16]
+        self._settings = digest(vars(writer), names.path)[:16]
         self._has_staged = False
 
     @property
@@ -55,24 +55,24 @@ class FileDestination(Destination):
         return [self._root] if self._root and not holds_project else []
 
     def table_for(self, file: CachedFile) -> str:
-        return self._layout.table(file)
+        return self._names.table(file)
 
     def output_for(self, file: CachedFile) -> str:
-        return f"{self._root or self.place}/{self._layout.output(file)}"
+        return f"{self._root or self.place}/{self._names.output(file)}"
 
     def schema_groups(
         self, files: Sequence[tuple[CachedFile, Collection[str]]], known: Collection[str]
     ) -> list[str]:
-        if self._layout.partition_by:
+        if self._names.partition_by:
             return super().schema_groups(files, known)
         return datasets.schema_groups([(file.name, columns) for file, columns in files], known)
 
     def open(self, folder: Path) -> None:
         self._home = folder
         self._folder = open_folder(self._url, self._options)
-        self._books = Books(self._folder)
+        self._ledgers = FolderLedgers(self._folder)
         self._drafter = Drafter(
-            self._folder, SCRATCH, self._format, self._layout.partition_by, self._max_partitions
+            self._folder, SCRATCH, self._writer, self._names.partition_by, self._max_partitions
         )
         # The pipeline's own lock means that anything else under this name is a dead run's.
         self._owner = digest(socket.gethostname(), str(folder))[:16]
@@ -83,11 +83,11 @@ class FileDestination(Destination):
 
     def revisions(self) -> Mapping[str, str]:
         with self._folder.errors():
-            return {book.ledger.table: book.ledger.revision for book in self._books.all()}
+            return {record.ledger.table: record.ledger.revision for record in self._ledgers.all()}
 
     def tables(self, pipeline: str) -> list[str]:
         with self._folder.errors():
-            ledgers = [book.ledger for book in self._books.all()]
+            ledgers = [record.ledger for record in self._ledgers.all()]
         return sorted(
             ledger.table
             for ledger in ledgers
@@ -98,29 +98,31 @@ class FileDestination(Destination):
 
     def read(self, table: str) -> Ledger:
         with self._folder.errors():
-            book = self._books.of(table)
-            if not book.ledger.revision:
-                return book.ledger
-            lost, untidy = self._lost(book), self._has_litter()
+            record = self._ledgers.of(table)
+            if not record.ledger.revision:
+                return record.ledger
+            lost, untidy = self._lost(record), self._has_leftovers()
         # Outputs that were written with other settings are redone, as after a code edit.
         entries = [
-            entry if book.written[entry.id].settings == self._settings else replace(entry, code="")
-            for entry in book.ledger.entries
+            entry
+            if record.written[entry.id].settings == self._settings
+            else replace(entry, code="")
+            for entry in record.ledger.entries
         ]
-        return replace(book.ledger, entries=entries, lost=lost, untidy=untidy)
+        return replace(record.ledger, entries=entries, lost=lost, untidy=untidy)
 
-    def _lost(self, book: Book) -> frozenset[int]:
+    def _lost(self, record: FolderRecord) -> frozenset[int]:
         """Entries whose outputs are not all there as they were written."""
-        arriving = self._books.arriving()
-        names = [output.name for one in book.written.values() for output in one.files]
+        arriving = self._ledgers.arriving()
+        names = [output.name for one in record.written.values() for output in one.files]
         sizes = self._folder.sizes(names) | arriving
         return frozenset(
             id
-            for id, one in book.written.items()
+            for id, one in record.written.items()
             if any(sizes.get(output.name) != output.size for output in one.files)
         )
 
-    def _has_litter(self) -> bool:
+    def _has_leftovers(self) -> bool:
         if self._folder.names(SCRATCH):
             return True
         return isinstance(self._folder, StoreFolder) and bool(
@@ -141,10 +143,10 @@ class FileDestination(Destination):
     def commit(self, change: Change) -> list[Ledger]:
         (table,) = change.tables
         with self._folder.errors(), exclusive(self._folder, LEDGERS, self._owner) as confirm:
-            self._books.recover()
+            self._ledgers.recover()
             for folder in self._abandoned():
                 self._folder.clear(folder)
-            before = self._books.of(table.ledger.table)
+            before = self._ledgers.of(table.ledger.table)
             if before.ledger.revision != table.ledger.revision:
                 raise Stale(f"Another run has just written {table.ledger.table}.")
             if not (table.written or table.removed):
@@ -154,21 +156,23 @@ class FileDestination(Destination):
             finally:
                 with suppress(Exception):
                     confirm()
-                    self._books.recover()
+                    self._ledgers.recover()
 
-    def _commit(self, change: TableChange, before: Book, confirm: Callable[[], None]) -> Ledger:
+    def _commit(
+        self, change: TableChange, before: FolderRecord, confirm: Callable[[], None]
+    ) -> Ledger:
         # A local draft is made on the disk where it will stay.
         local = self._folder.root / SCRATCH if isinstance(self._folder, LocalFolder) else None
         (parent := local or self._home / "scratch").mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix="_ketl_", dir=parent) as name:
             work = Path(name)
-            publication = Publication(change, self._books, self._drafter, self._layout, work)
-            after, moves, deletes = publication.prepare(self._settings)
+            transaction = FolderTransaction(change, self._ledgers, self._drafter, self._names, work)
+            after, moves, deletes = transaction.prepare(self._settings)
             confirm()
-            self._books.commit(before, after, moves, deletes, work)
+            self._ledgers.commit(before, after, moves, deletes, work)
         return after.ledger
 
-    def for_workers(self) -> Stager:
+    def for_workers(self, table: str) -> Stager:
         self._has_staged = True
         return replace(self._drafter, under=f"{_STAGED}/{self._staging}")
 

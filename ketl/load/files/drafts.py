@@ -8,26 +8,17 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from ketl.columns import Columns, conform, unify
-from ketl.errors import LoadError
 from ketl.files import partition_values
-from ketl.load.files.books import scratch_name
 from ketl.load.files.folders import Folder, hash_of
-from ketl.load.files.formats import Format
-from ketl.rows import Part, Reject, Rows, read_parts, write_part
-from ketl.settings import suggest
-
-if TYPE_CHECKING:
-    import pyarrow as pa
-
-Partition = tuple[str | None, ...]
-
-
-class Unwritable(LoadError):
-    """The fault is one input's, not the destination's."""
+from ketl.load.files.ledger_store import scratch_name
+from ketl.load.files.writers import Writer
+from ketl.load.partitions import Partition, Unwritable, check_partition_by, split
+from ketl.rows import Reject, Rows, read_parts
 
 
 class Draft(NamedTuple):
@@ -42,13 +33,13 @@ class Drafter:
     folder: Folder
     # Where drafts wait in the destination.
     under: str
-    format: Format
+    writer: Writer
     partition_by: tuple[str, ...]
     max_partitions: int
 
     def stored(self, columns: Columns) -> Columns:
         """The columns that are inside the files."""
-        dropped = self.partition_by if self.format.drops_partitions else ()
+        dropped = self.partition_by if self.writer.drops_partitions else ()
         return {name: column for name, column in columns.items() if name not in dropped}
 
     def columns_for(self, routes: Sequence[Rows], output: str) -> Columns:
@@ -57,7 +48,7 @@ class Drafter:
         Arrow refuses a dataset in which a file and its folder give one column two types.
         """
         columns = unify(rows.columns for rows in routes)
-        if not self.format.drops_partitions or any(rows.staged for rows in routes):
+        if not self.writer.drops_partitions or any(rows.staged for rows in routes):
             return columns
         repeated = {
             name
@@ -67,7 +58,7 @@ class Drafter:
         return {name: each for name, each in columns.items() if name not in repeated} or columns
 
     def differ(self, one: Columns, other: Columns) -> bool:
-        signature = self.format.signature
+        signature = self.writer.signature
         return bool(signature(self.stored(one)) != signature(self.stored(other)))
 
     def stage(self, table: str, entry_id: int, rows: Rows) -> Rows:
@@ -88,12 +79,17 @@ class Drafter:
         stored = self.stored(columns)
         with _conversions():
             if not self.partition_by:
-                return [self._keep((), work, lambda to: self.format.write(tables, stored, to))]
-            self._check(routes, stored)
+                return [self._keep((), work, lambda to: self.writer.write(tables, stored, to))]
+            for rows in filter(lambda rows: rows.count, routes):
+                check_partition_by(self.partition_by, rows.columns)
+                if not stored:
+                    raise Unwritable("partition_by names all of its columns. Leave at least one.")
             with tempfile.TemporaryDirectory(dir=work) as spool:
+                whole = (conform(table, columns) for table in tables)
+                found = split(whole, self.partition_by, self.max_partitions, Path(spool))
                 return [
-                    self._keep(key, work, _writer(self.format, parts, stored))
-                    for key, parts in self._split(tables, columns, Path(spool)).items()
+                    self._keep(key, work, partial(self.writer.write, read_parts(parts), stored))
+                    for key, parts in found.items()
                 ]
 
     def redraft(self, key: Partition, names: Sequence[str], columns: Columns, work: Path) -> Draft:
@@ -101,7 +97,7 @@ class Drafter:
         with _conversions(), tempfile.TemporaryDirectory(dir=work) as spare:
             paths = [self.folder.fetch(name, Path(spare, scratch_name())) for name in names]
             stored = self.stored(columns)
-            return self._keep(key, work, lambda to: self.format.rewrite(paths, stored, to))
+            return self._keep(key, work, lambda to: self.writer.rewrite(paths, stored, to))
 
     def rejects(self, label: str, rejects: Iterable[Reject], work: Path) -> Draft:
         lines = ",\n".join(json.dumps({"file": label, **reject._asdict()}) for reject in rejects)
@@ -128,47 +124,6 @@ class Drafter:
             drafts[0] if fits else self.redraft(key, [d.name for d in drafts], columns, work)
             for key, drafts in found.items()
         ]
-
-    def _check(self, routes: Sequence[Rows], stored: Columns) -> None:
-        for rows in filter(lambda rows: rows.count, routes):
-            for name in self.partition_by:
-                if name not in rows.columns:
-                    hint = suggest(name, rows.columns)
-                    raise Unwritable(f"it has no column {name!r} to partition by. {hint}")
-            if not stored:
-                raise Unwritable("partition_by names all of its columns. Leave at least one.")
-
-    def _split(
-        self, tables: Iterable[pa.Table], columns: Columns, spool: Path
-    ) -> dict[Partition, list[Part]]:
-        """Each chunk is sorted to disk, so only one output need be open at a time."""
-        import pyarrow as pa
-        import pyarrow.compute as pc
-
-        found: dict[Partition, list[Part]] = defaultdict(list)
-        names = [str(number) for number in range(len(self.partition_by))]
-        for table in tables:
-            table = conform(table, columns)
-            keys = pa.table([table[c].cast(pa.string()) for c in self.partition_by], names=names)
-            order = pc.sort_indices(keys, [(name, "ascending") for name in names])
-            runs = (
-                keys.take(order).group_by(names, use_threads=False).aggregate([([], "count_all")])
-            )
-            runs = runs.sort_by([(name, "ascending") for name in names])
-            block, offset = write_part(table.take(order), spool).block, 0
-            for run in runs.slice(0, self.max_partitions + 1).to_pylist():
-                found[tuple(run[n] for n in names)].append(Part(block, offset, run["count_all"]))
-                offset += run["count_all"]
-            if len(found) > self.max_partitions:
-                raise Unwritable(
-                    f"it has more than {self.max_partitions:,} partitions. Partition by columns "
-                    "with fewer values, or raise `max_partitions`."
-                )
-        return found
-
-
-def _writer(format: Format, parts: list[Part], columns: Columns) -> Callable[[Path], None]:
-    return lambda target: format.write(read_parts(parts), columns, target)
 
 
 @contextmanager

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from ketl.errors import DefinitionError
 from ketl.load.destination import Destination
-from ketl.load.files.layout import Layout, layout_for
-from ketl.load.loader import Loader
+from ketl.load.files.names import OutputNames, output_names
+from ketl.load.loader import Loader, refuse_hooks
+from ketl.load.partitions import partition_problem
 from ketl.settings import as_list, suggest
 
 if TYPE_CHECKING:
-    from ketl.load.files.formats import Format
+    from ketl.load.files.writers import Writer
 
 _COMPRESSIONS = ("snappy", "zstd", "gzip", "brotli", "lz4", "none")
 
@@ -35,38 +36,30 @@ class FileLoader(Loader):
     def __init__(self, url: str | os.PathLike[str] | None = None, **settings: Any) -> None:
         super().__init__(**settings if url is None else {"url": url, **settings})
 
-    def _format(self) -> Format:
+    def _writer(self) -> Writer:
         raise NotImplementedError
 
     @property
-    def _layout(self) -> Layout:
-        return layout_for(self.path, tuple(as_list(self.partition_by)), self._extension)
+    def _names(self) -> OutputNames:
+        return output_names(self.path, tuple(as_list(self.partition_by)), self._extension)
 
     def make_destination(self) -> Destination:
         from ketl.load.files.destination import FileDestination
 
         url, options = os.fspath(self.url), self.storage_options or {}
-        return FileDestination(url, options, self._layout, self._format(), self.max_partitions)
+        return FileDestination(url, options, self._names, self._writer(), self.max_partitions)
 
     def _check(self) -> None:
         super()._check()
         if not self.url or not isinstance(self.url, str | os.PathLike):
             raise DefinitionError(f'{self._label} needs a `url`, such as "out" or "s3://bucket/x".')
-        columns = as_list(self.partition_by)
-        if not all(isinstance(c, str) and c for c in columns) or len(set(columns)) < len(columns):
-            self._refuse("partition_by", "the name of a column, or a list of different ones")
-        if not isinstance(self.max_partitions, int) or self.max_partitions < 1:
-            self._refuse("max_partitions", "a whole number, at least 1")
+        if problem := partition_problem(self.partition_by, self.max_partitions):
+            raise DefinitionError(f"{self._label}: {problem}")
         if not isinstance(self.path, str | None):
             self._refuse("path", 'a template such as "{year}/{stem}"')
-        if fault := self._layout.fault():
+        if fault := self._names.fault():
             self._refuse("path", fault)
-        for hook in ("begin", "forget", "load", "reject", "commit", "rollback"):
-            if getattr(type(self), hook) is not getattr(Loader, hook):
-                raise DefinitionError(
-                    f"{self._label}.{hook}() would never be called, since file loaders write whole "
-                    "files. Change rows in a transformer, or subclass ketl.Loader."
-                )
+        refuse_hooks(self)
 
     def _refuse(self, setting: str, expected: str) -> None:
         found = getattr(self, setting)
@@ -80,8 +73,8 @@ class ParquetLoader(FileLoader):
 
     _extension = ".parquet"
 
-    def _format(self) -> Format:
-        from ketl.load.files.formats import Parquet
+    def _writer(self) -> Writer:
+        from ketl.load.files.writers import Parquet
 
         return Parquet(self.compression or "none")
 
@@ -103,8 +96,8 @@ class CSVLoader(FileLoader):
 
     _extension = ".csv"
 
-    def _format(self) -> Format:
-        from ketl.load.files.formats import CSV
+    def _writer(self) -> Writer:
+        from ketl.load.files.writers import CSV
 
         return CSV(self.delimiter, bool(self.escape_formulas))
 
@@ -119,7 +112,7 @@ class JSONLinesLoader(FileLoader):
 
     _extension = ".jsonl"
 
-    def _format(self) -> Format:
-        from ketl.load.files.formats import JSONLines
+    def _writer(self) -> Writer:
+        from ketl.load.files.writers import JSONLines
 
         return JSONLines()

@@ -150,7 +150,7 @@ def test_staged_rows_are_published_and_swept(site, made_by_user):
     columns["exact"] = Column("decimal", 14, 8)
     entry = first_entry(site)
     with opened(site) as destination:
-        stager = pickle.loads(pickle.dumps(destination.for_workers()))
+        stager = pickle.loads(pickle.dumps(destination.for_workers("t")))
         deliveries = []
         for id, table in ((1, pa.table(data)), (2, pa.table({"id": [100]}))):
             one = delivery(entry, id, table, {name: columns[name] for name in table.column_names})

@@ -10,34 +10,47 @@ from ketl.columns import Columns
 from ketl.errors import KetlError, LoadError
 from ketl.load.destination import FileLoad, Refused, TableChange
 from ketl.load.files import datasets
-from ketl.load.files.books import Book, Books, Move, Output, Written, next_revision
-from ketl.load.files.drafts import Draft, Drafter, Unwritable
+from ketl.load.files.drafts import Draft, Drafter
 from ketl.load.files.folders import LocalFolder, hash_of
-from ketl.load.files.layout import Layout, check_length
+from ketl.load.files.ledger_store import (
+    FolderLedgers,
+    FolderRecord,
+    Move,
+    Output,
+    Written,
+    next_revision,
+)
+from ketl.load.files.names import OutputNames, check_length
+from ketl.load.partitions import Unwritable
 from ketl.redact import public_url
 
 # Each draft, and the name that it is to have.
 Placed = list[tuple[Draft, str]]
 
 
-class Publication:
+class FolderTransaction:
     """Used while the destination's lock is held. Nothing shows until `commit`."""
 
     def __init__(
-        self, change: TableChange, books: Books, drafter: Drafter, layout: Layout, work: Path
+        self,
+        change: TableChange,
+        ledgers: FolderLedgers,
+        drafter: Drafter,
+        names: OutputNames,
+        work: Path,
     ) -> None:
         self._refused: dict[int, str | KetlError] = {}
-        self._change, self._books, self._drafter = change, books, drafter
-        self._folder, self._layout, self._work = drafter.folder, layout, work
-        self._before = books.of(change.ledger.table)
+        self._change, self._ledgers, self._drafter = change, ledgers, drafter
+        self._folder, self._names, self._work = drafter.folder, names, work
+        self._before = ledgers.of(change.ledger.table)
         self._own = {
-            d.entry.id: drafter.columns_for(d.rows, layout.output(d.file)) for d in change.loads
+            d.entry.id: drafter.columns_for(d.rows, names.output(d.file)) for d in change.loads
         }
         self._schemas: dict[int, Columns] = {}
         self._drafts: dict[int, tuple[Columns, list[Draft]]] = {}
         self._placed: dict[int, Placed] = {}
 
-    def prepare(self, settings: str) -> tuple[Book, list[Move], list[str]]:
+    def prepare(self, settings: str) -> tuple[FolderRecord, list[Move], list[str]]:
         """The next ledger, and the moves and deletions that make the folder agree with it."""
         for step in (self._decide_columns, self._draft, self._name):
             step()
@@ -70,9 +83,9 @@ class Publication:
         ]
         new = {load.entry.id: load for load in self._accepted}
         members += [
-            datasets.Member(id, self._layout.output(d.file), self._own[id]) for id, d in new.items()
+            datasets.Member(id, self._names.output(d.file), self._own[id]) for id, d in new.items()
         ]
-        for dataset in datasets.group(members, bool(self._layout.partition_by)):
+        for dataset in datasets.group(members, bool(self._names.partition_by)):
             self._schemas |= dict.fromkeys((m.id for m in dataset), datasets.schema(dataset))
             unfit = {} if self._change.renew else datasets.misfits(dataset)
             for id, (name, held, found) in unfit.items():
@@ -107,14 +120,14 @@ class Publication:
                 owners |= dict.fromkeys((_key(o.name) for o in earlier.files), load.entry.id)
         choices = {
             d.entry.id: [
-                self._layout.output(d.file, x.partition) for x in self._drafts[d.entry.id][1]
+                self._names.output(d.file, x.partition) for x in self._drafts[d.entry.id][1]
             ]
             for d in accepted
         }
         for load in accepted:
             try:
                 for name in choices[load.entry.id]:
-                    check_length(self._layout.renamed(name, load.file), load.file)
+                    check_length(self._names.renamed(name, load.file), load.file)
             except LoadError as error:
                 self._refused[load.entry.id] = error
         accepted = self._accepted
@@ -125,9 +138,9 @@ class Publication:
         for load in accepted:
             id, self._placed[load.entry.id] = load.entry.id, []
             for draft, name in zip(self._drafts[id][1], choices[id], strict=True):
-                second = self._layout.renamed(name, load.file)
+                second = self._names.renamed(name, load.file)
                 clash = owners.get(_key(name), id) != id or _key(name) in taken
-                if clash and not self._layout.may_rename:
+                if clash and not self._names.may_rename:
                     self._refuse(load, _CLASH.format(self._where(name)))
                 name = second if clash or owners.get(_key(second)) == id else name
                 if owners.get(_key(name), id) != id or _key(name) in taken:
@@ -146,7 +159,7 @@ class Publication:
 
     @cached_property
     def _other_tables(self) -> dict[str, int]:
-        others = [b for b in self._books.all() if b.ledger.table != self._change.ledger.table]
+        others = [b for b in self._ledgers.all() if b.ledger.table != self._change.ledger.table]
         return {_key(o.name): -1 for b in others for one in b.written.values() for o in one.files}
 
     @cached_property
@@ -170,13 +183,13 @@ class Publication:
         local = isinstance(self._folder, LocalFolder) and size > 0
         return not local or hash_of(self._folder.fetch(name, self._work)) == output.hash
 
-    def _finish(self, settings: str) -> tuple[Book, list[Move], list[str]]:
-        written, placed = self._restyled(settings)
+    def _finish(self, settings: str) -> tuple[FolderRecord, list[Move], list[str]]:
+        written, placed = self._rewritten(settings)
         for load in self._accepted:
             id, sidecars = load.entry.id, []
             if rejects := [reject for rows in load.rows for reject in rows.rejects]:
                 draft = self._drafter.rejects(load.file.label, rejects, self._work)
-                sidecars = [(draft, self._layout.rejects(load.file))]
+                sidecars = [(draft, self._names.rejects(load.file))]
             placed += self._placed[id] + sidecars
             outputs = _outputs(self._placed[id]), _outputs(sidecars)
             written[id] = Written(*outputs, tuple(self._own[id]), self._schemas[id], settings)
@@ -187,9 +200,9 @@ class Publication:
         # What `read` made of the stored entries is not for storing.
         stored = replace(self._change, ledger=self._before.ledger).after
         ledger = replace(stored, revision=next_revision(stored.revision))
-        return Book(ledger, written), moves, deletes
+        return FolderRecord(ledger, written), moves, deletes
 
-    def _restyled(self, settings: str) -> tuple[dict[int, Written], Placed]:
+    def _rewritten(self, settings: str) -> tuple[dict[int, Written], Placed]:
         """The files that stay, rewritten wherever their dataset's columns have changed."""
         written, placed = self._staying, []
         outdated = {

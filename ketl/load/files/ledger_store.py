@@ -17,7 +17,7 @@ from ketl.errors import StateError
 from ketl.files import digest
 from ketl.ledger import Ledger, dump_document, parse_document
 from ketl.load.files.folders import Folder, LocalFolder
-from ketl.load.files.layout import OWN
+from ketl.load.files.names import OWN
 from ketl.redact import public_url
 
 LEDGERS = "_ketl_ledger"
@@ -56,7 +56,7 @@ class Move(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Book:
+class FolderRecord:
     ledger: Ledger
     written: dict[int, Written] = field(default_factory=dict)
 
@@ -66,30 +66,30 @@ def scratch_name() -> str:
     return f"_ketl_{uuid.uuid4().hex}"
 
 
-class Books:
+class FolderLedgers:
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
-        self._parsed: dict[str, Book] = {}
+        self._parsed: dict[str, FolderRecord] = {}
 
-    def all(self) -> list[Book]:
+    def all(self) -> list[FolderRecord]:
         return self._current(None)
 
-    def of(self, table: str) -> Book:
-        return next(iter(self._current(digest(table)[:16])), Book(Ledger(table)))
+    def of(self, table: str) -> FolderRecord:
+        return next(iter(self._current(digest(table)[:16])), FolderRecord(Ledger(table)))
 
-    def _current(self, only: str | None) -> list[Book]:
+    def _current(self, only: str | None) -> list[FolderRecord]:
         for last_try in (False, False, True):
             names = [n for n in self._folder.names(LEDGERS) if only is None or only in n]
             latest = {m[1]: m[0] for m in map(_LEDGER_FILE.fullmatch, sorted(names)) if m}
             try:
-                return self._folder.each(self._book, latest.values())
+                return self._folder.each(self._record, latest.values())
             except FileNotFoundError:
                 # Another run has just committed.
                 if last_try:
                     raise
         return []
 
-    def _book(self, name: str) -> Book:
+    def _record(self, name: str) -> FolderRecord:
         if name not in self._parsed:
             where = f"{public_url(self._folder.url).rstrip('/')}/{LEDGERS}/{name}"
             try:
@@ -115,7 +115,12 @@ class Books:
         return journal if self._folder.sizes([journal["ledger"]]) else None
 
     def commit(
-        self, before: Book, after: Book, moves: Iterable[Move], deletes: Iterable[str], work: Path
+        self,
+        before: FolderRecord,
+        after: FolderRecord,
+        moves: Iterable[Move],
+        deletes: Iterable[str],
+        work: Path,
     ) -> None:
         name = _file_of(after.ledger)
         moves, deletes = list(moves), list(deletes)
@@ -176,21 +181,21 @@ def _file_of(ledger: Ledger) -> str:
     return f"{LEDGERS}/_ketl_{digest(ledger.table)[:16]}-{ledger.revision}.json"
 
 
-def _dump(book: Book) -> dict[str, Any]:
+def _dump(record: FolderRecord) -> dict[str, Any]:
     """Thousands of entries share a few schemas, so each of those is stored once."""
     schemas: dict[Any, int] = {}
     written = {}
-    for number, one in book.written.items():
+    for number, one in record.written.items():
         schema = (one.names, tuple(one.columns.items()), one.settings)
         written[number] = [one.outputs, one.sidecars, schemas.setdefault(schema, len(schemas))]
     listed = [
         [names, {name: astuple(column) for name, column in columns}, settings]
         for names, columns, settings in schemas
     ]
-    return dump_document(book.ledger) | {"schemas": listed, "written": written}
+    return dump_document(record.ledger) | {"schemas": listed, "written": written}
 
 
-def _parse(data: dict[str, Any], where: str) -> Book:
+def _parse(data: dict[str, Any], where: str) -> FolderRecord:
     ledger = parse_document(data, where)
     schemas = [
         (tuple(names), {name: Column(*column) for name, column in columns.items()}, settings)
@@ -200,7 +205,7 @@ def _parse(data: dict[str, Any], where: str) -> Book:
         int(number): Written(_outputs(outputs), _outputs(sidecars), *schemas[schema])
         for number, (outputs, sidecars, schema) in data["written"].items()
     }
-    return Book(ledger, written)
+    return FolderRecord(ledger, written)
 
 
 def _outputs(items: list[Any]) -> tuple[Output, ...]:

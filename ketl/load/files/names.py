@@ -22,7 +22,7 @@ _UNSAFE_IN_VALUE = re.compile(r'[\x00-\x1f\\\ud800-\udfff/%:*?"<>|=#\[\]]')
 
 
 @dataclass(frozen=True)
-class Layout:
+class OutputNames:
     path: str | None
     partition_by: tuple[str, ...]
     extension: str
@@ -115,7 +115,7 @@ class Layout:
             ) from None
 
 
-layout_for = lru_cache(maxsize=64)(Layout)
+output_names = lru_cache(maxsize=64)(OutputNames)
 
 
 def check_length(output: str, file: CachedFile) -> None:

@@ -23,7 +23,7 @@ _FORMULA = r"^('*(?:\s*[=+\-@]|[\t\r]))"
 _HARMLESS = r"^[+-]?[0-9]*\.?[0-9]*$"
 
 
-class Format(ABC):
+class Writer(ABC):
     # Whether a partition's columns are left to the names of its folders.
     drops_partitions: ClassVar[bool] = False
 
@@ -40,7 +40,7 @@ class Format(ABC):
 
 
 @dataclass(frozen=True)
-class Parquet(Format):
+class Parquet(Writer):
     compression: str
 
     drops_partitions = True
@@ -83,7 +83,7 @@ class Parquet(Format):
 
 
 @dataclass(frozen=True)
-class CSV(Format):
+class CSV(Writer):
     delimiter: str
     escape_formulas: bool
 
@@ -150,7 +150,7 @@ class CSV(Format):
 
 
 @dataclass(frozen=True)
-class JSONLines(Format):
+class JSONLines(Writer):
     def signature(self, columns: Columns) -> Any:
         return None  # Each line names its own fields.
 
