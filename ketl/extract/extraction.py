@@ -19,6 +19,7 @@ from ketl.extract.archives import takes
 from ketl.extract.cache import Cache
 from ketl.extract.fetch import Fetcher, FetchResult
 from ketl.extract.gaps import Gaps
+from ketl.extract.increments import Resumption, fetch_increment
 from ketl.extract.listing import Listing, Offer, list_source
 from ketl.extract.offline import ListingMemory, Remembered
 from ketl.extract.spec import ExtractorSpec
@@ -65,6 +66,8 @@ class _Input:
 
 
 _Job = tuple[_Input, RemoteFile]
+# It is given the extractor, a listed file, and after how many seconds a whole read is due.
+Resume = Callable[[Any, Listing, RemoteFile, float | None], Resumption]
 
 
 class Extraction:
@@ -160,17 +163,23 @@ class Extraction:
                 input.gaps.note(remote, status)
 
     def fetch_files(
-        self, progress: Progress, on_file: Callable[[Any, CachedFile], None] | None
+        self,
+        progress: Progress,
+        on_file: Callable[[Any, CachedFile], None] | None,
+        resume: Resume | None,
     ) -> None:
         turns = {each: threading.Semaphore(each.concurrency) for each in self._extractors}
         jobs = self._jobs
         quick = [input.fetcher.is_quick(remote) for input, remote in jobs]
+        resumptions = [_resumption(job, resume) for job in jobs]
 
         def work(number: int) -> FetchResult:
             input, remote = jobs[number]
             if quick[number]:
                 return input.fetcher.fetch(remote)
             with turns[input.fetcher.extractor]:
+                if resumption := resumptions[number]:
+                    return fetch_increment(input.fetcher, remote, resumption)
                 return self._fetch(input.fetcher, remote)
 
         progress.expect("fetch", len(jobs))
@@ -260,6 +269,7 @@ class Extraction:
             newest_only=bool(declared.newest),
             accumulates=source.accumulates,
             partitioned=source.partitioned,
+            incremental=bool(source.incremental),
         )
         gaps = source.gap_rule and Gaps(source.gap_rule, self._cache.home.meta, fetcher.section)
         self._inputs.append(_Input(publisher, fetcher, listing, gaps))
@@ -291,6 +301,16 @@ def _discover(publisher: _Publisher) -> list[Source]:
     for source in sources:
         check_settings(source)
     return sources
+
+
+def _resumption(job: _Job, resume: Resume | None) -> Resumption | None:
+    """None for a source that is not incremental."""
+    input, remote = job
+    if not (settings := input.fetcher.source.incremental):
+        return None
+    if not resume:
+        return Resumption()
+    return resume(input.fetcher.extractor.extractor, input.listing, remote, settings.refresh_every)
 
 
 def _named(files: Sequence[RemoteFile], fetcher: Fetcher) -> list[RemoteFile]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from ketl.errors import DefinitionError, SourceError
-from ketl.extract.extraction import Extraction
+from ketl.extract.extraction import Extraction, Resume
 from ketl.extract.fetch import FETCHER
 from ketl.extract.listing import Listing
 from ketl.extract.spec import ExtractorSpec, Limits, Unpacked
@@ -126,8 +126,7 @@ def extract(
     on_file: Callable[[Extractor, CachedFile], None] | None = None,
     executor: Executor | None = None,
     assets: Sequence[Extractor] = (),
-    resume: Callable[[Extractor, Listing, RemoteFile, float | None], list[str] | None]
-    | None = None,
+    resume: Resume | None = None,
     holder: str = "",
     keep: Container[tuple[str, str]] = (),
 ) -> list[list[Listing]]:
@@ -135,6 +134,7 @@ def extract(
 
     Files stay readable for as long as `home` is open. `on_file` is called in this thread.
     The extractors in `assets` get their sources' names as `meta["asset"]`.
+    Without `resume`, which says where its tables have got to, an incremental source is read whole.
     `holder` names a pipeline, and `keep` has the source and path of each file in its tables.
     The cache keeps its copies of those, and of this run's files, even after they have vanished.
     """
@@ -145,7 +145,7 @@ def extract(
         extraction.list_sources()
         extraction.choose_files(where)
         if fetch:
-            extraction.fetch_files(progress, on_file)
+            extraction.fetch_files(progress, on_file, resume)
         else:
             extraction.look_for_gaps()
         extraction.remember_listings()

@@ -256,7 +256,7 @@ class Fetcher:
             validator=fetched.validator or (None if fetched.written else known),
             at=time.time() if stale else record.at,
             credentials=(self.credentials.params, self.credentials.rest),
-            url=self._shown(remote),
+            url=self.shown(remote),
             pin=remote.checksum and ":".join(_pin(remote)),
         )
         if self.source.accumulates:
@@ -271,7 +271,7 @@ class Fetcher:
         if not self.transport.bytes_vary or self.extractor.fetch or remote.checksum or self.force:
             return None
         # A source's section changes with its settings, and with where ketl is installed.
-        record = record or self.once("by URL", self.cache.records_by_url).get(self._shown(remote))
+        record = record or self.once("by URL", self.cache.records_by_url).get(self.shown(remote))
         if not record or not record.copy or not (copy := self.cache.sound(record.copy)):
             return None
         content = self.cache.content(copy)
@@ -301,7 +301,7 @@ class Fetcher:
         elif isinstance(self.transport, LocalTransport):
             url = self.transport.locate(remote)
         else:
-            url = remote.url or self._shown(remote)
+            url = remote.url or self.shown(remote)
         owner, hook = self.extractor.extractor, self.extractor.fetch
         assert hook
         with (
@@ -328,7 +328,7 @@ class Fetcher:
             return HTTPTransport(source.url, self.session.client, folder=True)
         return self.transport if isinstance(self.transport, HTTPTransport) else None
 
-    def _shown(self, remote: RemoteFile) -> str:
+    def shown(self, remote: RemoteFile) -> str:
         """A file's URL, with nothing secret and nothing that changes from run to run."""
         web = self._web(remote)
         base, _, query = self.source.url.partition("?")

@@ -12,12 +12,14 @@ from typing import Any, NamedTuple
 from ketl.extract.spec import ExtractorSpec
 from ketl.files import canonical, digest
 from ketl.redact import is_secret
-from ketl.settings import Configurable, neutral_settings, secret_settings, setting_names
+from ketl.settings import Configurable, neutral_settings, overrides, secret_settings, setting_names
 from ketl.sources.api import API
 from ketl.sources.source import SourceSpec
+from ketl.versions import code_version
 
 # Settings that came after format 1. They count only once set, so that stored keys stay valid.
-_LATER_SETTINGS = {"links"}
+_LATER_SETTINGS = {"links", "incremental", "since_param", "start"}
+_RECORD_HOOKS = ("parse", "next_page")
 
 
 class Credentials(NamedTuple):
@@ -63,9 +65,20 @@ def definition(part: Configurable) -> str:
     """The same for equal definitions of a source or an API, whatever their secrets."""
     own = getattr(type(part), "discover" if isinstance(part, API) else "files")
     file = getattr(getattr(own, "__code__", None), "co_filename", "")
+    return digest(type(part).__qualname__, file, _public_settings(part))[:24]
+
+
+def request(spec: SourceSpec, asker: Credentials) -> str:
+    """What decides an incremental source's records. It is the same on every machine."""
+    source = spec.source
+    hooked = any(overrides(source, name) for name in _RECORD_HOOKS if hasattr(source, name))
+    return digest(asker.public, _public_settings(source), hooked and code_version(source))
+
+
+def _public_settings(part: Configurable) -> Any:
     hidden = secret_settings(part) | {"url"}
     settings = {key: value for key, value in _settings(part).items() if key not in hidden}
-    return digest(type(part).__qualname__, file, plain(_public(settings)))[:24]
+    return plain(_public(settings))
 
 
 def _settings(part: Configurable) -> dict[str, Any]:

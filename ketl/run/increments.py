@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 
 from ketl.errors import KetlError
-from ketl.extract import Extractor, Listing
-from ketl.files import Identity, RemoteFile
+from ketl.extract import Extractor, Listing, Resumption
+from ketl.files import CachedFile, Identity, RemoteFile
 from ketl.ledger import Entry
 from ketl.run.inputs import Inputs
 from ketl.run.routes import Route
 from ketl.run.routing import Destinations, Versions, unfetched
+from ketl.settings import overrides
+from ketl.transform.transformer import Transformer
 
 
 class Positions:
@@ -23,23 +25,40 @@ class Positions:
         self._versions, self._inputs = versions, inputs
 
     def resume(
-        self, extractor: Extractor, listing: Listing, remote: RemoteFile, max_age: float | None
+        self,
+        whole: bool,
+        extractor: Extractor,
+        listing: Listing,
+        remote: RemoteFile,
+        max_age: float | None,
+    ) -> Resumption:
+        file = unfetched(listing, remote)
+        taking = [r for r in self._routes if r.extractor is extractor and r.takes(file)]
+        positions = None if whole else self._positions(taking, listing, file, max_age)
+        return Resumption(positions or (), self._key(taking))
+
+    def _key(self, taking: Sequence[Route]) -> Sequence[str]:
+        """The key of all these tables, if nothing on the way can change what its columns hold."""
+        keys = {tuple(self._opened[route.loader].destination.mode.key) for route in taking}
+        changes = any(_may_rewrite(each) for route in taking for each in route.transformers)
+        return keys.pop() if len(keys) == 1 and not changes else ()
+
+    def _positions(
+        self, taking: Sequence[Route], listing: Listing, file: CachedFile, max_age: float | None
     ) -> list[str] | None:
         """The position in each table that takes the file, or None if any needs all of it."""
-        file = unfetched(listing, remote)
         routes: dict[tuple[str, str], list[Route]] = defaultdict(list)
         entries: dict[tuple[str, str], Entry | None] = {}
-        for route in self._routes:
-            if route.extractor is extractor and route.takes(file):
-                opened = self._opened[route.loader]
-                try:
-                    name = opened.destination.table_for(file)
-                except KetlError:
-                    continue
-                key, ledger = (opened.place, name), opened.ledgers.get(name)
-                routes[key].append(route)
-                intact = (e for e in ledger.entries if e.id not in ledger.lost) if ledger else ()
-                entries[key] = next((e for e in intact if e.identity == file.identity), None)
+        for route in taking:
+            opened = self._opened[route.loader]
+            try:
+                name = opened.destination.table_for(file)
+            except KetlError:
+                continue
+            key, ledger = (opened.place, name), opened.ledgers.get(name)
+            routes[key].append(route)
+            intact = (e for e in ledger.entries if e.id not in ledger.lost) if ledger else ()
+            entries[key] = next((e for e in intact if e.identity == file.identity), None)
 
         positions = []
         for key, entry in entries.items():
@@ -54,4 +73,9 @@ class Positions:
             ):
                 return None
             positions.append(entry.position)
-        return positions or None
+        return positions
+
+
+def _may_rewrite(transformer: Transformer) -> bool:
+    hooks = ("read", "transform")
+    return bool(transformer.rename) or any(overrides(transformer, hook) for hook in hooks)

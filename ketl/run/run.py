@@ -10,6 +10,7 @@ from concurrent.futures import Executor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from ketl.errors import Busy, DefinitionError, KetlError, LoadError
@@ -68,8 +69,8 @@ def now() -> str:
 
 class Run:
     def __init__(self, name: str, routes: Sequence[Route], home: Home, options: Options) -> None:
-        partial = bool(options.only or options.where)
-        self.report = Report(name, uuid.uuid4().hex[:12], now(), partial=partial)
+        narrowed = bool(options.only or options.where)
+        self.report = Report(name, uuid.uuid4().hex[:12], now(), partial=narrowed)
         self._all_routes, self._home, self._options = routes, home, options
         self.reporter = Reporter(self.report, options.secrets)
         self._stop = threading.Event()
@@ -213,7 +214,7 @@ class Run:
             where=options.where,
             batches=options.batches,
             on_file=on_file,
-            resume=None if whole else self._positions.resume,
+            resume=partial(self._positions.resume, whole),
             assets=[route.extractor for route in self._all_routes if route.uses_asset],
             holder=self.report.pipeline,
             keep={(entry.source, entry.path) for entry in entries} if sees_all else _Everything(),

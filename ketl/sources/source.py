@@ -15,6 +15,7 @@ from ketl.redact import public_url, url_secrets
 from ketl.settings import Configurable, as_list
 from ketl.sources.api import API, Session
 from ketl.sources.binding import Binding
+from ketl.sources.incremental import Incremental
 from ketl.sources.local import LocalTransport, local_path
 from ketl.sources.selection import Selection, is_literal, matcher
 from ketl.sources.transport import Transport
@@ -118,6 +119,9 @@ class Source(Configurable):
         )
 
     def _gap_rule(self) -> GapRule | None:
+        return None
+
+    def _incremental(self) -> Incremental | None:
         return None
 
     @property
@@ -229,11 +233,12 @@ class SourceSpec:
     # Its files are partitions of one whole, and are read together.
     partitioned: bool
     gap_rule: GapRule | None
+    incremental: Incremental | None
 
     @property
     def portable(self) -> bool:
         """Whether another machine can fetch one of its files."""
-        return not (self.root or self.accumulates or self.partitioned)
+        return not (self.root or self.accumulates or self.partitioned or self.incremental)
 
     def selection(self) -> Selection:
         return self.source._selection()
@@ -259,6 +264,7 @@ def spec_of(source: Source) -> SourceSpec:
         accumulates=source._accumulates,
         partitioned=source._partitioned,
         gap_rule=source._gap_rule(),
+        incremental=source._incremental(),
     )
 
 

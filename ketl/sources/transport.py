@@ -1,12 +1,13 @@
 """What the cache needs from each kind of place where files live."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from ketl.files import RemoteFile
+from ketl.sources.incremental import Span
 from ketl.sources.selection import escape
 
 
@@ -58,6 +59,14 @@ class Transport(ABC):
     @abstractmethod
     def fetch(self, remote: RemoteFile, target: Path, known: str | None) -> Fetched:
         """Write the whole file to `target`. Not called if `remote.validator` equals `known`."""
+
+    def fetch_span(self, remote: RemoteFile, target: Path, span: Span, key: Sequence[str]) -> int:
+        """For an incremental source: write the span's records, and let it `see` their values.
+
+        Returns a checksum, whatever their order, of those from its `next_lowest` on.
+        `key` identifies a record, if the records have those fields.
+        """
+        raise NotImplementedError
 
     def is_equivalent(self, remote: RemoteFile, fetched: Path, cached: Path) -> bool:
         """Whether the cached version may stand for the one just fetched."""

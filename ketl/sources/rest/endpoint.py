@@ -46,6 +46,7 @@ class Endpoint:
     more_at: str | None
     total_at: str | bool | None
     max_pages: int
+    since_param: str | None
     parse: Callable[[Response], Iterable[Any]] | None
     validate: Callable[[Response], bool | None] | None
     next_page: Callable[[Response, list[Any]], object] | None

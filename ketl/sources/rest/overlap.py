@@ -28,8 +28,8 @@ def keys_of(records: list[Any], unique: Sequence[str] | None) -> list[str] | Non
 class Overlap:
     """The records of one pass over the pages. With `unique` None, any of them may be equal."""
 
-    def __init__(self, unique: Sequence[str] | None) -> None:
-        self._unique = unique
+    def __init__(self, unique: Sequence[str] | None, keeps_revisions: bool) -> None:
+        self.unique, self._keeps_revisions = unique, keeps_revisions
         self._hashes: set[int] = set()
         self._keys: set[str] = set()
         self._previous: list[int] = []
@@ -48,9 +48,9 @@ class Overlap:
     def add(self, page: Page) -> list[str]:
         """The lines to keep."""
         lines = page.lines
-        if self._unique is None or not lines:
+        if self.unique is None or not lines:
             return lines
-        keys, hashes = keys_of(page.records, self._unique), list(map(hash, lines))
+        keys, hashes = keys_of(page.records, self.unique), list(map(hash, lines))
         distinct = set(hashes)
         self.keyed &= keys is not None
         self.has_equals |= len(distinct) < len(hashes)
@@ -61,7 +61,7 @@ class Overlap:
             self.only_at_seams &= set(hashes[:count]) == again == set(self._previous[-count:])
         if keys:
             self._first = keys[0] if page.leads or not self._first else self._first
-            if not self._keys.isdisjoint(keys) or (self._unique and len(set(keys)) < len(keys)):
+            if not self._keys.isdisjoint(keys) or (self.unique and len(set(keys)) < len(keys)):
                 lines = self._sifted(lines, keys, hashes)
             self._keys.update(keys)
         self._hashes |= distinct
@@ -70,11 +70,12 @@ class Overlap:
 
     def _sifted(self, lines: list[str], keys: list[str], hashes: list[int]) -> list[str]:
         kept, here = [], set()
+        # An `id` is only a guess at a key, so it drops nothing but exact copies.
+        by_key = self.unique and not self._keeps_revisions
         for line, key, hashed in zip(lines, keys, hashes, strict=True):
             known, repeat = key in self._keys, hashed in self._hashes
             self.revisions += known and not repeat
-            # An `id` is only a guess at a key, so it drops nothing but exact copies.
-            if not ((known or key in here) if self._unique else (known and repeat)):
+            if not ((known or key in here) if by_key else (known and repeat)):
                 kept.append(line)
             here.add(key)
         return kept

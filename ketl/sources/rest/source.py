@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import date
 from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import quote, urlencode
 
 from ketl.errors import DefinitionError
 from ketl.settings import as_list, label_of, overrides, secrets_of, suggest
 from ketl.sources.api import Session, check_number
+from ketl.sources.incremental import Incremental, Length, read_settings
 from ketl.sources.records import exact, mark, sift
 from ketl.sources.source import Source
 from ketl.sources.transport import Transport
@@ -58,7 +60,18 @@ class RESTSource(Source):
     total_at: str | Literal[False] | None = None
     max_pages: int = 10_000
 
-    _neutral_settings = {"safe", "max_pages", "page_size"}
+    # A field of times or increasing numbers. A run asks only from its greatest loaded value on.
+    incremental: str | None = None
+    # The parameter that takes the value. It goes where `page_in` says.
+    since_param: str | None = None
+    # How far before that value to ask, for records that turn up late.
+    lag: Length | None = None
+    # The least value to load.
+    start: str | float | date | None = None
+    # How often to read everything again, which is how deleted records leave.
+    refresh_every: Length | None = None
+
+    _neutral_settings = {"safe", "max_pages", "page_size", "lag", "refresh_every"}
 
     def next_page(self, response: Response, records: list[Any]) -> str | Mapping[str, Any] | None:
         """Return the next page's URL, or the parameters to change for it, or None at the end."""
@@ -81,6 +94,9 @@ class RESTSource(Source):
         given = sorted((k, v) for k, v in self.query.items() if v is not None)
         pairs = [(k, str(v).lower() if isinstance(v, bool) else v) for k, v in given]
         return url + ("&" if "?" in url else "?") * bool(pairs) + urlencode(pairs, doseq=True), ""
+
+    def _incremental(self) -> Incremental | None:
+        return read_settings(self, self.incremental, self.lag, self.start, self.refresh_every)
 
     def _transport(self, session: Session) -> Transport:
         from ketl.sources.rest.endpoint import Endpoint
@@ -109,6 +125,7 @@ class RESTSource(Source):
             more_at=self.more_at,
             total_at=self.total_at,
             max_pages=self.max_pages,
+            since_param=self.since_param,
             parse=self.parse if overrides(self, "parse") else None,
             validate=self.validate if overrides(self, "validate") else None,
             next_page=self.next_page if overrides(self, "next_page") else None,
@@ -151,6 +168,11 @@ class RESTSource(Source):
         if self.page_in not in (None, "query") and not in_body:
             raise DefinitionError(
                 f'{self!r}: `page_in` is "query", or "body" if that is a mapping.'
+            )
+        if bool(self._incremental()) != bool(self.since_param):
+            raise DefinitionError(
+                f"{self!r}: `incremental` names a field of the records, and `since_param` the "
+                "parameter that asks for those from a value on. Set both or neither."
             )
         check_number(self, "max_pages")
         check_number(self, "first_page", zero=True)

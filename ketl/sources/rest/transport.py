@@ -1,7 +1,7 @@
 """Writing the records of all pages to one file, whole or not at all."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,8 +9,10 @@ from ketl.errors import HookError, KetlError, SourceError
 from ketl.files import RemoteFile
 from ketl.redact import public_url, scrub_error
 from ketl.sources.http.client import Client
+from ketl.sources.incremental import Span
+from ketl.sources.rest import increments
 from ketl.sources.rest.chained import Cursors, Hooked, LinkAt, Links
-from ketl.sources.rest.endpoint import Endpoint, PageReader
+from ketl.sources.rest.endpoint import Endpoint, Page, PageReader
 from ketl.sources.rest.numbered import Offsets, PageNumbers
 from ketl.sources.rest.overlap import Overlap
 from ketl.sources.rest.paging import Paging
@@ -37,17 +39,35 @@ class RESTTransport(Transport):
         yield RemoteFile(self._path, url=self._url)
 
     def fetch(self, remote: RemoteFile, target: Path, known: str | None) -> Fetched:
-        endpoint, earlier = self._endpoint, None
+        self._read_soundly(self._endpoint, target)
+        return Fetched(True)
+
+    def fetch_span(self, remote: RemoteFile, target: Path, span: Span, key: Sequence[str]) -> int:
+        endpoint = increments.asking_from(self._endpoint, span.lowest)
+        reading = self._read_soundly(endpoint, target, span, key)
+        overlap = reading.overlap
+        try:
+            if overlap.unique and overlap.distinct < sum(reading.paging.sizes):
+                increments.drop_revised(target, span, overlap.unique)
+            return increments.settle(target, span)
+        except SourceError as error:
+            raise SourceError(f"{self._url}: {error}") from None
+
+    def _read_soundly(
+        self, endpoint: Endpoint, target: Path, span: Span | None = None, key: Sequence[str] = ()
+    ) -> "_Reading":
+        earlier = None
         for _ in range(_READINGS if endpoint.repeatable else 1):
-            reading = self._read(endpoint, target)
+            reading = _Reading(endpoint, self._client, span, key)
+            self._write(reading, target)
             if not (problem := reading.problem(earlier)):
-                return Fetched(True)
+                return reading
             endpoint, earlier = reading.second_look(), reading
         again = "" if endpoint.repeatable else " If the POST may be repeated, set safe=True."
         raise SourceError(f"{self._url}: nothing was loaded, because {problem}{again}")
 
-    def _read(self, endpoint: Endpoint, target: Path) -> "_Reading":
-        reading = _Reading(endpoint, self._client)
+    def _write(self, reading: "_Reading", target: Path) -> None:
+        endpoint = reading.endpoint
         try:
             reading.write(target)
         except KetlError as error:
@@ -57,22 +77,26 @@ class RESTTransport(Transport):
                     error.args = (f"{self._url}: {error}",)
             scrub_error(error, endpoint.secrets | self._client.secrets())
             raise
-        return reading
 
 
 class _Reading:
     """One pass over every page, and whether it can be trusted."""
 
-    def __init__(self, endpoint: Endpoint, client: Client) -> None:
+    def __init__(
+        self, endpoint: Endpoint, client: Client, span: Span | None, key: Sequence[str]
+    ) -> None:
         kind = Hooked if endpoint.next_page else _KINDS[endpoint.paging]
         self.endpoint = endpoint
         self.paging = kind(endpoint, PageReader(endpoint, client))
-        self.overlap = Overlap(endpoint.unique)
+        self.overlap = Overlap(endpoint.unique, keeps_revisions=bool(span))
+        self._span, self._key = span, key
 
     def write(self, target: Path) -> None:
         front = b""
         with target.open("wb") as out:
             for page in self.paging.pages():
+                if self._span and page.records and not self.paging.count:
+                    self._begin(page, self._span)
                 content = "\n".join([*self.overlap.add(page), ""]).encode()
                 if page.leads:
                     front = content
@@ -83,10 +107,21 @@ class _Reading:
         if front:
             _prepend(front, target)
 
+    def _begin(self, page: Page, span: Span) -> None:
+        """Refuse a misspelt field at once, and take the tables' key if the records have it."""
+        span.values(increments.field_of(page.records, span))
+        if self.overlap.unique == [] and all(name in page.records[0] for name in self._key):
+            self.overlap.unique = self._key
+
     def problem(self, earlier: "_Reading | None") -> str | None:
         paging, overlap, totals = self.paging, self.overlap, self.paging.totals
         real = bool(earlier and self._confirms(earlier))
         if not (real or self._overlap_is_harmless(earlier)):
+            if self._span and overlap.revisions and not overlap.unique:
+                return (
+                    f"{overlap.revisions:,} records came again with the same id and other values. "
+                    'If they were updated during paging, set unique="id" to keep the latest.'
+                )
             return (
                 f"{overlap.repeats + overlap.revisions:,} records came on more than one page, so "
                 "others were probably skipped. The API needs a total order: ask it, in `query`, to "
@@ -110,7 +145,7 @@ class _Reading:
         overlap, totals = self.overlap, self.paging.totals
         if not overlap.repeats and not overlap.revisions:
             return True
-        if not overlap.keyed or (overlap.revisions and not self.endpoint.unique):
+        if not overlap.keyed or (overlap.revisions and not overlap.unique):
             return False
         if totals and overlap.distinct >= max(totals):
             return True

@@ -167,3 +167,12 @@ def _connect_apart(engine: sa.Engine) -> Any:
     connection = engine.pool.recreate().connect()
     connection.detach()
     return connection
+
+
+def bound(value: Any) -> Any:
+    """A parameter with no type, which goes to the driver just as it is."""
+    return sa.bindparam(None, value, type_=_AsItIs())
+
+
+class _AsItIs(sa.types.UserDefinedType[Any]):
+    cache_ok = True

@@ -1,6 +1,7 @@
 """What to read from another database."""
 
 from collections.abc import Mapping, Sequence
+from datetime import date
 from typing import Any
 from urllib.parse import quote
 
@@ -8,6 +9,7 @@ from ketl.errors import DefinitionError
 from ketl.redact import is_secret, public_url
 from ketl.settings import as_list, check_settings
 from ketl.sources.api import Session
+from ketl.sources.incremental import Incremental, Length, read_settings
 from ketl.sources.records import sift
 from ketl.sources.source import Source
 from ketl.sources.transport import Transport
@@ -30,6 +32,16 @@ class SQLSource(Source):
     # A column, or a column by table.
     split_by: str | Mapping[str, str] | None = None
 
+    # A column of times or increasing numbers. A run asks only from its greatest loaded value on.
+    incremental: str | None = None
+    # How far before that value to ask, for records that turn up late.
+    lag: Length | None = None
+    # The least value to load.
+    start: str | float | date | None = None
+    # How often to read everything again, which is how deleted records leave.
+    refresh_every: Length | None = None
+
+    _neutral_settings = {"lag", "refresh_every"}
     _partitioned = True
 
     @property
@@ -66,6 +78,9 @@ class SQLSource(Source):
         """A glob may also name tables, as one in `tables` does."""
         stems = [quote(glob, safe=" *") for glob in as_list(self.exclude)]
         return super()._excluded + [stem + end for stem in stems for end in (".parquet", "/**")]
+
+    def _incremental(self) -> Incremental | None:
+        return read_settings(self, self.incremental, self.lag, self.start, self.refresh_every)
 
     def _transport(self, session: Session) -> Transport:
         from sqlalchemy import Engine
@@ -112,6 +127,11 @@ class SQLSource(Source):
             raise DefinitionError(f"{self!r}: `parameters` maps a query's :names to values.")
         if self.paths is not None:
             raise DefinitionError(f"{self!r} has no `paths`. Set `tables`.")
+        if self._incremental() and self.split_by:
+            raise DefinitionError(
+                f"{self!r} has `incremental` and `split_by`, which are two ways to load only "
+                "what has changed. Keep one."
+            )
         self._check_selection()
 
     def _check_selection(self) -> None:

@@ -77,6 +77,10 @@ def _replay(draft: Path, spool: IO[bytes]) -> Iterator[list[Cells]]:
 
 def _writer(columns: Sequence[Column], target: Path) -> pq.ParquetWriter:
     schema = _table(columns, [pa.nulls(0, column.type) for column in columns]).schema
+    return parquet_writer(schema, target)
+
+
+def parquet_writer(schema: pa.Schema, target: Path) -> pq.ParquetWriter:
     # The file is read once and whole, so dictionaries and statistics would only cost time.
     return pq.ParquetWriter(target, schema, use_dictionary=False, write_statistics=False)
 
@@ -97,7 +101,7 @@ def same_rows(one: Path, other: Path, *, ordered: bool) -> bool:
             return False
         if all(a == b for a, b in zip_longest(_batches(left), _batches(right))):
             return True
-        return not ordered and _sum_of_hashes(left) == _sum_of_hashes(right)
+        return not ordered and sum_of_hashes(_batches(left)) == sum_of_hashes(_batches(right))
 
 
 def _batches(file: pq.ParquetFile) -> Iterator[list[pa.Array]]:
@@ -106,9 +110,10 @@ def _batches(file: pq.ParquetFile) -> Iterator[list[pa.Array]]:
         yield [c.view(pa.int64()) if c.type == pa.float64() else c for c in batch.columns]
 
 
-def _sum_of_hashes(file: pq.ParquetFile) -> int:
+def sum_of_hashes(batches: Iterable[list[pa.Array]]) -> int:
+    """The same for the same rows in any order."""
     total = 0
-    for columns in _batches(file):
+    for columns in batches:
         fields = []
         for column in columns:
             if pa.types.is_timestamp(column.type):

@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,8 +15,9 @@ from ketl.errors import SourceError
 from ketl.files import RemoteFile
 from ketl.globs import matches
 from ketl.settings import as_list
+from ketl.sources.incremental import Span
 from ketl.sources.records import mark
-from ketl.sources.sql.connection import Server, Snapshot
+from ketl.sources.sql.connection import Server, Snapshot, bound
 from ketl.sources.transport import Fetched, Transport
 
 _MOST_PARTS = 10_000
@@ -59,6 +60,19 @@ class SQLTransport(Transport):
         return (RemoteFile(path, part.meta) for path, part in self._parts().items())
 
     def fetch(self, remote: RemoteFile, target: Path, known: str | None) -> Fetched:
+        self._write(remote, target, None)
+        return Fetched(True)
+
+    def fetch_span(self, remote: RemoteFile, target: Path, span: Span, key: Sequence[str]) -> int:
+        from ketl.sources.sql.increments import settle
+
+        self._write(remote, target, span)
+        try:
+            return settle(target, span)
+        except SourceError as error:
+            raise SourceError(f"{remote.path} of {self._label}: {error}") from None
+
+    def _write(self, remote: RemoteFile, target: Path, span: Span | None) -> None:
         from ketl.sources.sql.reading import read
         from ketl.sources.sql.spool import write_parquet
 
@@ -67,7 +81,11 @@ class SQLTransport(Transport):
 
         def write(connection: sa.Connection) -> int:
             declared, key = self._shape(connection, part.table)
-            columns, chunks = read(connection, self._select(part, key), declared)
+            if span and span.lowest:
+                select = self._select_span(part, span, connection.dialect.name, declared)
+            else:
+                select = self._select(part, key)
+            columns, chunks = read(connection, select, declared)
             with closing(chunks):
                 return write_parquet(columns, map(self._unless_stopped, chunks), target)
 
@@ -77,7 +95,6 @@ class SQLTransport(Transport):
                 f"{remote.path} was listed with {part.rows} rows and read with {rows}. "
                 "Run again, or `split_by` a column of integers, dates or text."
             )
-        return Fetched(True)
 
     def is_equivalent(self, remote: RemoteFile, fetched: Path, cached: Path) -> bool:
         from ketl.sources.sql.spool import same_rows
@@ -175,10 +192,18 @@ class SQLTransport(Transport):
         select = sa.select(sa.text("*")).select_from(relation)
         if part.column:
             by = relation.c[part.column]
-            # With no type, a value goes back to the driver just as it came.
-            values = [sa.bindparam(None, v, type_=_AsItIs()) for v in part.values]
+            values = list(map(bound, part.values))
             select = select.where(by.is_(None) if part.values == [None] else by.in_(values))
         return select.order_by(*(relation.c[name] for name in key))
+
+    def _select_span(self, part: _Part, span: Span, dialect: str, declared: dict[str, Any]) -> Any:
+        """In no order, which could lead the database past the column's index."""
+        from ketl.sources.sql.increments import condition
+
+        name = span.settings.field
+        relation = self._relation(part.table, [name])
+        select = sa.select(sa.text("*")).select_from(relation)
+        return select.where(condition(relation.c[name], span, dialect, declared.get(name)))
 
     def _shape(
         self, connection: sa.Connection, table: str | None
@@ -191,7 +216,3 @@ class SQLTransport(Transport):
                 inspector.get_pk_constraint(table, schema)["constrained_columns"],
             )
         return self._shapes[table]
-
-
-class _AsItIs(sa.types.UserDefinedType[Any]):
-    cache_ok = True
