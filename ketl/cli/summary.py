@@ -21,6 +21,10 @@ def files_in(report: Report, state: str) -> int:
     )
 
 
+def _archived(report: Report) -> int:
+    return sum(map(len, report.archived.values()))
+
+
 def _labelled(report: Report) -> list[tuple[str, TableReport]]:
     labels = table_labels((table.destination, table.name) for table in report.tables)
     return list(zip(labels, report.tables, strict=True))
@@ -30,6 +34,7 @@ def headline(report: Report) -> str:
     loaded, removed = files_in(report, "loaded"), files_in(report, "removed")
     parts = [f"loaded {count(report.rows, 'row')} from {count(loaded, 'file')}"] if loaded else []
     parts += [f"removed the rows of {count(removed, 'file')}"] if removed else []
+    parts += [f"archived {count(moved, 'file')}"] if (moved := _archived(report)) else []
     parts += [count(len(report.failures), "failure")] if report.failures else []
     if report.partial and not any(table.files or table.unchanged for table in report.tables):
         parts = parts or ["no file matches --only or --where"]
@@ -93,10 +98,14 @@ def show_plan(console: Console, report: Report) -> None:
         for state, verb in _PLANNED.items():
             files = [file for file in table.files if file.state == state]
             show_some(console, [f"  {verb:6} {file.file} ({_why(file)})" for file in files])
+    for source, paths in report.archived.items():
+        console.line(f"{source}:", bold=True)
+        show_some(console, [f"  archive {path}" for path in paths])
     show_gaps(console, report.gaps)
     loads, removals = files_in(report, "loaded"), files_in(report, "removed")
     steps = [f"load {count(loads, 'file')}"] if loads else []
     steps += [f"remove the rows of {count(removals, 'file')}"] if removals else []
+    steps += [f"archive {count(moves, 'file')}"] if (moves := _archived(report)) else []
     steps += [] if report.ok else ["fail"]
     work = f"would {' and '.join(steps)}" if steps else "has nothing to do"
     console.line(f"A run of {report.pipeline} {work}.")

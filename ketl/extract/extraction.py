@@ -5,9 +5,9 @@ from __future__ import annotations
 import logging
 import threading
 import time
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import partial
@@ -20,7 +20,7 @@ from ketl.extract.cache import Cache
 from ketl.extract.fetch import Fetcher, FetchResult
 from ketl.extract.gaps import Gaps
 from ketl.extract.increments import Resumption, fetch_increment
-from ketl.extract.listing import Listing, Offer, list_source
+from ketl.extract.listing import Listing, Move, Offer, list_source
 from ketl.extract.offline import ListingMemory, Remembered
 from ketl.extract.spec import ExtractorSpec
 from ketl.extract.threads import Once, gather
@@ -32,6 +32,7 @@ from ketl.settings import check_settings, label_of, overrides, secrets_of
 from ketl.sources.api import API, Session
 from ketl.sources.http.errors import Offline
 from ketl.sources.http.limits import RateLimiter, RequestContext
+from ketl.sources.inbox import overlap, place_of
 from ketl.sources.runtime import Batch, with_batches
 from ketl.sources.source import Source, SourceSpec, Visit, as_source, spec_of
 from ketl.sources.transport import Transport
@@ -63,6 +64,18 @@ class _Input:
         fetcher = self.fetcher
         parts = fetcher.session.api, fetcher.source.source, fetcher.extractor.extractor
         return _safe(error, subject, set().union(*map(secrets_of, parts)))
+
+    def archive(self, files: Sequence[RemoteFile]) -> Iterator[Move]:
+        """Over connections of its own, since the extraction is over by then."""
+        fetcher = self.fetcher
+        with closing(fetcher.source.connect(fetcher.session)) as transport:
+            move, in_place = partial(fetcher.archive, transport), bool(fetcher.source.root)
+            threads, stop = fetcher.extractor.concurrency, fetcher.context.stop
+            moved = gather(move, files, lambda _: in_place, threads, stop)
+            for remote, outcome in sorted(moved, key=lambda each: natural(each[0].path)):
+                if isinstance(outcome, Exception):
+                    outcome = self.safe(outcome, remote.path)
+                yield remote, outcome
 
 
 _Job = tuple[_Input, RemoteFile]
@@ -272,18 +285,34 @@ class Extraction:
             incremental=bool(source.incremental),
         )
         gaps = source.gap_rule and Gaps(source.gap_rule, self._cache.home.meta, fetcher.section)
-        self._inputs.append(_Input(publisher, fetcher, listing, gaps))
+        self._inputs.append(input := _Input(publisher, fetcher, listing, gaps))
+        if source.inbox:
+            listing.archive_to = str(place_of(source.inbox.archive_to))
+            listing.archive = input.archive
         return listing
 
     def _list(self, input: _Input) -> Offer:
         fetcher = input.fetcher
         source, home = fetcher.source, self._cache.home.folder
+        _check_archive(source, self._inputs)
         if self._context.offline and (offer := input.publisher.memory.recall(source)):
             return offer
         return self._once(
             ("listing", source, input.publisher),
             lambda: list_source(source, Visit(fetcher.session, fetcher.transport), home),
         )
+
+
+def _check_archive(source: SourceSpec, inputs: Sequence[_Input]) -> None:
+    if not (own := source.inbox):
+        return
+    for other in (input.fetcher.source for input in inputs):
+        shared = other.inbox and overlap(own.archive_to, other.inbox.archive_to)
+        if other.inbox and shared and place_of(own.url) != place_of(other.inbox.url):
+            raise SourceError(
+                f"{source.url} and {other.url} have one archive, so each would load the files of "
+                "the other. Give each an `archive_to` of its own, such as done/a/ and done/b/."
+            )
 
 
 def _discover(publisher: _Publisher) -> list[Source]:

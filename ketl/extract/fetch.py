@@ -22,9 +22,10 @@ from ketl.files import CachedFile, RemoteFile, digest
 from ketl.sources.api import Session
 from ketl.sources.binding import Binding
 from ketl.sources.http.errors import Offline
+from ketl.sources.inbox import is_archived
 from ketl.sources.local import Hashed, LocalTransport, hash_in_place
 from ketl.sources.source import SourceSpec
-from ketl.sources.transport import Fetched, Transport
+from ketl.sources.transport import Fetched, FolderTransport, Transport
 from ketl.sources.urls import bare, is_http
 
 if TYPE_CHECKING:
@@ -126,6 +127,20 @@ class Fetcher:
                 left = record._replace(holders=holders, vanished=bool(holders))
                 self.cache.replace(self.section, path, None if certain and not holders else left)
 
+    def archive(self, transport: Transport, remote: RemoteFile) -> bool:
+        """Move the version that was fetched to the source's archive, if it is still there."""
+        assert self.source.inbox and isinstance(transport, FolderTransport)
+        if not remote.validator and not self.extractor.fetch:
+            # It was so new that a rewrite may have left its size and time as they were.
+            again = self.cache.home.scratch / uuid.uuid4().hex
+            try:
+                transport.fetch(remote, again, None)
+                if hash_of(again) != self.records[remote.path].sha256:
+                    return False
+            finally:
+                again.unlink(missing_ok=True)
+        return self.source.inbox.archive(transport, remote)
+
     def _is_in_place(self, remote: RemoteFile) -> bool:
         return not self.extractor.fetch and not self._is_far(remote)
 
@@ -151,10 +166,11 @@ class Fetcher:
             validator = hashed.stamp if hashed.settled else None
             fresh = Record(hashed.sha256, hashed.size, validator, self._now)
             self.cache.note(self.section, remote.path, fresh)
+        url = self.source.url if transport.single else self._folder + remote.path
         return CachedFile(
             source=self.source.url,
             path=remote.path,
-            url=remote.url or (self.source.url if transport.single else self._folder + remote.path),
+            url=self._as_published(remote).url or url,
             meta=dict(remote.meta),
             sha256=hashed.sha256,
             size=hashed.size,
@@ -212,6 +228,8 @@ class Fetcher:
             return True
         if self._is_final(record, remote):
             return True
+        if self.source.inbox and not is_archived(remote):
+            return False  # Only the version that is there now may move.
         changed = remote.validator and record.validator not in (None, remote.validator)
         return not changed and 0 <= time.time() - record.at < self.extractor.max_age
 
@@ -330,11 +348,16 @@ class Fetcher:
 
     def shown(self, remote: RemoteFile) -> str:
         """A file's URL, with nothing secret and nothing that changes from run to run."""
+        remote = self._as_published(remote)
         web = self._web(remote)
         base, _, query = self.source.url.partition("?")
         if url := web.locate(remote) if web else remote.url:
             return bare(url) + (f"?{query}" if query and not remote.url else "")
         return base if base.endswith(f"/{remote.path}") else f"{base.rstrip('/')}/{remote.path}"
+
+    def _as_published(self, remote: RemoteFile) -> RemoteFile:
+        """An archived file keeps its URL, so that a hook makes the same rows of it."""
+        return replace(remote, url="") if self.source.inbox else remote
 
 
 # For `super().fetch()` in a hook.

@@ -1,7 +1,7 @@
 """Listing: from what a source shows to what it offers, by patterns, markers and `newest`."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -10,10 +10,14 @@ from typing import Any
 from ketl.errors import KetlError, SourceError, calling
 from ketl.files import CachedFile, RemoteFile
 from ketl.globs import natural
+from ketl.sources.inbox import is_archived
 from ketl.sources.local import LocalTransport
 from ketl.sources.selection import is_marker, markers_of
 from ketl.sources.source import Source, SourceSpec, Visit
-from ketl.sources.transport import Transport
+from ketl.sources.transport import FolderTransport, Transport
+
+# A file, and whether it moved. One that has changed since it was fetched stays.
+Move = tuple[RemoteFile, bool | KetlError]
 
 
 @dataclass
@@ -55,6 +59,14 @@ class Listing:
     incremental: bool = False
     # How many files this run transferred.
     downloads: int = 0
+    # The same for sources that have the same archive. Empty for a source that has none.
+    archive_to: str = ""
+    # Moves some of the `unarchived` files there, in the versions that were fetched.
+    archive: Callable[[Sequence[RemoteFile]], Iterable[Move]] = lambda files: ()
+
+    @property
+    def unarchived(self) -> list[RemoteFile]:
+        return [remote for remote in self.matched if self.archive_to and not is_archived(remote)]
 
 
 @dataclass
@@ -72,6 +84,9 @@ class Offer:
 def list_source(spec: SourceSpec, visit: Visit, home: Path) -> Offer:
     listed = _listed(spec, visit, home)
     source, selection = spec.source, spec.selection()
+    if spec.inbox:
+        assert isinstance(visit.transport, FolderTransport)
+        listed = spec.inbox.with_archived(visit.transport, listed, selection)
     offer = Offer(gaps=visit.gaps, present=visit.seen | listed.keys())
     for path in sorted(listed, key=natural):
         if (meta := selection.meta_of(path)) is not None:
@@ -84,7 +99,7 @@ def list_source(spec: SourceSpec, visit: Visit, home: Path) -> Offer:
     others = offer.present - {remote.path for remote in offer.matched}
     offer.unmatched = sorted(filter(selection.is_data, others), key=natural)
     if source.marker:
-        _hold_back_unmarked(offer, source.marker, visit.transport)
+        _hold_back_unmarked(offer, source.marker, visit.transport, bool(spec.inbox))
     if source.newest == "modified":
         offer.matched.sort(key=lambda remote: _modified(remote, visit.transport))
     if source.newest:
@@ -128,11 +143,13 @@ def _with(remote: RemoteFile, meta: Mapping[str, Any], checksum: str | None) -> 
     return replace(remote, meta={**meta, **remote.meta}, checksum=checksum or remote.checksum)
 
 
-def _hold_back_unmarked(offer: Offer, marker: str, transport: Transport) -> None:
+def _hold_back_unmarked(offer: Offer, marker: str, transport: Transport, archives: bool) -> None:
     exists = cache(transport.exists)
     candidates, offer.matched = offer.matched, []
     for remote in candidates:
-        if not is_marker(remote.path, marker):
+        if archives and is_archived(remote):
+            offer.matched.append(remote)
+        elif not is_marker(remote.path, marker):
             markers = markers_of(remote.path, marker)
             ready = not offer.present.isdisjoint(markers) or any(map(exists, markers))
             (offer.matched if ready else offer.waiting).append(remote)

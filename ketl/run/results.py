@@ -76,6 +76,8 @@ class Report:
     failures: list[Failure] = field(default_factory=list)
     # By source, the paths of a DatedSource's dates that are not there.
     gaps: dict[str, list[str]] = field(default_factory=dict)
+    # By source, the paths that moved to its `archive_to`.
+    archived: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def ok(self) -> bool:
@@ -108,7 +110,10 @@ class Report:
 
 
 # The history stores these fields under these names, which are public and so cannot change.
-_REPORT_KEYS = ("pipeline", "run", "started", "seconds", "downloads", "partial", "gaps")
+_REPORT_KEYS = (
+    *("pipeline", "run", "started", "seconds", "downloads"),
+    *("partial", "gaps", "archived"),
+)
 _TABLE_KEYS = (
     *("name", "destination", "current", "unchanged"),
     *("total_rows", "merged", "table_rows", "seconds"),

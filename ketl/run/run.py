@@ -22,6 +22,7 @@ from ketl.plan.model import Facts
 from ketl.progress import Progress
 from ketl.redact import scrub_error
 from ketl.rows import Rows
+from ketl.run.archiving import Archiving
 from ketl.run.commit import Committed, commit_apart, commit_together
 from ketl.run.deadline import TimedOut, deadline
 from ketl.run.destinations import open_destinations
@@ -74,6 +75,8 @@ class Run:
         self._all_routes, self._home, self._options = routes, home, options
         self.reporter = Reporter(self.report, options.secrets)
         self._stop = threading.Event()
+        # Those of the first round, which every table has been planned from.
+        self._listings: Mapping[Extractor, Sequence[Listing]] = {}
 
     def load(self) -> Report:
         options = self._options
@@ -91,6 +94,7 @@ class Run:
                 log.info("A table needs planning again, as after another run has changed it.")
             else:
                 self._busy(Busy("Another run keeps writing this pipeline's tables."))
+            self._archive(dry=False)
         return self.report
 
     def dry_run(self) -> Report:
@@ -102,6 +106,7 @@ class Run:
                 done = Committed({}) if self._is_held(group) else None
                 for load in group:
                     self.reporter.add_table(table_report(load, done), load.failures)
+            self._archive(dry=True)
         return self.report
 
     def preview(self, show: Callable[[TableReport, Sequence[Rows]], None]) -> Report:
@@ -162,6 +167,7 @@ class Run:
         transformers = [each for route in self._routes for each in route.transformers]
         self._inputs.fetch_lookups(transformers, self._extract, self._versions.of)
         listings = self._extract_routes(prefetch, whole=afresh or self._options.force)
+        self._listings = self._listings or listings
         every = [listing for found in listings.values() for listing in found]
         router = Router(self._routes, listings, self._destinations)
         tables = self._picked(router.tables, complete=not any(each.error for each in every))
@@ -313,6 +319,12 @@ class Run:
         if tables > 1 or self._options.atomic or loads[0].plan.whole:
             return commit_together([change for change, _ in changes])
         return commit_apart(*changes[0])
+
+    def _archive(self, dry: bool) -> None:
+        if not self._options.offline:
+            step = Archiving(self._all_routes, self._declared, self._listings, self.report, dry)
+            for subject, error in step.run():
+                self.reporter.fail(subject, error)
 
     def _is_held(self, group: Sequence[TableLoad]) -> bool:
         """Tables that change together all wait for a file that any of them lacks."""

@@ -1,5 +1,7 @@
 """Files on this machine, which are read in place."""
 
+import errno
+import filecmp
 import hashlib
 import os
 import shutil
@@ -14,7 +16,7 @@ from urllib.parse import unquote
 from ketl.errors import SourceError
 from ketl.files import RemoteFile, stamp_of
 from ketl.sources.selection import first_folder, is_litter, may_hold
-from ketl.sources.transport import Fetched, Transport
+from ketl.sources.transport import Fetched, FolderTransport
 
 
 class Hashed(NamedTuple):
@@ -34,9 +36,9 @@ def local_path(url: str) -> str | None:
     return None if "://" in url else os.path.abspath(os.path.expanduser(url))
 
 
-class LocalTransport(Transport):
-    def __init__(self, root: str) -> None:
-        self.root = root
+class LocalTransport(FolderTransport):
+    def __init__(self, root: str, missing_ok: bool = False) -> None:
+        self.root, self._missing_ok = root, missing_ok
         self.single = os.path.isfile(root)
         self.folder = Path(os.path.dirname(root) if self.single else root)
         self._folder_text = str(self.folder)
@@ -53,7 +55,7 @@ class LocalTransport(Transport):
         return path
 
     def check(self) -> None:
-        if not os.path.exists(self.root):
+        if not self._missing_ok and not os.path.exists(self.root):
             raise SourceError(
                 f"{self.root} does not exist. Check the source's `url` and the working folder, "
                 "and that the disk is mounted."
@@ -112,6 +114,64 @@ class LocalTransport(Transport):
         except OSError as error:
             raise _unreadable(self.locate(remote), error) from error
         return Fetched(True)
+
+    def stat(self, remote: RemoteFile) -> RemoteFile | None:
+        try:
+            status = os.stat(self.locate(remote))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            raise _unreadable(self.locate(remote), error) from error
+        return replace(_described(remote.path, status), url=remote.url)
+
+    def are_equal(self, one: RemoteFile, other: RemoteFile) -> bool:
+        try:
+            return filecmp.cmp(self.locate(one), self.locate(other), shallow=False)
+        except OSError:
+            return False
+
+    def move(self, remote: RemoteFile, target: RemoteFile) -> bool:
+        path, to = self.locate(remote), self.locate(target)
+        try:
+            if not os.path.isfile(path):
+                raise OSError(errno.ENOENT, "it is not a file")
+            os.makedirs(os.path.dirname(to), exist_ok=True)
+            if _rename(path, to):
+                return True
+            _copy_durably(path, to)
+            if stamp_of(os.stat(path)) != remote.validator:
+                return False
+            os.remove(path)
+        except OSError as error:
+            raise SourceError(
+                f"{path} cannot be moved to {to}: {error.strerror or error}. "
+                "Check the permissions of both folders."
+            ) from error
+        return True
+
+
+def _rename(path: str, to: str) -> bool:
+    """False across disks, and for a link, which may lead nowhere from another folder."""
+    if os.path.islink(path):
+        return False
+    try:
+        os.replace(path, to)
+    except OSError as error:
+        if error.errno != errno.EXDEV:
+            raise
+        return False
+    return True
+
+
+def _copy_durably(path: str, to: str) -> None:
+    # No source lists this name.
+    partial = os.path.join(os.path.dirname(to), f"_ketl_partial_{os.path.basename(to)}")
+    with open(path, "rb") as content, open(partial, "wb") as out:
+        shutil.copyfileobj(content, out, 1 << 20)
+        out.flush()
+        os.fsync(out.fileno())
+    shutil.copystat(path, partial)
+    os.replace(partial, to)
 
 
 def _described(path: str, status: os.stat_result) -> RemoteFile:

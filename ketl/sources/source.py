@@ -15,8 +15,9 @@ from ketl.redact import public_url, url_secrets
 from ketl.settings import Configurable, as_list
 from ketl.sources.api import API, Session
 from ketl.sources.binding import Binding
+from ketl.sources.inbox import Inbox, folder_transport, overlap, place_of
 from ketl.sources.incremental import Incremental
-from ketl.sources.local import LocalTransport, local_path
+from ketl.sources.local import local_path
 from ketl.sources.selection import Selection, is_literal, matcher
 from ketl.sources.transport import Transport
 from ketl.sources.urls import is_http
@@ -71,9 +72,11 @@ class Source(Configurable):
     # Added to the `meta` of every file.
     meta: Mapping[str, Any] = {}
     storage_options: Mapping[str, Any] = {}
+    # A folder outside `url`, to which a file moves once every table has committed it.
+    archive_to: str | os.PathLike[str] | None = None
 
     _secret_settings: ClassVar[frozenset[str]] = frozenset({"storage_options"})
-    _neutral_settings = {"allow_empty", "checksums"}
+    _neutral_settings = {"allow_empty", "checksums", "archive_to"}
     # What a kind of source declares about its files. `SourceSpec` explains each.
     _accumulates: ClassVar[bool] = False
     _partitioned: ClassVar[bool] = False
@@ -169,15 +172,37 @@ class Source(Configurable):
             sifted = bool(self.pattern or self.extensions or self.exclude or self.newest)
             folder = named or (sifted and not _has_suffix(url))
             return HTTPTransport(url, session.client, folder=folder, exclude=self._excluded)
-        if (path := local_path(url)) is not None:
-            return LocalTransport(path)
-        from ketl.sources.store import StoreTransport
-
-        return StoreTransport(url, dict(self.storage_options or {}))
+        return folder_transport(url, dict(self.storage_options or {}))
 
     def _secrets(self) -> set[str]:
         url = self._address[0] if isinstance(self.url, str) else ""
-        return super()._secrets() | url_secrets(url)
+        archive = self.archive_to if isinstance(self.archive_to, str) else ""
+        return super()._secrets() | url_secrets(url) | url_secrets(archive)
+
+    @property
+    def _makes_files(self) -> bool:
+        return type(self)._transport is not Source._transport
+
+    def _inbox(self) -> Inbox | None:
+        if self.archive_to is None:
+            return None
+        url = self._address[0]
+        if is_http(url) or self._makes_files or self._lists_itself:
+            raise DefinitionError(
+                f"{self!r}: `archive_to` is for a folder or a store that ketl lists itself, "
+                "by `paths` or `glob`."
+            )
+        to = os.fspath(self.archive_to) if isinstance(self.archive_to, str | os.PathLike) else ""
+        if not to or is_http(to) or place_of(to)[0] != place_of(url)[0] or overlap(to, url):
+            raise DefinitionError(
+                f"{self!r}: `archive_to` must be a folder beside `url`, neither in it nor around "
+                "it. Write it as `url` is written, for the same disk, server or store."
+            )
+        if self.newest == "modified" and local_path(url) is None:
+            raise DefinitionError(
+                f'{self!r}: a store may change the time of a file that it moves. Use newest="name".'
+            )
+        return Inbox(url, to, dict(self.storage_options or {}))
 
     def _check(self) -> None:
         if not isinstance(self.url or "", str | os.PathLike) or not self._url:
@@ -204,6 +229,7 @@ class Source(Configurable):
             raise DefinitionError(
                 f'{self!r}: `newest` must be True, "name" or "modified", not {self.newest!r}.'
             )
+        self._inbox()
         try:
             self._selection()
         except (re.error, TypeError) as error:
@@ -234,11 +260,13 @@ class SourceSpec:
     partitioned: bool
     gap_rule: GapRule | None
     incremental: Incremental | None
+    inbox: Inbox | None
 
     @property
     def portable(self) -> bool:
         """Whether another machine can fetch one of its files."""
-        return not (self.root or self.accumulates or self.partitioned or self.incremental)
+        remembers = self.incremental or self.inbox
+        return not (self.root or self.accumulates or self.partitioned or remembers)
 
     def selection(self) -> Selection:
         return self.source._selection()
@@ -253,7 +281,7 @@ class SourceSpec:
 
 def spec_of(source: Source) -> SourceSpec:
     address = source._address[0]
-    makes_files = type(source)._transport is not Source._transport
+    makes_files = source._makes_files
     return SourceSpec(
         source,
         url=source._url,
@@ -265,6 +293,7 @@ def spec_of(source: Source) -> SourceSpec:
         partitioned=source._partitioned,
         gap_rule=source._gap_rule(),
         incremental=source._incremental(),
+        inbox=source._inbox(),
     )
 
 

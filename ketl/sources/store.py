@@ -20,8 +20,8 @@ from ketl.errors import KetlError, SourceError
 from ketl.files import RemoteFile
 from ketl.redact import is_secret, public_url, scrub
 from ketl.sources.selection import first_folder, is_litter, may_hold
-from ketl.sources.transport import Fetched, Transport
-from ketl.stores import Entry, open_filesystem, path_of, server_of
+from ketl.sources.transport import Fetched, FolderTransport, is_same_version
+from ketl.stores import Entry, open_filesystem, path_of, server_of, without_password
 from ketl.stores.entry import join
 
 T = TypeVar("T")
@@ -37,9 +37,11 @@ _DEEPEST = 64
 _ABSENT = (FileNotFoundError, NotADirectoryError)
 
 
-class StoreTransport(Transport):
-    def __init__(self, url: str, storage_options: Mapping[str, Any] | None = None) -> None:
-        self.url = url
+class StoreTransport(FolderTransport):
+    def __init__(
+        self, url: str, storage_options: Mapping[str, Any] | None = None, missing_ok: bool = False
+    ) -> None:
+        self.url, self._missing_ok = url, missing_ok
         self._options = dict(storage_options or {})
         self._pool = _Pool(lambda: open_filesystem(url, self._options)[0])
         self._failures: list[str] = []
@@ -55,7 +57,7 @@ class StoreTransport(Transport):
             now = time.time()
         for entry in found:
             if entry.path == root:
-                url = re.sub(r"://[^/]*:[^/]*@", "://", self.url, count=1)
+                url = without_password(self.url)
                 yield replace(_remote(root.rpartition("/")[2], entry, now), url=url)
             else:
                 yield _remote(entry.path[len(root.removesuffix("/")) + 1 :], entry, now)
@@ -84,7 +86,7 @@ class StoreTransport(Transport):
                     raise SourceError(f"{subject} is a folder. For the files in it, use `glob`.")
                 after = _remote(remote.path, entry, began)
                 whole = entry.tag or entry.size in (None, target.stat().st_size)
-                if whole and _same(before, after):
+                if whole and is_same_version(before, after):
                     if entry.gzipped and path.lower().endswith((".gz", ".tgz")):
                         _pack_again(target)
                     return Fetched(True, after.validator)
@@ -93,6 +95,42 @@ class StoreTransport(Transport):
             f"{subject} kept changing, or came cut short, so it was not loaded. "
             "Run again, or have its writer leave a `marker` when it has finished."
         )
+
+    def stat(self, remote: RemoteFile) -> RemoteFile | None:
+        with self._explaining(f"{remote.path} at {public_url(self.url)}", "looked up"):
+            try:
+                entry = self._stat(self._locate(remote))
+            except _ABSENT:
+                return None
+        found = replace(_remote(remote.path, entry, time.time()), url=remote.url)
+        return None if entry.folder else found
+
+    def are_equal(self, one: RemoteFile, other: RemoteFile) -> bool:
+        # Other validators are only a size and a time.
+        return _is_like_md5(one.validator) and one.validator == other.validator
+
+    def move(self, remote: RemoteFile, target: RemoteFile) -> bool:
+        path, to = self._locate(remote), self._locate(target)
+
+        def begin(fs: Any) -> bool:
+            """Whether it was renamed. A bucket can only copy."""
+            flat = getattr(fs, "flat", False)
+            if not flat:
+                fs.makedirs(to.rpartition("/")[0], exist_ok=True)
+            # fsspec's own `mv` would take a name for a glob.
+            renames = hasattr(fs, "entries") and not flat
+            (fs.mv if renames else fs.cp_file)(path, to)
+            return renames
+
+        with self._explaining(f"{remote.path} at {public_url(self.url)}", "archived"):
+            if self._pool.call(begin, attempts=1):
+                return True
+            if self._stat(to).size != remote.size:
+                return False
+            if not is_same_version(remote, _remote(remote.path, self._stat(path), time.time())):
+                return False
+            self._pool.call(lambda fs: fs.rm_file(path))
+        return True
 
     def _search(self, root: str, glob: str, flat: bool) -> list[Entry]:
         base = first_folder(glob)
@@ -115,7 +153,8 @@ class StoreTransport(Transport):
             top = self._list(start, prefix)
         except _ABSENT:
             # FTP gives one answer for "missing" and "forbidden".
-            if start != root and self._is_folder(root) and not self._is_folder(start):
+            optional = self._missing_ok or (start != root and self._is_folder(root))
+            if optional and not self._is_folder(start):
                 return []
             if one := self._file(root):
                 return one
@@ -279,15 +318,13 @@ def _remote(path: str, entry: Entry, now: float) -> RemoteFile:
     return RemoteFile(path, validator=validator, size=entry.size, modified=entry.modified)
 
 
-def _same(before: RemoteFile, after: RemoteFile) -> bool:
-    if before.validator and after.validator:
-        return before.validator == after.validator
-    return (before.size, before.modified) == (after.size, after.modified)
+def _is_like_md5(validator: str | None) -> bool:
+    return bool(re.fullmatch(r"[0-9a-f]{32}", validator or ""))
 
 
 def _is_md5(validator: str | None, path: Path) -> bool:
     """Most objects' tags are, which spares asking about them again."""
-    if not validator or len(validator) != 32:
+    if not _is_like_md5(validator):
         return False
     with path.open("rb") as content:
         hasher = hashlib.file_digest(content, lambda: hashlib.md5(usedforsecurity=False))

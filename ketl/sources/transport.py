@@ -74,3 +74,28 @@ class Transport(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Release connections."""
+
+
+class FolderTransport(Transport):
+    """A place where files can also be moved. A file with a `url` lies there, not at its path."""
+
+    # Whether the source's URL is known to name one file.
+    single = False
+
+    @abstractmethod
+    def stat(self, remote: RemoteFile) -> RemoteFile | None:
+        """The file with its present validator, size and time, or None if it is not there."""
+
+    @abstractmethod
+    def are_equal(self, one: RemoteFile, other: RemoteFile) -> bool:
+        """Whether two files are sure to have the same content."""
+
+    @abstractmethod
+    def move(self, remote: RemoteFile, target: RemoteFile) -> bool:
+        """Move the version that `stat` gave. False if the file stays, because it has changed."""
+
+
+def is_same_version(before: RemoteFile, after: RemoteFile) -> bool:
+    if before.validator and after.validator:
+        return before.validator == after.validator
+    return (before.size, before.modified) == (after.size, after.modified)

@@ -4,6 +4,7 @@ Another package adds a scheme with an entry point in the group `ketl.stores`.
 """
 
 import os
+import re
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
@@ -13,7 +14,7 @@ from ketl.errors import DefinitionError, SourceError, require
 from ketl.redact import public_url
 from ketl.stores.entry import Entry
 
-__all__ = ["Entry", "open_filesystem", "path_of", "server_of"]
+__all__ = ["Entry", "open_filesystem", "path_of", "server_of", "without_password"]
 
 # A scheme's module in this package, and the driver that the extra of the same name brings.
 _BUCKETS = {
@@ -96,6 +97,10 @@ def server_of(url: str) -> tuple[str, str]:
     if scheme in _BUCKETS:
         return _BUCKETS[scheme][0], authority.partition("@")[2]
     return scheme, "" if scheme == "dbfs" else authority.rpartition("@")[2]
+
+
+def without_password(url: str) -> str:
+    return re.sub(r"://[^/]*:[^/]*@", "://", url, count=1)
 
 
 def _split(url: str) -> tuple[str, str, str]:
