@@ -72,10 +72,12 @@ class Merge(Mode):
 
     order_by: tuple[str, ...] = ()
     prefer: str = "greatest"
+    # The column by which the row that wins a key removes it.
+    deleted: str | None = None
 
     def to_json(self) -> dict[str, Any]:
         settings = {"key": self.key, "order_by": self.order_by, "prefer": self.prefer}
-        return super().to_json() | settings
+        return super().to_json() | settings | ({"deleted": self.deleted} if self.deleted else {})
 
 
 MODES: Mapping[str, type[Mode]] = {mode.name: mode for mode in (Sync, Merge, Append, Replace)}
@@ -83,5 +85,6 @@ MODES: Mapping[str, type[Mode]] = {mode.name: mode for mode in (Sync, Merge, App
 
 def parse_mode(stored: Mapping[str, Any]) -> Mode:
     if stored["mode"] == "merge":
-        return Merge(tuple(stored["key"]), tuple(stored["order_by"]), stored["prefer"])
+        key, order_by = tuple(stored["key"]), tuple(stored["order_by"])
+        return Merge(key, order_by, stored["prefer"], stored.get("deleted"))
     return MODES[stored["mode"]]()

@@ -106,7 +106,8 @@ class TableChange:
     @cached_property
     def cleared(self) -> frozenset[int]:
         """The ids whose rows must not stay: an id may be reused, or have outlived its entry."""
-        return self.removed.union(self.ledger.lost, (load.entry.id for load in self.loads))
+        loaded = (load.entry.id for load in self.loads if not load.extends)
+        return self.removed.union(self.ledger.lost, loaded)
 
     @cached_property
     def written(self) -> list[Entry]:

@@ -65,7 +65,7 @@ def shared_table(
     return _left_alone(
         ledger.table,
         f"the pipelines {', '.join(sorted(names))} share it, and this run has another `mode`, "
-        "`key`, `order_by` or `prefer` than the last. Give them the same settings. If you have "
+        "`key`, `order_by` or the like than the last. Give them the same settings. If you have "
         "changed them all, run once with --force.",
     )
 

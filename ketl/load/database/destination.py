@@ -22,7 +22,7 @@ from ketl.load.database.ledger_store import LedgerStore, TableRecord
 from ketl.load.database.table import SQLTable, count_rows
 from ketl.load.destination import Capabilities, Change, Destination, Stager
 from ketl.load.templates import table_name
-from ketl.modes import Mode
+from ketl.modes import Merge, Mode
 from ketl.rows import Reject
 
 
@@ -32,6 +32,7 @@ class DatabaseDestination(Destination):
         self.capabilities = Capabilities(
             dry_runs=True,
             renews_columns=True,
+            extends=isinstance(mode, Merge),
             frozen=frozen,
             holds_nul=address.family != "postgresql",
         )
@@ -105,7 +106,9 @@ class DatabaseDestination(Destination):
         if not record.mode.key:
             return absent
         filled = {entry.id for entry in entries if entry.rows}
-        if absent >= filled or not self._database.fields(table.shadow):
+        # Where every key is deleted, the table is empty as it should be.
+        emptied = absent >= filled and not filled <= set(record.hidden)
+        if emptied or not self._database.fields(table.shadow):
             return filled
         return absent - set(record.hidden) | self._ledgers.absent(table.id, table.shadow)
 

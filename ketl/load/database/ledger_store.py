@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from operator import itemgetter
 from typing import Any
@@ -270,7 +270,7 @@ class LedgerStore:
         loaded = {load.entry.id: load.entry for load in loads}
         gone = {*removed, *loaded}
         written = {entry.id: entry for entry in updates if entry.id not in gone} | loaded
-        self._delete(REJECTS, "file_id", id, gone)
+        self._delete(REJECTS, "file_id", id, gone - {x.entry.id for x in loads if x.extends})
         self._delete(FILES, "id", id, gone | written.keys())
         self._insert(FILES, (_row(id, name, entry) for entry in written.values()))
         rejects = (
@@ -280,6 +280,19 @@ class LedgerStore:
             for reject in rows.rejects
         )
         self._insert(REJECTS, rejects)
+
+    def extension(self, id: int, load: FileLoad, displaced: int) -> FileLoad:
+        """The load without the rejects that its entry has already, and with its true counts."""
+        where = f"{self._is('table_id', id)} AND {self._is('file_id', load.entry.id)}"
+        known = [text for (text,) in self._select("text", REJECTS, where)]
+        texts = set(known)
+        made = [
+            replace(rows, rejects=tuple(r for r in rows.rejects if _storable(r.text) not in texts))
+            for rows in load.rows
+        ]
+        rejected = len(known) + sum(len(rows.rejects) for rows in made)
+        entry = replace(load.entry, rows=load.entry.rows - displaced, rejected=rejected)
+        return replace(load, entry=entry, rows=made)
 
     def _insert(self, table: str, rows: Iterable[Sequence[Any]]) -> None:
         import pyarrow as pa

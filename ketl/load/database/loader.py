@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 from ketl.load.destination import Destination
 from ketl.load.table_loader import TableLoader, table_problem
+from ketl.modes import Merge, Mode
 from ketl.redact import is_secret
 
 if TYPE_CHECKING:
@@ -24,12 +26,14 @@ class DatabaseLoader(TableLoader):
     url: str | URL | Engine | None = None
     table: str | None = None
     schema: str | None = None
+    # In "merge" mode, the column by which a row removes its key.
+    deleted: str | None = None
     freeze_schema: bool = False
     # Seconds to wait for another writer.
     lock_timeout: float = 60
 
     # The destination itself notices a change in any of these.
-    _neutral_settings = {"url", "table", "schema", "freeze_schema", "lock_timeout"}
+    _neutral_settings = {"url", "table", "schema", "deleted", "freeze_schema", "lock_timeout"}
 
     def __init__(self, url: str | URL | Engine | None = None, **settings: Any) -> None:
         super().__init__(**settings)
@@ -45,6 +49,8 @@ class DatabaseLoader(TableLoader):
             return 'url must be a SQLAlchemy URL or engine, such as "sqlite:///data.db".'
         if problem := table_problem(self.table) or super()._problem():
             return problem
+        if self.deleted is not None and (self.mode != "merge" or not isinstance(self.deleted, str)):
+            return 'deleted takes the name of one column, and needs mode="merge".'
         if not isinstance(self.lock_timeout, int | float) or not 0 <= self.lock_timeout <= 86400:
             return f"lock_timeout must be from 0 to 86400 seconds, not {self.lock_timeout!r}."
         return None
@@ -63,6 +69,10 @@ class DatabaseLoader(TableLoader):
         # Masking very short values would garble every message.
         forms = {form for value in found for form in (value, unquote(value)) if len(form) >= 6}
         return super()._secrets() | forms
+
+    def _make_mode(self) -> Mode:
+        mode = super()._make_mode()
+        return replace(mode, deleted=self.deleted or None) if isinstance(mode, Merge) else mode
 
     def make_destination(self) -> Destination:
         from ketl.load.database.address import Address

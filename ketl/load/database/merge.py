@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+import logging
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from difflib import get_close_matches
 
 import pyarrow as pa
 
 from ketl import modes
 from ketl.columns import FILE_COLUMN, Column
 from ketl.globs import natural
-from ketl.ledger import Entry
+from ketl.ledger import Entry, as_columns
 from ketl.load.database.column_plan import PLACE, RANK, TableColumns
 from ketl.load.database.dialects.base import Database, Reference, among, lists
 from ketl.load.database.faults import brief
-from ketl.load.database.table import delete_where
+from ketl.load.database.table import count_rows, delete_where
 from ketl.load.database.upsert import Upsert, require_unreferred
-from ketl.load.destination import Refused
+from ketl.load.destination import Refused, TableChange
+
+log = logging.getLogger("ketl.load")
 
 
 class Merge:
@@ -29,11 +34,13 @@ class Merge:
         database: Database,
         id: int,
         shadow: str,
-        mode: modes.Merge,
+        change: TableChange,
         layout: TableColumns,
         everything: bool,
     ) -> None:
-        self._database, self._mode, self._layout = database, mode, layout
+        mode = change.destination.mode
+        assert isinstance(mode, modes.Merge)
+        self._database, self._mode, self._layout, self._change = database, mode, layout, change
         self._prefix = f"_ketl_merge_{id:012x}"
         self._shadow = database.named(shadow)
         self._types = {name: field.sql for name, field in database.fields(shadow).items()}
@@ -41,6 +48,38 @@ class Merge:
         self.key = [layout.names[name] for name in mode.key]
         self._order = [layout.names[name] for name in mode.order_by]
         self._everything = everything
+        # For each entry that was extended, how many of its earlier rows have gone.
+        self.displaced: dict[int, int] = {}
+        self._untouched: int | None = None
+        self._deletes = self._deletion()
+
+    def _deletion(self) -> str | None:
+        """A condition for the rows that remove their key. None if no row can."""
+        name, names = self._mode.deleted, self._layout.names
+        if name is None:
+            return None
+        if name not in names:
+            self._check_spelling(name)
+            return None
+        column, sql = self._database.quote(names[name]), self._types[names[name]].lower()
+        given = as_columns(self._change.after.columns or frozenset()).get(name)
+        held = self._layout.own.get(names[name], given)
+        if "bool" in sql:
+            return f"{column} = TRUE"
+        if sql in ("tinyint(1)", "bit") or (held and held.kind == "boolean"):
+            return f"{column} = 'true'" if "char" in sql or "text" in sql else f"{column} = 1"
+        return f"{column} IS NOT NULL"
+
+    def _check_spelling(self, name: str) -> None:
+        """Many publishers write the column only with a deletion, so its absence is no fault."""
+        names = {known.lower(): known for known in self._layout.names}
+        if near := get_close_matches(name.lower(), names, n=1, cutoff=0.9):
+            raise Refused(
+                f"`deleted` names {name!r}, and there is no such column. "
+                f"Did you mean {names[near[0]]!r}?"
+            )
+        table = self._change.ledger.table
+        log.warning("Table %s has no column %r so far, so `deleted` removes nothing.", table, name)
 
     def prepare(self, referred: bool) -> None:
         """`referred` says that `upsert` will follow."""
@@ -53,9 +92,13 @@ class Merge:
         keys = {name: self._types[name] for name in self.key}
         self._touched = temporary("keys", keys, self.key if referred else [])
         self._winners = temporary("winners", {name: self._types[name] for name in self._names}, [])
+        self._temporary = [self._ranks, self._touched, self._winners]
+        if self._deletes:
+            self._deleted = temporary("deleted", keys, self.key)
+            self._temporary.append(self._deleted)
 
     def finish(self) -> None:
-        for target in (self._ranks, self._touched, self._winners):
+        for target in self._temporary:
             self._database.drop_temporary(target)
 
     def touch(self, ids: Collection[int]) -> None:
@@ -64,6 +107,40 @@ class Merge:
         for condition in () if self._everything else lists(self._database.file, ids):
             rows = f"SELECT {key} FROM {self._shadow} WHERE {condition}"
             self._database.run(f"INSERT INTO {self._touched} ({key}) {rows}")
+
+    @contextmanager
+    def extending(self, id: int) -> Iterator[str]:
+        """Give a target for an entry's new rows, which then displace its others of their keys."""
+        database, new = self._database, self._winners
+        yield new
+        database.analyze(new)
+        # "+ 0" keeps the database from walking through all of the entry's rows.
+        own = f"{self._shadow}.{database.file} + 0 = {id}"
+        self.displaced[id] = self._count(self._shadow, new, own)
+        database.delete_keys(self._shadow, new, self.key, own)
+        names, key = database.listed(self._names), database.listed(self.key)
+        database.run(f"INSERT INTO {self._shadow} ({names}) SELECT {names} FROM {new}")
+        if not self._everything:
+            database.run(f"INSERT INTO {self._touched} ({key}) SELECT {key} FROM {new}")
+        database.run(f"DELETE FROM {new}")
+
+    def note_size(self, table: str) -> None:
+        """Call it before the table changes, and `size` will need to count only touched keys."""
+        before = self._change.ledger.rows
+        if before and not self._everything:
+            self._untouched = before - self._count(self._database.named(table), self._touched)
+
+    def size(self, table: str) -> int:
+        if self._untouched is None or self._untouched < 0:
+            return count_rows(self._database, table)
+        return self._untouched + self._count(self._database.named(table), self._touched)
+
+    def _count(self, target: str, keys: str, where: str = "1 = 1") -> int:
+        """How many of the target's rows have one of these keys."""
+        other = self._database.other
+        distinct = f"(SELECT DISTINCT {self._database.listed(self.key)} FROM {keys}) {other}"
+        rows = f"{distinct} CROSS JOIN {target} WHERE {self._same(target, other)} AND {where}"
+        return int(self._database.run(f"SELECT COUNT(*) FROM {rows}")[0][0])
 
     def _same(self, left: str, right: str) -> str:
         return " AND ".join(
@@ -119,6 +196,10 @@ class Merge:
 
     def _check_nulls(self, ids: Collection[int]) -> None:
         database = self._database
+        keyless = " OR ".join(f"{database.quote(name)} IS NULL" for name in self.key)
+        rows = self._shadow if self._everything else self._touched
+        if not database.first(f"SELECT 1 FROM {rows} WHERE {keyless}"):
+            return
         culprits: dict[int, str] = {}
         for name, physical in zip(self._mode.key, self.key, strict=True):
             reason = (
@@ -171,31 +252,43 @@ class Merge:
             f"INSERT INTO {target} ({names}) SELECT {names} FROM ({rows}) a WHERE {place} = 1"
         )
 
+    def _select_shown(self, target: str) -> None:
+        """The winners, less those that remove their key. Such keys are noted in `_deleted`."""
+        database = self._database
+        self._select_winners(target)
+        if self._deletes:
+            key, rows = database.listed(self.key), f"FROM {target} WHERE {self._deletes}"
+            database.run(f"INSERT INTO {self._deleted} ({key}) SELECT {key} {rows}")
+            database.run(f"DELETE {rows}")
+            database.analyze(self._deleted)
+
     def fill(self, table: str) -> None:
         """Put the winners in a table that is empty."""
-        self._select_winners(self._database.named(table))
+        self._select_shown(self._database.named(table))
 
     def upsert(self, table: str, gone: Collection[int], upsert: Upsert) -> None:
         """Refresh a table by the key that foreign keys refer to. The deletes are left to do."""
         database = self._database
-        target, other = database.named(table), database.other
-        self._select_winners(upsert.source)
+        target = database.named(table)
+        self._select_shown(upsert.source)
         file, same_key = f"{target}.{database.file}", set(upsert.key) == set(self.key)
         outgoing = f"{file} IS NOT NULL" if self._everything else among(file, gone)
         if not same_key:
             # A winner also displaces the row that has its key now.
             keys = self._shadow if self._everything else self._touched
-            outgoing += (
-                f" OR EXISTS (SELECT 1 FROM {keys} {other} WHERE {self._same(other, target)})"
-            )
+            outgoing += f" OR {self._has_key(table, keys)}"
+        if self._deletes:
+            outgoing += f" OR {self._has_key(table, self._deleted)}"
         upsert.write(f"({outgoing})", {}, overwrite=same_key)
+
+    def _has_key(self, table: str, keys: str) -> str:
+        """A condition for the table's rows that have one of these keys."""
+        target, other = self._database.named(table), self._database.other
+        return f"EXISTS (SELECT 1 FROM {keys} {other} WHERE {self._same(other, target)})"
 
     def orphaned(self, table: str) -> str:
         """A condition for the table's rows whose key no file has."""
-        target, other = self._database.named(table), self._database.other
-        return (
-            f"NOT EXISTS (SELECT 1 FROM {self._shadow} {other} WHERE {self._same(other, target)})"
-        )
+        return f"NOT {self._has_key(table, self._shadow)}"
 
     def refresh(
         self, table: str, gone: Collection[int], references: Sequence[Reference] = ()
@@ -203,7 +296,7 @@ class Merge:
         """Delete, update and insert, so that a key that stays keeps its row."""
         database = self._database
         target, file, other = database.named(table), database.file, database.other
-        self._select_winners(self._winners)
+        self._select_shown(self._winners)
         database.analyze(self._winners)
         match = self._same(other, target)
         orphaned = self.orphaned(table)
@@ -212,13 +305,15 @@ class Merge:
             key = database.listed(self.key)
             doubles = f"SELECT {key} FROM {target} GROUP BY {key} HAVING COUNT(*) > 1"
             database.run(f"INSERT INTO {self._touched} ({key}) {doubles}")
-            doubled = f"EXISTS (SELECT 1 FROM {self._touched} {other} WHERE {match})"
+            doubled = self._has_key(table, self._touched)
             reason = "Several of them have one `key`. Delete all but one of each first."
             require_unreferred(database, table, references, doubled, reason)
             delete_where(database, table, f"{file} IS NOT NULL AND {orphaned}")
             database.delete_keys(target, self._touched, self.key, f"{target}.{file} IS NOT NULL")
         for condition in () if self._everything else lists(file, gone):
             delete_where(database, table, f"{condition} AND {orphaned}")
+        if self._deletes:
+            database.delete_keys(target, self._deleted, self.key, "1 = 1")
         others = [name for name in self._names if name not in self.key]
         database.update_from(target, self._winners, match, others)
         names = database.listed(self._names)

@@ -43,6 +43,21 @@ def batches_of(
             yield Batches(database.fit, used, parts)
 
 
+def extend_entries(
+    database: Database,
+    merge: Merge,
+    loads: Sequence[FileLoad],
+    layout: TableColumns,
+    fields: Mapping[str, SQLColumn],
+) -> None:
+    """Add the rows of those loads that extend their entries."""
+    for load in loads:
+        if load.extends:
+            with merge.extending(load.entry.id) as target:
+                for batches in batches_of(database, target, [load], layout, fields):
+                    database.insert(target, batches)
+
+
 @dataclass
 class RowChange:
     """The rows of one table, once its columns are right: `prepare`, `write`, `delete`, `finish`.
@@ -134,8 +149,8 @@ class RowChange:
         copy_rows(self._database, source, target, kept, staying)
 
     def _batches(self, target: str) -> Iterator[Batches]:
-        loads, layout = self.change.loads, self.plan.layout
-        return batches_of(self._database, target, loads, layout, self.fields)
+        loads = [load for load in self.change.loads if not load.extends]
+        return batches_of(self._database, target, loads, self.plan.layout, self.fields)
 
     def _load(self, table: str) -> None:
         for batches in self._batches(self._database.named(table)):
@@ -181,8 +196,10 @@ class RowChange:
         self._load(table.shadow)
         if not self.existed and database.transactional:
             ensure_indexes(database, table.shadow, merge.key)
-        merge.touch(self._incoming)
+        merge.touch(self._incoming & self.change.cleared)
+        extend_entries(database, merge, self.change.loads, self.plan.layout, self.fields)
         merge.check(self._after, self._incoming)
+        merge.note_size(table.visible)
         if not self.existed:
             merge.fill(table.visible)
         elif self._upsert:

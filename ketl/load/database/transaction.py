@@ -16,12 +16,11 @@ from ketl.load.database.dialects.server import scratch_name
 from ketl.load.database.faults import DryRunDone
 from ketl.load.database.ledger_store import LedgerStore, TableRecord
 from ketl.load.database.merge import Merge
-from ketl.load.database.row_change import RowChange, batches_of
+from ketl.load.database.row_change import RowChange, batches_of, extend_entries
 from ketl.load.database.table import (
     SQLTable,
     alter,
     copy_rows,
-    count_rows,
     ensure_indexes,
 )
 from ketl.load.destination import FileLoad, Refused, Stale, TableChange
@@ -174,8 +173,7 @@ class Transaction:
         return {FILE_COLUMN: self._database.declare(Column("integer"))}
 
     def _merge(self, shadow: str, layout: TableColumns, everything: bool) -> Merge:
-        assert isinstance(self._mode, modes.Merge)
-        return Merge(self._database, self._table.id, shadow, self._mode, layout, everything)
+        return Merge(self._database, self._table.id, shadow, self._change, layout, everything)
 
     # A new table
 
@@ -192,12 +190,14 @@ class Transaction:
             copy_rows(database, self._store, database.named(store), kept, self._staying)
             copy_rows(database, table.visible, database.named(visible), kept, self._foreign)
         loads, fields = self._change.loads, database.fields(store)
-        for batches in batches_of(database, database.named(store), loads, plan.layout, fields):
+        whole = [load for load in loads if not load.extends]
+        for batches in batches_of(database, database.named(store), whole, plan.layout, fields):
             database.fill(store, batches, scratch=True)
         ensure_indexes(database, store, self._key)
-        if self._key:
-            merge = self._merge(shadow, plan.layout, everything=True)
+        merge = self._merge(shadow, plan.layout, everything=True) if self._key else None
+        if merge:
             merge.prepare(referred=False)
+            extend_entries(database, merge, loads, plan.layout, fields)
             merge.check(self._after, self._incoming)
             if not database.first(f"SELECT 1 FROM {database.named(visible)}"):
                 merge.fill(visible)
@@ -211,14 +211,15 @@ class Transaction:
         if not self._transactional:
             self._commit_doubt(plan.layout, database.fields(visible))
         database.swap({visible: table.visible} | ({shadow: table.shadow} if self._key else {}))
-        self._settle(plan.layout, database.fields(table.visible))
+        self._settle(plan.layout, database.fields(table.visible), merge)
         self._drop_unused_shadow()
 
     def _commit_doubt(self, layout: TableColumns, fields: Mapping[str, SQLColumn]) -> None:
         """The swap cannot commit with the ledger, so first commit one that is safe either way."""
         table = self._table
         new = [d for d in self._change.loads if d.entry.id not in self._before]
-        doubted = [replace(self._before[id], code="") for id in self._gone & self._before.keys()]
+        changed = (self._gone | self._incoming) & self._before.keys()
+        doubted = [replace(self._before[id], code="") for id in changed]
         if doubted:
             new = [replace(d, entry=replace(d.entry, code="")) for d in new]
         record = self._recorded(layout, fields)
@@ -265,7 +266,7 @@ class Transaction:
             if database.verdict(error) == "refused":
                 self._undo(plan)
             raise
-        self._settle(plan.layout, fields)
+        self._settle(plan.layout, fields, rows.merge)
         rows.finish()
         if not self._transactional and plan.dropped:
             alter(database, table.visible, dropped=plan.dropped)
@@ -355,16 +356,24 @@ class Transaction:
             columns={n: [c.kind, c.digits, c.scale, fields[n].sql] for n, c in layout.own.items()},
         )
 
-    def _settle(self, layout: TableColumns, fields: Mapping[str, SQLColumn]) -> None:
+    def _settle(
+        self, layout: TableColumns, fields: Mapping[str, SQLColumn], merge: Merge | None
+    ) -> None:
         ledgers, table = self._ledgers, self._table
+        if merge and merge.displaced:
+            loads = [
+                ledgers.extension(table.id, x, merge.displaced[x.entry.id]) if x.extends else x
+                for x in self._change.loads
+            ]
+            self._change = replace(self._change, loads=loads)
         record = self._recorded(layout, fields)
         if not self._tracked:
             ledgers.purge(table.id)
         ledgers.write(
             table.id, record.name, self._change.removed, self._change.updates, self._change.loads
         )
-        if self._key:
-            self._rows = count_rows(self._database, table.visible)
+        if merge:
+            self._rows = merge.size(table.visible)
             hidden = sorted(ledgers.absent(table.id, table.visible))
             record = replace(record, hidden=hidden, rows=self._rows)
         self._revision = ledgers.save(table.id, record, self._change.after)
