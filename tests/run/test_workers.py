@@ -158,6 +158,23 @@ def test_dask_takes_local_files_and_gives_rows_back_to_a_local_database(dask, sq
     assert_like_a_local_run(sqlite, "t")
 
 
+def test_dask_reads_increments(dask, web, postgres):
+    put(
+        "pipeline.py",
+        f"""import ketl
+source = ketl.RESTSource(url={web.url + "items"!r}, incremental="at", since_param="since")
+loader = ketl.DatabaseLoader({postgres.url!r}, table="t", mode="merge", key="id")
+pipeline = ketl.Pipeline(ketl.Extractor(source) >> ketl.Transformer() >> loader)
+""",
+    )
+    for ids, at in (([1, 2], 5), ([2, 3], 6)):
+        web.put("items", json.dumps([{"id": id, "at": at} for id in ids]))
+        code, _, output = run("t", "--dask", dask)
+        assert code == 0, output
+    assert [request.query for request in web.requests] == [{}, {"since": "5"}]
+    assert postgres.rows("SELECT id, at FROM t ORDER BY id") == [(1, 5), (2, 6), (3, 6)]
+
+
 @pytest.mark.parametrize("kind", ["postgres", "mariadb"])
 def test_tasks_that_run_twice_double_nothing(web, kind, request):
     database = request.getfixturevalue(kind)
