@@ -65,7 +65,7 @@ class Status:
 
 
 @dataclass
-class Table:
+class TableRecord:
     """All that is known of one table."""
 
     ledger: Ledger | None = None
@@ -99,7 +99,7 @@ class Table:
 
 @dataclass
 class Records:
-    tables: Mapping[Key, Table]
+    tables: Mapping[Key, TableRecord]
     runs: Sequence[Report]
     error: str | None
 
@@ -110,7 +110,7 @@ def status(pipeline: Pipeline, max_age: float | None = None) -> Status:
 
 
 def gather(pipeline: Pipeline) -> Records:
-    known: dict[Key, Table] = defaultdict(Table)
+    known: dict[Key, TableRecord] = defaultdict(TableRecord)
     runs = pipeline.history()
     for run in runs:
         for report in run.tables:
@@ -142,7 +142,7 @@ def gather(pipeline: Pipeline) -> Records:
     return Records(ordered, runs, "\n".join(errors.values()) or None)
 
 
-def _read(opened: OpenDestination, known: Mapping[Key, Table]) -> None:
+def _read(opened: OpenDestination, known: Mapping[Key, TableRecord]) -> None:
     opened.read_ledgers()
     if opened.error:
         raise opened.error
@@ -190,7 +190,7 @@ def judge(pipeline: Pipeline, records: Records, max_age: float | None) -> Status
     )
 
 
-def _table_status(key: Key, table: Table, max_age: float | None) -> TableStatus:
+def _table_status(key: Key, table: TableRecord, max_age: float | None) -> TableStatus:
     entries = table.ledger.entries if table.ledger else ()
     last = table.verdicts[-1][1] if table.verdicts else None
     last_load = max((entry.loaded_at for entry in entries), default=None)
