@@ -1,137 +1,175 @@
-"""Made-up tables of two shapes, and the totals that a right load of them gives."""
+"""Writes a made-up table as files, once, together with the sums that a right load of it gives."""
 
+import gzip
+import itertools
 import json
 import shutil
 from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cache, partial
 
-import numpy as np
+import adbc_driver_sqlite.dbapi
+import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
+import pyarrow.parquet
+import xlsxwriter
+
+from benchmarks.shapes import Shape
 
 BLOCK = 125_000
-MEASURES = """firms estabs emp denom estabs_entry estabs_entry_rate estabs_exit estabs_exit_rate
-job_creation job_creation_births job_creation_continuers job_creation_rate_births job_creation_rate
-job_destruction job_destruction_deaths job_destruction_continuers job_destruction_rate_deaths
-job_destruction_rate net_job_creation net_job_creation_rate reallocation_rate firmdeath_firms
-firmdeath_estabs firmdeath_emp""".split()  # noqa: SIM905
-WORDS = """the of and to in report, quarterly "estimate" revised county employment café Zürich
-survey establishments, growth declined 東京 compared with last year's naïve sample""".split()  # noqa: SIM905
-
-# The other contestants are given these types. ketl infers its own.
-COLUMNS = {
-    "census": {"year": "integer", "st": "text", "sector": "text", "fage": "text"}
-    | {name: "float" if "rate" in name else "integer" for name in MEASURES},
-    "text": {"id": "integer", "author": "text", "title": "text", "body": "text"},
-}
-# What is asked of each table after each load.
-TOTALS = {
-    "census": {
-        "rows": "count(*)",
-        "emp": "sum(emp)",
-        "last column": "sum(firmdeath_emp)",
-        "thousandths": "sum(round(1000 * net_job_creation_rate))",
-        "leading zeros": "count(CASE WHEN st = '01' THEN 1 END)",
-    },
-    "text": {
-        "rows": "count(*)",
-        "id": "sum(id)",
-        "characters": "sum({length}(author) + {length}(title) + {length}(body))",
-    },
-}
 
 
-def census(chance, start, size):
-    """28 columns in the Census layout, with a tenth of the measures flagged D."""
+@dataclass(frozen=True)
+class Data:
+    shape: Shape
+    format: str
+    rows: int
+    files: int = 4
+    first_id: int = 0
+    edition: int = 0
 
-    def pick(values):
-        return pa.array(values).take(chance.integers(len(values), size=size))
+    def at(self, scale):
+        """Where the files are more than a hundred, they scale as well."""
+        files = max(round(self.files * scale), 2) if self.files > 100 else self.files
+        return replace(self, rows=max(round(self.rows * scale), 2 * files), files=files)
 
-    columns = {
-        "year": chance.integers(1978, 2024, size),
-        "st": pick([f"{code:02}" for code in range(1, 57)]),
-        "sector": pick(["11", "21", "23", "31-33", "42", "44-45", "48-49", "54", "62", "72"]),
-        "fage": pick(["a) 0", "b) 1 to 5", "c) 6 to 10", "d) 11+", "e) Left Censored"]),
-    }
-    whole = {}
-    for name in MEASURES:
-        values = chance.integers(1, 100_000 if "rate" in name else 1_000, size)
-        whole[name] = pa.array(values, mask=chance.random(size) < 0.1)
-        numbers = pc.divide(whole[name], 1000.0) if "rate" in name else whole[name]
-        columns[name] = numbers.cast(pa.string()).fill_null("D")
-    return pa.table(columns), {
-        "rows": size,
-        "emp": _sum(whole["emp"]),
-        "last column": _sum(whole["firmdeath_emp"]),
-        "thousandths": _sum(whole["net_job_creation_rate"]),
-        "leading zeros": _sum(pc.equal(columns["st"], "01")),
-    }
+    def __str__(self):
+        files = f"{self.files:,} {self.format} file{'s' * (self.files > 1)}"
+        return f"{self.rows:,} {self.shape.about} in {files}"
 
 
-def text(chance, start, size):
-    """Quoted prose with commas, quotes, line breaks and letters outside ASCII."""
-
-    def prose(words, least, most):
-        ends = np.cumsum([0, *chance.integers(least, most, size)]).astype("int32")
-        drawn = pa.array(words).take(chance.integers(len(words), size=ends[-1]))
-        return pc.binary_join(pa.ListArray.from_arrays(ends, drawn), " ")
-
-    ids = pa.array(np.arange(start, start + size))
-    columns = {
-        "author": prose(WORDS, 2, 3),
-        "title": prose(WORDS, 3, 8),
-        "body": prose([*WORDS * 4, "end.\nNext"], 10, 70),
-    }
-    characters = sum(_sum(pc.utf8_length(column)) for column in columns.values())
-    return pa.table({"id": ids} | columns), {
-        "rows": size,
-        "id": _sum(ids),
-        "characters": characters,
-    }
-
-
-def _sum(values):
-    return pc.sum(values, min_count=0).as_py()
-
-
-def _append(path, shape, table):
-    options = pyarrow.csv.WriteOptions(
-        include_header=False, quoting_style="none" if shape == "census" else "needed"
-    )
-    with path.open("ab") as file:
-        if not file.tell():
-            file.write(",".join(table.column_names).encode() + b"\n")
-        pyarrow.csv.write_csv(table, file, options)
-
-
-def prepare(root, shape, rows, files):
-    """Give the folder and totals, writing it if need be. The rows do not depend on `files`."""
-    folder = root / f"{shape}-{rows}-in-{files}"
-    done = folder.with_suffix(".json")
+def prepare(root, data):
+    """Give the folder and the sums, writing them if need be."""
+    rows = f"{data.shape.make.__name__}{data.edition}-{data.rows}-from-{data.first_id}"
+    folder = root / f"{rows}-in-{data.files}-{data.format}"
+    done = folder.with_name(f"{folder.name}.sums")
     if not (done.exists() and folder.exists()):
         done.unlink(missing_ok=True)
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
-        totals, make = Counter(), {"census": census, "text": text}[shape]
-        for start in range(0, rows, BLOCK):
-            size = min(BLOCK, rows - start)
-            block, more = make(np.random.default_rng(start), start, size)
-            totals.update(more)
-            for number in range(files):
-                first = max(rows * number // files - start, 0)
-                end = min(rows * (number + 1) // files - start, size)
-                if first < end:
-                    _append(folder / f"{number:05}.csv", shape, block.slice(first, end - first))
-        done.write_text(json.dumps(totals))
-    return folder, json.loads(done.read_text())
+        sums = Counter()
+        for number, pieces in itertools.groupby(_pieces(data, sums), key=lambda piece: piece[0]):
+            tables = (table for _, table in pieces)
+            WRITERS[data.format](folder / f"{number:05}.{data.format}", tables, data.shape.null)
+        done.write_text(json.dumps(sums))
+    return folder, Counter(json.loads(done.read_text()))
 
 
-def republish(path, totals, seed):
-    """Replace a Census-shaped file with one that has a row more, and give the new totals."""
-    content = path.read_bytes()
-    # It may be a link to the prepared file, which must stay as it is.
-    path.unlink()
-    path.write_bytes(content)
-    row, more = census(np.random.default_rng([1, seed]), 0, 1)
-    _append(path, "census", row)
-    return {name: total + more[name] for name, total in totals.items()}
+def _pieces(data, sums):
+    """Each file's number with its rows, a block at a time."""
+    ends = [data.rows * number // data.files for number in range(data.files + 1)]
+    for start in range(0, data.rows, BLOCK):
+        stop = min(start + BLOCK, data.rows)
+        block = data.shape.rows(data.first_id + start, data.first_id + stop, data.edition)
+        for check in data.shape.checks:
+            found = query(block, f"SELECT {', '.join(check.sums)} FROM ({check.view})").fetchone()
+            sums.update(check.named(found))
+        for number, (first, end) in enumerate(itertools.pairwise(ends)):
+            first, end = max(first, start), min(end, stop)
+            if first < end:
+                yield number, block.slice(first - start, end - first)
+
+
+@cache
+def _duckdb():
+    return duckdb.connect(config={"autoinstall_known_extensions": False})
+
+
+def query(table, sql):
+    """Run DuckDB's SQL over an Arrow table, which it knows as `made`."""
+    return _duckdb().register("made", table).execute(sql)
+
+
+def _joined(*parts):
+    return pc.binary_join_element_wise(*parts, "")
+
+
+def _csv(tables, null):
+    for number, table in enumerate(tables):
+        if not number:
+            yield ",".join(table.column_names) + "\n"
+        cells = [_csv_cells(column).fill_null(null) for column in table.columns]
+        yield "".join(_joined(pc.binary_join_element_wise(*cells, ","), "\n").to_pylist())
+
+
+def _csv_cells(column):
+    if column.type != pa.string():
+        return column.cast(pa.string())
+    quoted = _joined('"', pc.replace_substring(column, '"', '""'), '"')
+    return pc.if_else(pc.match_substring_regex(column, '[,"\n]'), quoted, column)
+
+
+def _records(table):
+    """JSON text for each row. An address is a nested object, and a map's keys are fields."""
+    record = "to_json(made)"
+    if "address_zip" in table.column_names:
+        flat = ", ".join(name for name in table.column_names if not name.startswith("address_"))
+        address = "address := {zip: address_zip, city: address_city}"
+        record = f"to_json(struct_pack({flat}, {address}))"
+    elif "fields" in table.column_names:
+        record = "json_merge_patch(to_json({id: id}), to_json(fields))"
+    return [text for (text,) in query(table, f"SELECT {record} FROM made").fetchall()]
+
+
+def _json_lines(tables, null):
+    for table in tables:
+        yield "\n".join(_records(table)) + "\n"
+
+
+def _json(tables, null):
+    for number, table in enumerate(tables):
+        yield ("," if number else "[") + ",\n".join(_records(table))
+    yield "]\n"
+
+
+def _xml(tables, null):
+    """No value has a character that would need escaping."""
+    yield '<?xml version="1.0" encoding="utf-8"?>\n<rows>\n'
+    for table in tables:
+        elements = [
+            _joined(f"<{name}>", table[name].cast(pa.string()), f"</{name}>").fill_null("")
+            for name in table.column_names
+        ]
+        yield "".join(_joined("<row>", *elements, "</row>\n").to_pylist())
+    yield "</rows>\n"
+
+
+def _text(spell, path, tables, null, opener=open):
+    with opener(path, "wt", encoding="utf-8", newline="") as file:
+        file.writelines(spell(tables, null))
+
+
+def _parquet(path, tables, null):
+    pyarrow.parquet.write_table(pa.concat_tables(tables), path)
+
+
+def _xlsx(path, tables, null):
+    table = pa.concat_tables(tables)
+    with xlsxwriter.Workbook(path) as book:
+        styles = {
+            pa.timestamp("s"): book.add_format({"num_format": "yyyy-mm-dd hh:mm:ss"}),
+            pa.date32(): book.add_format({"num_format": "yyyy-mm-dd"}),
+        }
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, table.column_names)
+        for number, column in enumerate(table.columns):
+            sheet.write_column(1, number, column.to_pylist(), styles.get(column.type))
+
+
+def _sqlite(path, tables, null):
+    with adbc_driver_sqlite.dbapi.connect(str(path)) as connection, connection.cursor() as cursor:
+        cursor.adbc_ingest("bench", pa.concat_tables(tables))
+        connection.commit()
+
+
+WRITERS = {
+    "csv": partial(_text, _csv),
+    "csv.gz": partial(_text, _csv, opener=partial(gzip.open, compresslevel=6)),
+    "jsonl": partial(_text, _json_lines),
+    "json": partial(_text, _json),
+    "xml": partial(_text, _xml),
+    "parquet": _parquet,
+    "xlsx": _xlsx,
+    "sqlite": _sqlite,
+}

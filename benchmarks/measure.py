@@ -1,4 +1,4 @@
-"""The time and peak memory of a whole process, and whether it loaded the right rows."""
+"""The time and peak memory of a whole process."""
 
 import itertools
 import os
@@ -7,18 +7,24 @@ import tempfile
 import threading
 import time
 from contextlib import suppress
+from dataclasses import dataclass, field
 
 import psutil
-
-from benchmarks.data import TOTALS
 
 
 class Wrong(Exception):
     """A contestant failed, or left a wrong table."""
 
 
+@dataclass
+class Command:
+    words: list
+    stdin: str = ""
+    env: dict = field(default_factory=dict)
+
+
 def measure(command, folder):
-    """Seconds from start to exit, and the peak of all its processes' resident memory in MB."""
+    """Seconds from start to exit, CPU seconds, and the peak of its processes' memory in MB."""
     env = {key: value for key, value in os.environ.items() if not key.startswith("KETL_")}
     env |= {"no_proxy": "127.0.0.1"} | command.env
     # So that nobody pays for writing out what came before.
@@ -27,7 +33,7 @@ def measure(command, folder):
         script.write(command.stdin)
         script.seek(0)
         sizes, ended = [0], threading.Event()
-        start = time.perf_counter()
+        start, cpu = time.perf_counter(), _children_cpu()
         try:
             process = psutil.Popen(
                 command.words,
@@ -50,7 +56,12 @@ def measure(command, folder):
         if code:
             log.seek(0)
             raise Wrong(f"exit code {code}: {log.read()[-2000:]}")
-    return seconds, max(sizes) / 1e6
+    return {"seconds": seconds, "cpu": _children_cpu() - cpu, "memory": max(sizes) / 1e6}
+
+
+def _children_cpu():
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 def _watch(process, sizes, ended):
@@ -67,17 +78,3 @@ def _watch(process, sizes, ended):
         sizes.append(total)
         if ended.wait(0.025):
             return
-
-
-def check(database, shape, expected):
-    from sqlalchemy.exc import DBAPIError
-
-    length = "char_length" if database.kind == "mariadb" else "length"
-    sums = ", ".join(TOTALS[shape].values()).format(length=length)
-    try:
-        (row,) = database.rows(f"SELECT {sums} FROM bench")
-    except DBAPIError as error:
-        raise Wrong(f"its table cannot be read: {error.orig}") from None
-    found = {name: int(value or 0) for name, value in zip(TOTALS[shape], row, strict=True)}
-    if found != expected:
-        raise Wrong(f"expected {expected}, found {found}")

@@ -1,134 +1,76 @@
-"""Runs the contestants, each time into an empty database, and records every measurement."""
+"""Runs each trial in an empty destination, checks what it loaded, and records every measurement."""
 
+import compileall
 import json
-import os
 import shutil
 import sys
 import tempfile
-import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from datetime import UTC, datetime
+from fnmatch import fnmatch
 from pathlib import Path
 
-from benchmarks import contestants, data
-from benchmarks.measure import Wrong, check, measure
-from benchmarks.workloads import SLOW, SLOWEST, WORKLOADS
-from tests.support.servers.databases import Database, MariaDBServer, PostgresServer
-from tests.support.servers.http import Web
-
-SERVERS = {"postgres": PostgresServer, "mariadb": MariaDBServer}
-LATENCY = 0.05
+from benchmarks.commands import HERE
+from benchmarks.measure import Wrong, measure
+from benchmarks.sites import Servers, Site
 
 
 class Trials(ExitStack):
     def __init__(self, options):
         super().__init__()
-        self.options = options
-        self.started = datetime.now(UTC).isoformat()
-        self.servers = {}
         self.failed = False
+        self._options = options
+        self._started = datetime.now(UTC).isoformat()
+        self._servers = self.enter_context(Servers())
+        checkouts = {"ketl": HERE.parent, "release": options.release}
+        self._checkouts = {name: self._install(path) for name, path in checkouts.items() if path}
 
-    def prepare(self, name):
-        workload = WORKLOADS[name]
-        size = workload.size(self.options.scale)
-        return data.prepare(self.options.folder / "data", workload.shape, *size)
+    def _install(self, checkout):
+        """Copy ketl and compile it, as pip would, whether or not Python may write bytecode."""
+        folder = self.enter_context(tempfile.TemporaryDirectory("", "ketl-", self._options.folder))
+        packages = Path(folder, "site-packages")
+        no_bytecode = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(checkout / "ketl", packages / "ketl", ignore=no_bytecode)
+        compileall.compile_dir(packages, quiet=1)
+        return packages
 
-    def run(self, name):
-        options, workload = self.options, WORKLOADS[name]
-        folder, totals = self.prepare(name)
-        for kind in options.databases or workload.databases:
-            rounds = {who: self._rounds(workload, who, kind) for who in contestants.CONTESTANTS}
-            # They take turns, so that a slow spell of the machine falls on all of them.
-            for turn in range(max(rounds.values())):
-                for who in [who for who in rounds if turn < rounds[who]]:
-                    key = {"workload": name, "database": kind, "contestant": who}
-                    try:
-                        self._trial(key, folder, totals, last=turn + 1 == rounds[who])
-                    except Wrong as error:
-                        self.failed, rounds[who] = True, 0
-                        self._record(key | {"step": "first", "error": str(error)})
+    def run(self, workload):
+        trials = [trial for trial in workload.trials if self._is_chosen(trial)]
+        # They take turns, so that a slow spell of the machine falls on all of them.
+        for turn in range(1 if workload.once else self._options.repeats):
+            trials = [t for t in trials if not (turn and t.needs) and self._run(workload, t)]
 
-    def _rounds(self, workload, who, kind):
-        options = self.options
-        chosen = who in (options.contestants or workload.contestants)
-        if not chosen or kind not in contestants.CONTESTANTS[who]:
-            return 0
-        if workload is WORKLOADS["http"] and who != "ketl":
-            return 0
-        if (who, kind) in SLOWEST and not options.contestants:
-            return 0
-        if workload.once or who in SLOW:
-            return options.slow_repeats
-        return options.repeats
+    def _is_chosen(self, trial):
+        if trial.needs and not getattr(self._options, trial.needs):
+            return False
+        return any(fnmatch(trial.steps[0].name, glob) for glob in self._options.trials)
 
-    def _trial(self, key, folder, totals, last):
-        name, who = key["workload"], key["contestant"]
-        shape = WORKLOADS[name].shape
+    def _run(self, workload, trial):
+        step = trial.steps[0]
+        try:
+            with Site(workload, self._options, self._servers, self._checkouts) as site:
+                site.open()
+                for step in trial.steps:
+                    if step.before:
+                        step.before(site)
+                    times = self._options.repeats if step.idle and workload.once else 1
+                    results = [measure(step.command(site), site.folder) for _ in range(times)]
+                    site.check()
+                    for result in results:
+                        self._record(workload, step, result | {"stored": site.stored()})
+        except Wrong as error:
+            self.failed = True
+            self._record(workload, step, {"error": str(error)})
+            for later in trial.steps[trial.steps.index(step) + 1 :]:
+                self._record(workload, later, {"error": f"it follows {step.name}, which failed"})
+            return False
+        return True
 
-        def step(label, command, work, database=None):
-            seconds, megabytes = measure(command, work)
-            if database:
-                check(database, shape, totals)
-            self._record(key | {"step": label, "seconds": seconds, "megabytes": megabytes})
-
-        if name == "http":
-            with _slow_site(folder) as url:
-                for label in ("first", "one at a time"):
-                    with self._empty(key["database"]) as (work, database):
-                        command = contestants.ketl(database, url, serial=label != "first")
-                        step(label, command, work, database)
-            return
-        with self._empty(key["database"]) as (work, database):
-            if who != "ketl":
-                step("first", contestants.other(who, database, folder, shape), work, database)
-                return
-            if name == "changed":
-                folder = shutil.copytree(folder, work / "files", copy_function=os.link)
-            command = contestants.ketl(database, folder, self.options.workers)
-            step("first", command, work, database)
-            for turn in range(self.options.repeats if last else 0):
-                final = turn + 1 == self.options.repeats
-                if name == "changed":
-                    files = sorted(folder.iterdir())
-                    totals = data.republish(files[(50 + 17 * turn) % len(files)], totals, turn)
-                    step("one changed", command, work, database if final else None)
-                elif name in ("census", "small"):
-                    step("imports", contestants.Command(contestants.IMPORTS), work)
-                    step("rerun", command, work, database if final else None)
-
-    @contextmanager
-    def _empty(self, kind):
-        """An empty working folder and an empty database."""
-        with tempfile.TemporaryDirectory(dir=self.options.folder, prefix="work-") as work:
-            if kind not in SERVERS:
-                yield Path(work), Database(kind, f"{kind}:///{work}/loaded.{kind}")
-                return
-            if kind not in self.servers:
-                if not SERVERS[kind].program(SERVERS[kind].needs):
-                    raise Wrong(f"{SERVERS[kind].needs} is not installed")
-                self.servers[kind] = self.enter_context(SERVERS[kind](durable=True))
-            database = self.servers[kind].create()
-            try:
-                yield Path(work), database
-            finally:
-                self.servers[kind].drop(database)
-
-    def _record(self, result):
-        outcome = result.get("error") or "{seconds:.2f} s, {megabytes:.0f} MB".format(**result)
-        print(
-            "{workload} {database} {contestant} {step}:".format(**result), outcome, file=sys.stderr
-        )
-        line = json.dumps({"started": self.started, "scale": self.options.scale} | result)
-        with self.options.results.open("a") as file:
-            print(line, file=file)
-
-
-@contextmanager
-def _slow_site(folder):
-    web = Web(folder)
-    paths = ["", *(path.name for path in folder.iterdir())]
-    web.routes = dict.fromkeys(paths, lambda request: time.sleep(LATENCY))
-    try:
-        yield web.url
-    finally:
-        web.stop()
+    def _record(self, workload, step, result):
+        figures = "{seconds:.2f} s, {cpu:.2f} s of CPU, {memory:.0f} MB"
+        outcome = result.get("error") or figures.format(**result)
+        print(f"{workload.name}: {step.name}: {outcome}", file=sys.stderr)
+        key = {"started": self._started, "scale": self._options.scale}
+        key |= {"workload": workload.name, "step": step.name}
+        with self._options.results.open("a") as file:
+            print(json.dumps(key | result), file=file)
