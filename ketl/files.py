@@ -147,6 +147,11 @@ class Packed(ABC):
     def __call__(self) -> Path: ...
 
 
+def is_partial(file: CachedFile) -> bool:
+    """Whether it holds only what is new at an incremental source."""
+    return bool(file.increment and file.increment.since is not None)
+
+
 def disk_path(file: CachedFile) -> str:
     """What `open` reads on this machine, or "" for a file that any machine can bring to itself."""
     content = file.content

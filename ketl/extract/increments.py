@@ -125,6 +125,8 @@ class _IncrementFetch:
             target.unlink(missing_ok=True)
             raise
         position = _Position(self._request, digest(self._request, checksum), span.position)
+        if self.since and not checksum:
+            position = self.since  # No record came, so there is nothing to load.
         file = replace(self._file(position), size=target.stat().st_size, content=target)
         self.found_change = self._loaded != {position.version}
 

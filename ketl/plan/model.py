@@ -42,11 +42,6 @@ class RoutedFile:
     combines: Sequence[tuple[CachedFile, Chain]] = ()
 
     @property
-    def is_partial(self) -> bool:
-        """Whether it holds only what is new at an incremental source."""
-        return bool(self.file.increment and self.file.increment.since is not None)
-
-    @property
     def every_chain(self) -> tuple[Chain, ...]:
         return tuple(dict.fromkeys([*self.chains, *(chain for _, chain in self.combines)]))
 

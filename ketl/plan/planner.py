@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from ketl.errors import KetlError
-from ketl.files import CachedFile, Identity
+from ketl.files import CachedFile, Identity, is_partial
 from ketl.ledger import Entry, Ledger
 from ketl.plan import guards
 from ketl.plan.model import (
@@ -95,7 +95,7 @@ class _Planner:
     def _plan_file(self, routed: RoutedFile, own: Sequence[Entry]) -> list[Entry]:
         """Returns the file's other versions that stay in the table."""
         file, lost = routed.file, self.ledger.lost
-        if routed.is_partial:
+        if is_partial(file):
             self._plan_increment(routed, own)
             return []
         if not own:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
-from ketl.columns import Column
 from ketl.errors import KetlError, SourceError
 from ketl.files import CachedFile, Identity, digest
 from ketl.ledger import ColumnTypes, Entry, Ledger, Summary, column_types
@@ -18,7 +17,7 @@ from ketl.run.routing import Table, Versions
 from ketl.run.runner import Reading, TaskRunner
 from ketl.settings import overrides
 from ketl.sources.urls import is_http
-from ketl.transform.schema import Schema, decide, merge_summaries, read_as
+from ketl.transform.schema import Schema, columns_of, decide, merge_summaries, read_as
 from ketl.transform.transformer import Transformer, has_hooks, schema_settings
 from ketl.versions import settings_version
 
@@ -196,8 +195,7 @@ class Schemas:
 
 
 def _types(schema: Schema) -> ColumnTypes:
-    columns = schema["columns"].items()
-    return column_types({n: Column(c["kind"], c["digits"], c["scale"]) for n, c in columns})
+    return column_types(columns_of(schema))
 
 
 def _merged(summaries: Iterable[Summary]) -> set[Summary]:

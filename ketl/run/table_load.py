@@ -165,7 +165,7 @@ class TableLoad:
                         f"{load.file.label} was not loaded into {self.table.name}: it lacks the "
                         f"key column {name!r}. {suggest(name, rows.columns)}"
                     )
-            good.append(rows)
+            good.append(_less_empty_newcomers(rows, load.extends) if load.extends else rows)
         return good
 
     def _new_entries(self, loads: Sequence[Load]) -> dict[int, Entry]:
@@ -198,6 +198,13 @@ class TableLoad:
         if self.destination.capabilities.stages_early:
             made = [rows if rows.staged else self._stage(load.id, rows) for rows in made]
         return FileLoad(self._entries[load.id], load.file, made, load.replaces, bool(load.extends))
+
+
+def _less_empty_newcomers(rows: Rows, entry: Entry) -> Rows:
+    """A null in place of an object is a column only in an increment that lacks such objects."""
+    known = {name for name, *_ in entry.columns or ()}
+    columns = {n: each for n, each in rows.columns.items() if n in known or each.kind != "null"}
+    return replace(rows, columns=columns)
 
 
 def _is_plain(routed: RoutedFile) -> bool:

@@ -63,7 +63,7 @@ class Transport(ABC):
     def fetch_span(self, remote: RemoteFile, target: Path, span: Span, key: Sequence[str]) -> int:
         """For an incremental source: write the span's records, and let it `see` their values.
 
-        Returns a checksum, whatever their order, of those from its `next_lowest` on.
+        Returns a checksum, whatever their order, of those from its `next_lowest` on: 0 for none.
         `key` identifies a record, if the records have those fields.
         """
         raise NotImplementedError

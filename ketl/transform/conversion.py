@@ -12,7 +12,7 @@ import pyarrow as pa
 from ketl import arrays
 from ketl.columns import Column
 from ketl.errors import ReadError
-from ketl.files import CachedFile
+from ketl.files import CachedFile, is_partial
 from ketl.formats.raw import Chunk
 from ketl.formats.registry import Reader
 from ketl.rows import Part, Reject, Rows, write_part
@@ -31,7 +31,16 @@ from ketl.transform.inputs import (
 )
 from ketl.transform.names import ColumnSettings
 from ketl.transform.profiles import Profile, Profiler
-from ketl.transform.schema import Parsers, Schema, blaming, decide, misfits, notes_for, parsers_for
+from ketl.transform.schema import (
+    Parsers,
+    Schema,
+    blaming,
+    columns_of,
+    decide,
+    misfits,
+    notes_for,
+    parsers_for,
+)
 
 _EXPECTED = {
     "integer": "whole numbers",
@@ -80,6 +89,10 @@ def typed(
             rows = _reread(profiler, file, spool or profile.spool, profile, parsers)
         finally:
             discard(spool.parts if spool else ())
+    if is_partial(file):
+        # Its few records may all lack a field that hooks have seen in the others.
+        absent = {n: column for n, column in columns_of(schema).items() if n not in rows.columns}
+        rows = replace(rows, columns={**rows.columns, **absent})
     notes = notes_for(schema, profile)
     return replace(rows, notes=(*rows.notes, *notes)) if notes else rows
 

@@ -167,9 +167,9 @@ class Header:
             rules[key] = Rules(_markers(markers.get(key)), declared, formats, mark, t.thousands)
         return rules
 
-    def check(self, label: str) -> None:
-        """Raise if the settings cannot work on a file with these columns."""
-        for name in as_list(self._settings.columns):
+    def check(self, label: str, partial: bool = False) -> None:
+        """Raise if the settings cannot work on a file with these columns, or with only some."""
+        for name in () if partial else as_list(self._settings.columns):
             if not self.find(name):
                 raise ReadError(
                     f"{label}: `columns` names {name!r}, which this file lacks. "

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from ketl.columns import Column, Kind
 from ketl.errors import KetlError
-from ketl.files import CachedFile
+from ketl.files import CachedFile, is_partial
 from ketl.formats.raw import Bundle, Chunk
 from ketl.formats.registry import Reader
 from ketl.rows import Part, Reject, Rows, write_part
@@ -276,7 +276,7 @@ class Profiler:
                     types = {name: parser.column for name, parser in guess.parsers.items()}
                     self._on_rows(given.place, Rows(types, found.count, (guess.part,)))
             if header.keys:
-                header.check(given.file.label)
+                header.check(given.file.label, is_partial(given.file))
             rejects = tolerance.settle(whole.count)
         except BaseException:
             if not self._on_rows:  # Or else they may still be in use.

@@ -154,6 +154,10 @@ def _recalled(
     }
 
 
+def columns_of(schema: Schema) -> dict[str, Column]:
+    return {name: _column(entry) for name, entry in schema["columns"].items()}
+
+
 def _column(entry: _Entry) -> Column:
     return Column(entry["kind"], entry["digits"], entry["scale"])
 

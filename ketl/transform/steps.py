@@ -13,7 +13,7 @@ from typing import Any
 
 from ketl.columns import Column
 from ketl.errors import KetlError, ReadError
-from ketl.files import CachedFile
+from ketl.files import CachedFile, is_partial
 from ketl.rows import Part, Rows, write_part
 from ketl.settings import overrides
 from ketl.transform.conversion import typed
@@ -152,7 +152,7 @@ def _finished(
 
         result = hooks.transform(transformer, file, rows, scratch)
         discard(set(rows.parts) - set(result.parts) - set(given.parts))
-    if not combines(transformer):
+    if not combines(transformer) and not is_partial(file):
         _check_count(transformer, result, file.label)
     return result
 

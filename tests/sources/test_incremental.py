@@ -227,6 +227,32 @@ def test_a_random_history_gives_the_records_that_were_written(origin, sqlite, se
         assert (shown(sqlite) if model else {}) == model, (step, event)
 
 
+def test_an_increment_may_be_small_or_empty(origin, sqlite):
+    run = pipeline(origin.source(), sqlite, Plus(min_rows=3)).run
+    for id in range(3):
+        origin.write(id, id)
+    run()
+    origin.delete(2)
+    assert states(run()) == {}
+    origin.write(3, 3)
+    assert run().rows == 1
+
+
+@pytest.mark.parametrize("transformer", [Plus(), Plus(columns=["id", "n"]), ketl.Transformer()])
+def test_an_increment_may_lack_a_field_add_one_or_widen_one(web, sqlite, transformer):
+    records = [{"id": 1, "n": 1, "owner": {"name": "x"}}]
+    url = serve(web, lambda request: records[-1:] if request.query else records)
+    source = ketl.RESTSource(url=url, incremental="id", since_param="since")
+    run = pipeline(source, sqlite, transformer).run
+    run()
+    for record in ({"id": 2, "owner": None}, {"id": 3, "n": 0.5}, {"id": 4, "note": "y"}):
+        records.append(record)
+        run()
+        fresh = Database("sqlite", f"sqlite:///{record['id']}.db")
+        pipeline(source, fresh, transformer).run()
+        assert sorted(sqlite.table("t"), key=lambda row: row["id"]) == fresh.table("t")
+
+
 def test_only_a_merge_will_do(origin, sqlite):
     origin.write(0, 0)
     loader = ketl.DatabaseLoader(sqlite.url, table="t")

@@ -92,11 +92,12 @@ class _Reading:
         self._span, self._key = span, key
 
     def write(self, target: Path) -> None:
-        front = b""
+        front, span = b"", self._span
         with target.open("wb") as out:
             for page in self.paging.pages():
-                if self._span and page.records and not self.paging.count:
-                    self._begin(page, self._span)
+                if span and page.records:
+                    self._begin(page, span)
+                    span = None
                 content = "\n".join([*self.overlap.add(page), ""]).encode()
                 if page.leads:
                     front = content
