@@ -298,5 +298,5 @@ class Postgres(Server):
                 statement = f"COPY {target} ({names}) FROM STDIN (FORMAT {format})"
                 # An interrupt must be seen before `copy` ends, which waits for the server.
                 with cursor.copy(statement) as copy, self.waiting():
-                    for data in encode(alike):
+                    for data in encode(alike, schema):
                         copy.write(data)
