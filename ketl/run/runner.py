@@ -30,6 +30,7 @@ _GROUP_BYTES = 4 * 2**20
 _AHEAD_BYTES = 256 * 2**20
 
 Result = Rows | KetlError
+OnRows = Callable[[CachedFile, Rows], object]
 
 
 def _key(file: CachedFile) -> Hashable:
@@ -114,7 +115,7 @@ class TaskRunner:
         self,
         transformer: Transformer,
         files: Sequence[CachedFile],
-        on_rows: Callable[[CachedFile, Rows], object] | None = None,
+        on_rows: OnRows | None = None,
     ) -> list[Any]:
         """For each file its Profile, or its error. `on_rows` gets chunks as they are typed."""
 
@@ -148,9 +149,14 @@ class TaskRunner:
         return future
 
     def rows(
-        self, user: Hashable, chain: Chain, files: Sequence[CachedFile], reading: Reading
+        self,
+        user: Hashable,
+        chain: Chain,
+        files: Sequence[CachedFile],
+        reading: Reading,
+        on_rows: OnRows | None = None,
     ) -> list[Result]:
-        """What a chain makes of each file."""
+        """What a chain makes of each file. `on_rows` gets a file's rows as they are made here."""
         profiles = self.profiles(chain[0], files)
         keys = [(chain, reading.variant(chain[0], profile)) for profile in profiles]
         if len(chain) > 1 and not self.is_remote:
@@ -160,7 +166,7 @@ class TaskRunner:
             some = [files[i] for i in group]
             return self._submit(self._chain_task(user, chain, some, reading, alone), some)
 
-        return self._deliver(user, files, keys, start)
+        return self._deliver(user, files, keys, start, on_rows)
 
     def combined(self, user: Hashable, routed: RoutedFile, reading: Reading) -> Result:
         """What combine() makes of its files, after the transformers that follow it."""
@@ -242,9 +248,10 @@ class TaskRunner:
         files: Sequence[CachedFile],
         keys: Sequence[Hashable],
         start: Callable[[list[int], bool], Future[Outcome]],
+        on_rows: OnRows | None = None,
     ) -> list[Result]:
         if not self.is_remote:
-            return self._once(files, keys, start)
+            return self._once(files, keys, start, on_rows=on_rows)
         for file, key in zip(files, keys, strict=True):
             earlier = self._results[_key(file)].get(key)
             if isinstance(earlier, dict) and user not in earlier:
@@ -259,6 +266,7 @@ class TaskRunner:
         keys: Sequence[Hashable],
         start: Callable[[list[int], bool], Future[Outcome]],
         wait: Callable[[list[int], Future[Outcome]], None] | None = None,
+        on_rows: OnRows | None = None,
     ) -> list[Any]:
         """Each file's result under its key. `start` makes those of a group, given by position."""
         made = [self._results[_key(file)] for file in files]
@@ -274,6 +282,8 @@ class TaskRunner:
             self._holders.update(_blocks(results))
             for i, result in zip(group, results, strict=True):
                 made[i][keys[i]] = result
+                if on_rows and isinstance(result, Rows):
+                    on_rows(files[i], result)
             if wait:
                 self._progress.advance("read", len(group))
         return [results[key] for results, key in zip(made, keys, strict=True)]

@@ -1,12 +1,12 @@
 """One table's part of a run: plan it, read its files, and describe the change."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
 from ketl.errors import KetlError, LoadError
-from ketl.files import CachedFile, Identity
+from ketl.files import Identity
 from ketl.ledger import Entry, Ledger
 from ketl.load.destination import FileLoad, TableChange
 from ketl.plan.entries import new_entry
@@ -16,7 +16,7 @@ from ketl.plan.units import needs_rebuild
 from ketl.rows import Rows
 from ketl.run.facts import unreadable
 from ketl.run.routing import Table
-from ketl.run.runner import Reading, Result, TaskRunner
+from ketl.run.runner import OnRows, Reading, Result, TaskRunner
 from ketl.run.schemas import Decision, Schemas, error_pages, profile_loads
 from ketl.settings import overrides, suggest
 from ketl.transform.transformer import has_hooks
@@ -79,12 +79,13 @@ class TableLoad:
                 return
             loads = self.plan.loads
             self.retain(stage)
-            on_rows = self._early_stager(loads) if stage else None
-            profiles = profile_loads(loads, self._runner, on_rows)
+            # Chunks that no hook will change can go to the destination while reading goes on.
+            plain = [load for load in loads if _is_plain(load.routed)]
+            profiles = profile_loads(loads, self._runner, self._stager(plain) if stage else None)
             if self._fail([*error_pages(loads, profiles, self.ledger)]):
                 continue
             self._decision = self._schemas.decide(self.plan, self._facts, profiles)
-            if self._fail(self._convert(loads)):
+            if self._fail(self._convert(loads, self._stager(loads) if stage else None)):
                 continue
             self._entries = self._new_entries(loads)
             if not (self._add_outdated() or self._add_rebuild()):
@@ -130,19 +131,20 @@ class TableLoad:
         self._facts = replace(self._facts, **learned)  # type: ignore[arg-type]
         self.plan = plan(self.files, self.ledger, self._facts)
 
-    def _early_stager(self, loads: Sequence[Load]) -> Callable[[CachedFile, Rows], object] | None:
-        """Chunks that no hook will change can go to the destination while reading goes on."""
+    def _stager(self, loads: Sequence[Load]) -> OnRows | None:
         if not self.destination.capabilities.stages_early:
             return None
-        ids = {load.file.identity: load.id for load in loads if _is_plain(load.routed)}
+        ids = {load.file.identity: load.id for load in loads}
         return lambda file, rows: file.identity in ids and self._stage(ids[file.identity], rows)
 
     def _stage(self, id: int, rows: Rows) -> Rows:
         self.table.opened.prepare_scratch()
         return self.destination.stage(self.table.name, id, rows)
 
-    def _convert(self, loads: Sequence[Load]) -> list[tuple[Load, KetlError]]:
-        made = make_rows(self.table.key, loads, self._decision.readings, self._runner)
+    def _convert(
+        self, loads: Sequence[Load], on_rows: OnRows | None
+    ) -> list[tuple[Load, KetlError]]:
+        made = make_rows(self.table.key, loads, self._decision.readings, self._runner, on_rows)
         failures = []
         self.rows = {}
         for load in loads:
@@ -213,7 +215,11 @@ def _is_plain(routed: RoutedFile) -> bool:
 
 
 def make_rows(
-    user: object, loads: Sequence[Load], readings: Mapping[int, Reading], runner: TaskRunner
+    user: object,
+    loads: Sequence[Load],
+    readings: Mapping[int, Reading],
+    runner: TaskRunner,
+    on_rows: OnRows | None,
 ) -> dict[int, list[Result]]:
     """Each load's rows, with one result for each of its routes."""
     made: dict[int, list[Result]] = {load.id: [] for load in loads}
@@ -225,7 +231,7 @@ def make_rows(
             for chain in load.routed.chains:
                 alike[chain, readings[load.id]].append(load)
     for (chain, reading), some in alike.items():
-        results = runner.rows(user, chain, [load.file for load in some], reading)
+        results = runner.rows(user, chain, [load.file for load in some], reading, on_rows)
         for load, result in zip(some, results, strict=True):
             made[load.id].append(result)
     return made

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -17,13 +16,15 @@ from ketl.load.database.address import Address
 from ketl.load.database.dialects import open_database
 from ketl.load.database.dialects.base import number
 from ketl.load.database.dialects.server import Server
+from ketl.load.database.dialects.shared import Shared
 from ketl.load.database.faults import DryRunDone
 from ketl.load.database.ledger_store import LedgerStore, TableRecord
+from ketl.load.database.prefill import Prefills
 from ketl.load.database.table import SQLTable, count_rows
 from ketl.load.destination import Capabilities, Change, Destination, Stager
 from ketl.load.templates import table_name
 from ketl.modes import Merge, Mode
-from ketl.rows import Reject
+from ketl.rows import Reject, Rows
 
 
 class DatabaseDestination(Destination):
@@ -58,7 +59,10 @@ class DatabaseDestination(Destination):
         self._ledgers = LedgerStore(database)
         # An engine may connect in ways that its URL does not tell a worker.
         reachable = isinstance(database, Server) and not self._address.engine
-        self.capabilities = replace(self.capabilities, stages_from_workers=reachable)
+        self._prefills = Prefills(database, self._prepare) if isinstance(database, Shared) else None
+        self.capabilities = replace(
+            self.capabilities, stages_from_workers=reachable, stages_early=bool(self._prefills)
+        )
 
     def _table(self, name: str) -> SQLTable:
         return SQLTable(self._database, name, number(self.fold(name)))
@@ -143,6 +147,11 @@ class DatabaseDestination(Destination):
         with suppress(Exception):
             self._database.sweep(spare)
 
+    def stage(self, table: str, entry_id: int, rows: Rows) -> Rows:
+        if self._prefills:
+            self._prefills.add(self._table(table).visible, entry_id, rows)
+        return rows
+
     def commit(self, change: Change) -> list[Ledger]:
         from ketl.load.database.transaction import Transaction
 
@@ -152,6 +161,8 @@ class DatabaseDestination(Destination):
             with self._database.translating(f"Table {table.name} was not written. "):
                 self._database.scratch.mkdir(parents=True, exist_ok=True)
                 self._prepare()
+                if self._prefills:
+                    table.prefilled = self._prefills.finish(table.visible, one.loads)
                 return [Transaction(table, self._ledgers, one, change.dry_run).commit()]
         except DryRunDone:
             return []
@@ -170,13 +181,13 @@ class DatabaseDestination(Destination):
             if not database.shares_work:
                 return None
             self._prepare()
-            while self._stage_lock is None:
-                lock = number(uuid.uuid4().hex)
-                self._stage_lock = lock if database.try_lock(lock) else None
+            self._stage_lock = self._stage_lock or database.new_lock()
         return staging.Stager(database.address, self._stage_lock)
 
     def close(self) -> None:
         try:
+            if self._prefills:
+                self._prefills.close()
             if self._wrote:
                 self._sweep(None)
         finally:

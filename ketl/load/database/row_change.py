@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from ketl.columns import FILE_COLUMN
-from ketl.load.database.batches import Batches, Slot
+from ketl.load.database.batches import Batches
 from ketl.load.database.column_plan import ColumnPlan, TableColumns
 from ketl.load.database.dialects.base import Database, Reference, SQLColumn, among
 from ketl.load.database.merge import Merge
-from ketl.load.database.staging import unstage
+from ketl.load.database.staging import slots_of, unstage
 from ketl.load.database.table import SQLTable, copy_rows, delete_rows, delete_where, ensure_indexes
 from ketl.load.database.upsert import MAY_HAVE_MOVED, Upsert, matching_key, require_unreferred
 from ketl.load.destination import FileLoad, TableChange
@@ -25,7 +25,7 @@ def batches_of(
     fields: Mapping[str, SQLColumn],
 ) -> Iterator[Batches]:
     """The rows to insert. Staged ones are copied to the target on the way, where they can be."""
-    slots = {n: Slot(c, fields[c].sql, layout.own.get(c)) for n, c in layout.names.items()}
+    slots = slots_of(layout, fields)
     users = [name for name, slot in slots.items() if slot.column is None]
     filled = [(load.entry.id, rows) for load in loads for rows in load.rows if rows.count]
     # A user's column that a file lacks is left out, so that it takes its default.

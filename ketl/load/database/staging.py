@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import tempfile
-import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -17,9 +16,10 @@ from ketl.columns import FILE_COLUMN, Column, widen
 from ketl.errors import LoadError
 from ketl.load.database.address import Address
 from ketl.load.database.batches import Batches, Slot
+from ketl.load.database.column_plan import TableColumns
 from ketl.load.database.dialects import open_database
-from ketl.load.database.dialects.base import Database
-from ketl.load.database.dialects.server import scratch_name
+from ketl.load.database.dialects.base import Database, SQLColumn
+from ketl.load.database.dialects.shared import scratch_name
 from ketl.load.destination import Refused
 from ketl.rows import Part, Rows, write_part
 
@@ -36,7 +36,7 @@ class Stager:
     def stage(self, table: str, entry_id: int, rows: Rows) -> Rows:
         if not rows.count:
             return replace(rows, parts=())
-        staged = scratch_name(self.lock, uuid.uuid4().hex[:20])
+        staged = scratch_name(self.lock)
         pages = [
             Part(part.block, part.offset + start, min(_PAGE_ROWS, part.length - start))
             for part in rows.parts
@@ -67,6 +67,10 @@ def _fill(database: Database, table: str, rows: Rows, pages: Sequence[Part]) -> 
     database.insert(database.named(table), Batches(database.fit, slots, list(enumerate(pages))))
     if rows.count > _PAGE_ROWS:
         database.index(table, f"{table}_page", [FILE_COLUMN])
+
+
+def slots_of(layout: TableColumns, fields: Mapping[str, SQLColumn]) -> dict[str, Slot]:
+    return {n: Slot(c, fields[c].sql, layout.own.get(c)) for n, c in layout.names.items()}
 
 
 def unstage(

@@ -10,6 +10,7 @@ from functools import cached_property
 from ketl.columns import FILE_COLUMN
 from ketl.errors import LoadError
 from ketl.load.database.dialects.base import Database, lists
+from ketl.load.database.prefill import Prefilled
 
 
 @dataclass
@@ -19,6 +20,8 @@ class SQLTable:
     name: str
     # Names it in the ledger and in locks.
     id: int
+    # The rows of the coming commit that were written while its files were being read.
+    prefilled: Prefilled | None = None
 
     @cached_property
     def visible(self) -> str:

@@ -12,7 +12,7 @@ from ketl.errors import LoadError
 from ketl.ledger import Ledger
 from ketl.load.database.column_plan import ColumnPlan, ColumnPlanner, Seen, TableColumns
 from ketl.load.database.dialects.base import SQLColumn, among
-from ketl.load.database.dialects.server import scratch_name
+from ketl.load.database.dialects.shared import scratch_name
 from ketl.load.database.faults import DryRunDone
 from ketl.load.database.ledger_store import LedgerStore, TableRecord
 from ketl.load.database.merge import Merge
@@ -45,12 +45,12 @@ class Transaction:
 
     def commit(self) -> Ledger:
         """Give the new ledger, or raise Refused having changed nothing."""
-        database = self._database
+        database, table = self._database, self._table
         self._transactional = database.transactional
-        with database.writing(self._table.id):
+        with database.writing(table.id):
             self._inspect()
             plan = self._plan()
-            if plan.rebuild or (not self._fields and database.builds_aside):
+            if plan.rebuild or (not self._fields and (database.builds_aside or table.prefilled)):
                 self._rebuild(plan)
             else:
                 self._in_place(plan)
@@ -181,15 +181,19 @@ class Transaction:
         database, table = self._database, self._table
         visible, shadow = (scratch_name(table.id, suffix) for suffix in ("table", "rows"))
         store, types = shadow if self._key else visible, plan.types | self._file_column
-        count = sum(load.entry.rows for load in self._change.loads)
-        database.create_scratch(store, types, count)
+        loads = self._change.loads
+        if (early := table.prefilled) and early.suits(plan, types):
+            store, loads = early.table, early.rest
+            visible, shadow = (visible, store) if self._key else (store, shadow)
+        else:
+            database.create_scratch(store, types, sum(load.entry.rows for load in loads))
         if self._key:
             database.create_scratch(visible, types, 0)
         if self._fields:
             kept = [name for name in plan.layout.own if name not in plan.emptied]
             copy_rows(database, self._store, database.named(store), kept, self._staying)
             copy_rows(database, table.visible, database.named(visible), kept, self._foreign)
-        loads, fields = self._change.loads, database.fields(store)
+        fields = database.fields(store)
         whole = [load for load in loads if not load.extends]
         for batches in batches_of(database, database.named(store), whole, plan.layout, fields):
             database.fill(store, batches, scratch=True)

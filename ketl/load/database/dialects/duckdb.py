@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from contextlib import contextmanager
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
+from weakref import WeakValueDictionary
 
 from ketl.errors import require
-from ketl.load.database.dialects.base import Database, Reference, SQLColumn, Uses, mentioned
+from ketl.load.database.dialects.base import Reference, SQLColumn, Uses, mentioned
+from ketl.load.database.dialects.shared import Shared
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-# Enough rows for several threads to write row groups at once.
-_STATEMENT_BYTES = 256 << 20
+# DuckDB compresses a whole row group as it arrives, and gives each to a thread. It gathers smaller
+# batches uncompressed, and copies them again.
+_ROW_GROUP = 122_880
+_STATEMENT_ROWS = 2 * _ROW_GROUP
+_STATEMENT_BYTES = 48 << 20
 _MEMBER = re.compile(r'("(?:[^"]|"")*"|\S+) (.*)', re.S)
 
 
-class DuckDB(Database):
+class DuckDB(Shared):
     """It gets no indexes: they would block ALTER, and its zone maps already skip other files."""
 
     types = {
@@ -28,6 +34,8 @@ class DuckDB(Database):
     }  # fmt: skip
     rewrites_keys = True
     synonyms = {"FLOAT": "real", "TIMESTAMP_S": "timestamp(0)", "TIMESTAMP_MS": "timestamp(3)"}
+    # Only one process can have a file open, so the locks of all runs are here.
+    _locks: ClassVar[MutableMapping[int, DuckDB]] = WeakValueDictionary()
 
     def connect(self) -> None:
         for _ in self.patiently():
@@ -53,6 +61,19 @@ class DuckDB(Database):
         if self.handle is not None and self.wrapper is None:
             self.handle.close()
         super().close()
+
+    @property
+    def shares_work(self) -> bool:
+        # An engine's connections may have settings, such as a schema, that a new one lacks.
+        return bool(self.address.file) and not self.address.engine
+
+    def try_lock(self, lock: int) -> bool:
+        return self._locks.setdefault(lock, self) is self
+
+    @contextmanager
+    def locking(self, lock: int, wait: bool) -> Iterator[bool]:
+        with self.transaction():
+            yield self._locks.get(lock, self) is self
 
     def run(self, sql: str) -> list[Any]:
         try:
@@ -83,6 +104,10 @@ class DuckDB(Database):
             f"AND {same('schema_name')} = {same(schema)} "
             f"AND {same(column)} = {self.literal(self.fold(table))}"
         )
+
+    def own_tables(self) -> list[str]:
+        about = self._about("duckdb_tables", "_ketl_", "left(table_name, 6)")
+        return [name for (name,) in self.run(f"SELECT table_name {about}")]
 
     def fields(self, table: str) -> dict[str, SQLColumn]:
         about = self._about("duckdb_columns", table)
@@ -151,17 +176,25 @@ class DuckDB(Database):
         import pyarrow as pa
 
         for _, alike in groupby(batches, lambda batch: batch.schema):
-            held, size = [], 0
+            held: list[pa.Table] = []
+            size = 0
             for batch in alike:
                 held.append(batch)
                 size += batch.nbytes
-                if size >= _STATEMENT_BYTES:
-                    self._insert(target, pa.concat_tables(held))
-                    held, size = [], 0
+                count = sum(map(len, held))
+                if count >= _STATEMENT_ROWS or size >= _STATEMENT_BYTES:
+                    rows, whole = pa.concat_tables(held), count // _ROW_GROUP * _ROW_GROUP or count
+                    self._insert(target, rows[:whole])
+                    held, size = ([rows[whole:]], rows[whole:].nbytes) if whole < count else ([], 0)
+                    del rows
             if held:
                 self._insert(target, pa.concat_tables(held))
 
     def _insert(self, target: str, rows: pa.Table) -> None:
+        import pyarrow as pa
+
+        groups = (rows[at : at + _ROW_GROUP] for at in range(0, len(rows), _ROW_GROUP))
+        rows = pa.concat_tables(group.combine_chunks() for group in groups)
         numbered = rows.rename_columns([f"c{i}" for i in range(rows.num_columns)])
         # A bare stream, since for a table DuckDB would import pyarrow.dataset and pandas.
         self.raw.register("_ketl_batch", numbered.__arrow_c_stream__())

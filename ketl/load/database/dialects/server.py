@@ -1,31 +1,24 @@
-"""What the database servers share: locks, scratch tables and a second connection."""
+"""What the database servers share: a watchdog, locks and a second connection."""
 
 from __future__ import annotations
 
-import re
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from ketl.connections import Silent, Watchdog, time_limit, within
-from ketl.load.database.dialects.base import Database
+from ketl.load.database.dialects.shared import Shared
 
 if TYPE_CHECKING:
     from ketl.load.database.batches import Batches
 
 # From this many rows on, a new table is filled through two connections.
 PARALLEL_ROWS = 100_000
-_SCRATCH = re.compile(r"_ketl_tmp_([0-9a-f]{12})_\w+")
 
 
-def scratch_name(lock: int, suffix: str) -> str:
-    """A name for a table that may be dropped whenever nobody holds this lock."""
-    return f"_ketl_tmp_{lock:012x}_{suffix}"
-
-
-class Server(Database):
+class Server(Shared):
     _watchdog: Watchdog | None = None
 
     def connect(self) -> None:
@@ -77,7 +70,6 @@ class Server(Database):
 
     @property
     def shares_work(self) -> bool:
-        """Whether other connections may fill scratch tables while this one waits for them."""
         return self.builds_aside and not self.watchdog.pooled
 
     @property
@@ -91,20 +83,9 @@ class Server(Database):
     def configure(self) -> None:
         """Make the connection behave the same on every server."""
 
-    @abstractmethod
-    def try_lock(self, lock: int) -> bool:
-        """Take a lock, if it is free, until the session ends. Only if it `shares_work`."""
-
-    @abstractmethod
-    def locking(self, lock: int, wait: bool) -> AbstractContextManager[bool]:
-        """A transaction, and whether it has the lock. With `wait` it has, or Busy is raised."""
-
-    @abstractmethod
-    def own_tables(self) -> list[str]:
-        """The tables here whose names start with _ketl_."""
-
-    def sibling(self) -> closing[Self]:
-        return closing(type(self)(self.address, self.scratch))
+    def cancel(self, cause: BaseException) -> None:
+        if self._watchdog:
+            self._watchdog.cancel(cause)
 
     @contextmanager
     def writing(self, lock: int) -> Iterator[None]:
@@ -114,21 +95,13 @@ class Server(Database):
     def sweep(self, spare: int | None = None) -> None:
         if self.watchdog.cause:
             self.close()
-        groups: dict[int, list[str]] = {}
-        for table in self.own_tables():
-            if match := _SCRATCH.fullmatch(table):
-                groups.setdefault(int(match[1], 16), []).append(table)
-        for lock, tables in groups.items():
-            if lock != spare:
-                with self.locking(lock, wait=False) as locked:
-                    for table in tables if locked else ():
-                        self.drop(table)
+        super().sweep(spare)
 
     def create_scratch(self, table: str, types: Mapping[str, str], rows: int) -> None:
         if rows < PARALLEL_ROWS or not self.transactional or not self.shares_work:
             return super().create_scratch(table, types, rows)
         # A second connection can fill only a table that has been committed.
-        with self.sibling() as other:
+        with closing(self.sibling()) as other:
             other.create_scratch(table, types, 0)
 
     def fill(self, table: str, batches: Batches, scratch: bool) -> None:
@@ -145,8 +118,8 @@ class Server(Database):
                 batches.stop.set()
                 raise
 
-        with self.sibling() as other, ThreadPoolExecutor(1) as pool:
-            watchdog = other.watchdog
+        with closing(self.sibling()) as other, ThreadPoolExecutor(1) as pool:
+            other.open()
             try:
                 results = pool.map(assist, others)
                 self.insert(target, mine)
@@ -154,5 +127,5 @@ class Server(Database):
             except BaseException as error:
                 batches.stop.set()
                 if not isinstance(error, Exception):
-                    watchdog.cancel(error)
+                    other.cancel(error)
                 raise
