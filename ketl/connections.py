@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import contextvars
 import os
+import re
 import socket
-import ssl
 import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ketl.errors import DefinitionError
@@ -28,6 +29,7 @@ CONNECT_SECONDS = 30
 _CANCEL_SECONDS = 3
 _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 6}
 _SSL_MODES = ("DISABLED", "PREFERRED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY")
+_PLAIN_FILE = re.compile(r"(sqlite|duckdb):///(?!:memory:|md:)([^?%]+)")
 
 
 class Silent(TimeoutError):
@@ -36,6 +38,15 @@ class Silent(TimeoutError):
             f"the server has not answered for {seconds:g} seconds. If it is only slow, raise "
             "connect_timeout in the URL"
         )
+
+
+def plain_file(url: object) -> tuple[str, Path] | None:
+    """The family and file in an embedded database's URL, if it has no options or escapes.
+
+    Such a file is opened by its driver, since importing SQLAlchemy is a third of a small run.
+    """
+    found = _PLAIN_FILE.fullmatch(url) if isinstance(url, str) else None
+    return (found[1], Path(os.path.realpath(found[2]))) if found else None
 
 
 def time_limit(url: URL) -> float:
@@ -78,6 +89,8 @@ def with_tls(url: URL) -> tuple[URL, dict[str, Any]]:
         return url, {"ssl_disabled": True}
     if mode == "PREFERRED" and len(options) == 1:
         return url, {}
+    import ssl
+
     context = ssl.create_default_context(cafile=options.get("ca"), capath=options.get("capath"))
     # The certificates that MySQL makes for itself do not pass the strict checks.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT

@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import hashlib
 import json
+import sqlite3
 import threading
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, NamedTuple
 
-from ketl.errors import StateError, require
+from ketl.connections import plain_file
+from ketl.errors import KetlError, StateError, require
 from ketl.redact import public_url
 from ketl.state.layout import META_FILE, home_folder
 
-if TYPE_CHECKING:
-    from sqlalchemy import Connection, Engine, Table
-
-T = TypeVar("T")
-
 _ATTEMPTS = 4
+_SQLITE_OPTIONS: dict[str, Any] = {"timeout": 60, "check_same_thread": False}
 # The driver that ketl's extras bring, for a URL that names none.
 _DRIVERS = {
     "postgres": ("postgresql", "psycopg", "postgres"),
@@ -64,12 +62,8 @@ class SQLMetaStore(MetaStore):
     """The table `_ketl_meta` at any SQLAlchemy URL; by default, in a SQLite file in ketl's home."""
 
     def read(self, section: str) -> dict[str, Any]:
-        def fetch(connection: Connection, table: Table) -> dict[str, Any]:
-            query = table.select().with_only_columns(table.c.item)
-            items = connection.scalars(query.where(table.c.section_hash == _hash(section))).all()
-            return dict(json.loads(f"[{','.join(items)}]"))
-
-        return self._transact(fetch)
+        rows = self._transact(_Statement(f"SELECT item {_rows_of(section)}"))
+        return dict(json.loads(f"[{','.join(item for (item,) in rows)}]"))
 
     def write(self, section: str, items: Mapping[str, Any]) -> None:
         shared = {"section_hash": _hash(section), "section": json.dumps(section)}
@@ -77,46 +71,40 @@ class SQLMetaStore(MetaStore):
             shared | {"key_hash": _hash(key), "item": json.dumps([key, value])}
             for key, value in items.items()
         ]
-
-        def replace(connection: Connection, table: Table) -> None:
-            _delete(connection, table, section, [row["key_hash"] for row in rows])
-            connection.execute(table.insert(), rows)
-
+        insert = (
+            "INSERT INTO {table} (section_hash, key_hash, section, item) "
+            "VALUES (:section_hash, :key_hash, :section, :item)"
+        )
         if rows:
-            self._transact(replace)
+            self._transact(*_deletions(section, items), _Statement(insert, rows))
 
     def delete(self, section: str, keys: Iterable[str]) -> None:
-        if hashes := [_hash(key) for key in keys]:
-            self._transact(lambda connection, table: _delete(connection, table, section, hashes))
+        if statements := _deletions(section, keys):
+            self._transact(*statements)
 
     def sections(self) -> list[str]:
-        def fetch(connection: Connection, table: Table) -> list[str]:
-            query = table.select().with_only_columns(table.c.section_hash, table.c.section)
-            return sorted(json.loads(name) for _, name in connection.execute(query.distinct()))
-
-        return self._transact(fetch)
+        rows = self._transact(_Statement("SELECT DISTINCT section_hash, section FROM {table}"))
+        return sorted(json.loads(name) for _, name in rows)
 
     def close(self) -> None:
         if opened := vars(self).pop("_opened", None):
-            opened[0].dispose()
+            opened.close()
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key not in ("_opened", "_lock")}
 
-    def _transact(self, work: Callable[[Connection, Table], T]) -> T:
-        """Try again at once if need be: two writers may race to add one key, or the table."""
-        from sqlalchemy.exc import SQLAlchemyError
-
+    def _transact(self, *statements: _Statement) -> list[Any]:
+        """The last statement's rows. Two writers may race to add one key, or the table."""
         url = self.url or f"sqlite:///{home_folder() / META_FILE}"
         with vars(self).setdefault("_lock", threading.Lock()):
             for _ in range(_ATTEMPTS):
                 try:
                     if "_opened" not in vars(self):
                         self._opened = _open(url)
-                    engine, table = self._opened
-                    with engine.begin() as connection:
-                        return work(connection, table)
-                except (SQLAlchemyError, ImportError, OSError, ValueError) as error:
+                    return self._opened.transact(statements)
+                except KetlError:
+                    raise
+                except Exception as error:
                     cause = getattr(error, "orig", None) or error
                     self.close()
         remedy = (
@@ -130,13 +118,14 @@ class SQLMetaStore(MetaStore):
 
 def compact(store: MetaStore) -> None:
     """SQLite keeps what was deleted in its file until it is rewritten."""
+    if isinstance(store, SQLMetaStore) and (store.url or "sqlite").startswith("sqlite"):
+        store._transact(_Statement("VACUUM"))
 
-    def vacuum(connection: Connection, table: Table) -> None:
-        if connection.dialect.name == "sqlite":
-            connection.exec_driver_sql("VACUUM")
 
-    if isinstance(store, SQLMetaStore):
-        store._transact(vacuum)
+class _Statement(NamedTuple):
+    sql: str
+    # Values for its placeholders. It runs once for each.
+    rows: Sequence[Mapping[str, str]] = ()
 
 
 def _hash(text: str) -> str:
@@ -144,39 +133,81 @@ def _hash(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]
 
 
-def _delete(connection: Connection, table: Table, section: str, hashes: list[str]) -> None:
-    statement = table.delete().where(table.c.section_hash == _hash(section))
-    for start in range(0, len(hashes), 900):
-        connection.execute(statement.where(table.c.key_hash.in_(hashes[start : start + 900])))
+def _rows_of(section: str) -> str:
+    return f"FROM {{table}} WHERE section_hash = '{_hash(section)}'"
 
 
-def _open(address: str) -> tuple[Engine, Table]:
-    import sqlalchemy as sa
+def _deletions(section: str, keys: Iterable[str]) -> list[_Statement]:
+    hashes = [f"'{_hash(key)}'" for key in keys]
+    lists = (", ".join(hashes[start : start + 900]) for start in range(0, len(hashes), 900))
+    return [_Statement(f"DELETE {_rows_of(section)} AND key_hash IN ({each})") for each in lists]
 
-    url = sa.make_url(address)
-    if url.drivername in _DRIVERS:
-        dialect, driver, extra = _DRIVERS[url.drivername]
-        require(driver, extra)
-        url = url.set(drivername=f"{dialect}+{driver}")
-    backend = url.get_backend_name()
-    options = {}
-    if backend == "sqlite":
-        options = {"timeout": 60, "check_same_thread": False}
-        Path(url.database or "").parent.mkdir(parents=True, exist_ok=True)
-    # MySQL picks its smallest text type that holds this length.
-    long_text = sa.Text(2**31 - 1) if backend in ("mysql", "mariadb") else sa.Text()
-    table = sa.Table(
-        "_ketl_meta",
-        sa.MetaData(),
-        sa.Column("section_hash", sa.String(32), primary_key=True),
-        sa.Column("key_hash", sa.String(32), primary_key=True),
-        sa.Column("section", sa.Text, nullable=False),
-        sa.Column("item", long_text, nullable=False),
-    )
-    engine = sa.create_engine(url, connect_args=options, hide_parameters=True)
-    try:
-        table.create(engine, checkfirst=True)
-    except BaseException:
-        engine.dispose()
-        raise
-    return engine, table
+
+def _open(url: str) -> _SQLiteFile | _Engine:
+    plain = plain_file(url)
+    return _SQLiteFile(plain[1]) if plain and plain[0] == "sqlite" else _Engine(url)
+
+
+class _SQLiteFile:
+    def __init__(self, path: Path) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._connection: sqlite3.Connection = sqlite3.connect(path, **_SQLITE_OPTIONS)
+
+    def transact(self, statements: Iterable[_Statement]) -> list[Any]:
+        with self._connection as connection:
+            connection.execute(
+                "CREATE TABLE IF NOT EXISTS _ketl_meta (section_hash TEXT NOT NULL, "
+                "key_hash TEXT NOT NULL, section TEXT NOT NULL, item TEXT NOT NULL, "
+                "PRIMARY KEY (section_hash, key_hash))"
+            )
+            for sql, rows in statements:
+                sql = sql.format(table="_ketl_meta")
+                cursor = connection.executemany(sql, rows) if rows else connection.execute(sql)
+            return cursor.fetchall()
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+class _Engine:
+    def __init__(self, address: str) -> None:
+        import sqlalchemy as sa
+
+        url = sa.make_url(address)
+        if url.drivername in _DRIVERS:
+            dialect, driver, extra = _DRIVERS[url.drivername]
+            require(driver, extra)
+            url = url.set(drivername=f"{dialect}+{driver}")
+        backend = url.get_backend_name()
+        options = {}
+        if backend == "sqlite":
+            options = _SQLITE_OPTIONS
+            Path(url.database or "").parent.mkdir(parents=True, exist_ok=True)
+        # MySQL picks its smallest text type that holds this length.
+        long_text = sa.Text(2**31 - 1) if backend in ("mysql", "mariadb") else sa.Text()
+        table = sa.Table(
+            "_ketl_meta",
+            sa.MetaData(),
+            sa.Column("section_hash", sa.String(32), primary_key=True),
+            sa.Column("key_hash", sa.String(32), primary_key=True),
+            sa.Column("section", sa.Text, nullable=False),
+            sa.Column("item", long_text, nullable=False),
+        )
+        self._engine = sa.create_engine(url, connect_args=options, hide_parameters=True)
+        self._table = self._engine.dialect.identifier_preparer.format_table(table)
+        try:
+            table.create(self._engine, checkfirst=True)
+        except BaseException:
+            self.close()
+            raise
+
+    def transact(self, statements: Iterable[_Statement]) -> list[Any]:
+        from sqlalchemy import text
+
+        with self._engine.begin() as connection:
+            for sql, rows in statements:
+                result = connection.execute(text(sql.format(table=self._table)), rows or None)
+            return list(result) if result.returns_rows else []
+
+    def close(self) -> None:
+        self._engine.dispose()

@@ -325,8 +325,9 @@ def test_an_idle_run_imports_nothing_heavy():
     command = [sys.executable, "-X", "importtime", Path(sys.executable).with_name("ketl"), "run"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = set(re.findall(r"\| +(\w+)$", result.stderr, re.M))
-    assert "nothing changed" in result.stdout and "sqlalchemy" in imported
-    assert not imported & {"pandas", "pyarrow", "numpy", "rich", "jinja2", "yaml", "requests"}
+    assert "nothing changed" in result.stdout and "click" in imported
+    assert not imported & {"pandas", "pyarrow", "numpy", "sqlalchemy"}
+    assert not imported & {"rich", "jinja2", "yaml", "requests", "fsspec"}
 
 
 def test_a_terminal_gets_progress_bars():

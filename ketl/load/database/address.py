@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import URL, Engine, NullPool, create_engine, make_url
-from sqlalchemy.exc import ArgumentError
-
-from ketl.connections import with_tls
+from ketl.connections import plain_file, with_tls
 from ketl.errors import DefinitionError, require
 from ketl.redact import is_secret, scrub
+
+if TYPE_CHECKING:
+    from sqlalchemy import URL, Engine
 
 _DEFAULT_DRIVERS = {
     "postgres": "postgresql+psycopg",
@@ -30,18 +31,34 @@ _PORTS = {"postgresql": 5432, "mysql": 3306}
 
 @dataclass(frozen=True, repr=False)
 class Address:
-    url: URL
-    # The user's own engine, if they gave one.
-    engine: Engine | None
+    # A URL, or the user's own engine.
+    given: Any
     schema: str | None
     patience: float
     secrets: frozenset[str]
 
     @classmethod
     def of(cls, given: Any, schema: str | None, patience: float, secrets: set[str]) -> Address:
-        engine = given if isinstance(given, Engine) else None
+        address = cls(given, schema or None, patience, frozenset(secrets))
+        if address.family == "sqlite" and address.schema not in (None, "main"):
+            raise DefinitionError(f"SQLite has no schemas, so remove schema={schema!r}.")
+        return address
+
+    @property
+    def engine(self) -> Engine | None:
+        if isinstance(self.given, str):
+            return None
+        from sqlalchemy import Engine
+
+        return self.given if isinstance(self.given, Engine) else None
+
+    @cached_property
+    def url(self) -> URL:
+        from sqlalchemy import make_url
+        from sqlalchemy.exc import ArgumentError
+
         try:
-            url = engine.url if engine else make_url(given)
+            url = self.engine.url if self.engine else make_url(self.given)
         except (ArgumentError, ValueError):
             url = None
         # Raised outside the handler, since the parser's error may quote the password.
@@ -50,21 +67,27 @@ class Address:
                 "A database URL must look like postgresql://user:password@host:5432/name or "
                 "sqlite:///data.db. Write an @ in the password as %40."
             )
-        if not engine:
-            url = url.set(drivername=_DEFAULT_DRIVERS.get(url.drivername, url.drivername))
-        address = cls(url, engine, schema or None, patience, frozenset(secrets))
-        if address.family == "sqlite" and address.schema not in (None, "main"):
-            raise DefinitionError(f"SQLite has no schemas, so remove schema={schema!r}.")
-        return address
+        if self.engine:
+            return url
+        return url.set(drivername=_DEFAULT_DRIVERS.get(url.drivername, url.drivername))
 
-    @property
+    @cached_property
     def family(self) -> str:
+        if plain := plain_file(self.given):
+            return plain[0]
         name = self.url.get_backend_name()
         return "mysql" if name == "mariadb" else name
 
     @property
+    def is_plain_file(self) -> bool:
+        """Whether the driver can open it without SQLAlchemy."""
+        return plain_file(self.given) is not None
+
+    @property
     def file(self) -> Path | None:
         """The file of an embedded database."""
+        if plain := plain_file(self.given):
+            return plain[1]
         name = self.url.database or ":memory:"
         if "uri" in self.url.query:
             name = name.removeprefix("file:")
@@ -75,10 +98,15 @@ class Address:
     @property
     def place(self) -> str:
         """The same for every spelling of one database and schema."""
+        family, file = self.family, self.file
+        place, schema = (f"{family}:///{file}", self.schema) if file else self._server()
+        default = {"postgresql": "public", "sqlite": "main", "duckdb": "main"}.get(family)
+        return scrub(place if schema in (None, default) else f"{place} schema {schema}")
+
+    def _server(self) -> tuple[str, str | None]:
+        """The place of a database that is no file, and the schema if that does not name it."""
         url, family, schema = self.url, self.family, self.schema
-        if file := self.file:
-            place = f"{family}:///{file}"
-        elif family in _PORTS:
+        if family in _PORTS:
             host = str(url.query.get("host") or url.query.get("unix_socket") or url.host or "")
             host = "localhost" if host.lower() in ("", "127.0.0.1", "::1") else host.lower()
             port = url.query.get("port") or url.port or _PORTS[family]
@@ -91,14 +119,16 @@ class Address:
                 place += f" {url.query['options']}"
         else:
             query = {k: v for k, v in url.query.items() if not is_secret(k) and "odbc" not in k}
-            place = str(URL.create(family, None, None, url.host, url.port, url.database, query))
+            place = str(url.create(family, None, None, url.host, url.port, url.database, query))
         # Such an engine has a database to itself, or connects in a way that its URL does not show.
-        if self.engine and not file and not (url.host or url.query) and family != "postgresql":
+        if self.engine and not (url.host or url.query) and family != "postgresql":
             place += f" {id(self.engine):x}"
-        default = {"postgresql": "public", "sqlite": "main", "duckdb": "main"}.get(family)
-        return scrub(place if schema in (None, default) else f"{place} schema {schema}")
+        return place, schema
 
     def make_engine(self, **connect_args: Any) -> Engine:
+        from sqlalchemy import NullPool, create_engine
+        from sqlalchemy.exc import ArgumentError
+
         if self.engine:
             return self.engine
         if needed := _EXTRAS.get(self.url.drivername.rpartition("+")[2]):

@@ -44,7 +44,7 @@ class Client:
         self.handle = self.wrapper.connection.driver_connection
 
     def close(self) -> None:
-        connection, self.wrapper, self.handle = self.wrapper, None, None
+        connection, self.wrapper, self.handle = self.wrapper or self.handle, None, None
         if connection is not None:
             with suppress(Exception):
                 connection.close()

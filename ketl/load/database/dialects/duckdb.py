@@ -46,21 +46,15 @@ class DuckDB(Shared):
                     raise
 
     def _connect(self) -> None:
-        address = self.address
         # One process cannot open a file in two ways, and SQLAlchemy's way is not DuckDB's own.
-        if not (address.engine or address.url.query) and (file := address.file):
+        if self.address.is_plain_file:
             try:
-                self.handle = require("duckdb", "duckdb").connect(str(file))
+                self.handle = require("duckdb", "duckdb").connect(str(self.address.file))
                 return
             except Exception as error:
                 if "different configuration" not in str(error):
                     raise
         super().connect()
-
-    def close(self) -> None:
-        if self.handle is not None and self.wrapper is None:
-            self.handle.close()
-        super().close()
 
     @property
     def shares_work(self) -> bool:

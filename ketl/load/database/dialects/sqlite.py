@@ -44,7 +44,10 @@ class SQLite(Database):
     _interrupt: BaseException | None = None
 
     def connect(self) -> None:
-        super().connect()
+        if self.address.is_plain_file:
+            self.handle = sqlite3.connect(str(self.address.file), check_same_thread=False)
+        else:
+            super().connect()
         self.raw.create_collation("ketl_decimal", lambda a, b: int(Decimal(a).compare(Decimal(b))))
         if not self.address.engine:
             # Waiting is done in `run`, where Ctrl-C can end it.
