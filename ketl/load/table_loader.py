@@ -35,9 +35,9 @@ class TableLoader(Loader):
         names = as_list(self.key) + as_list(self.order_by)
         if not all(isinstance(name, str) for name in names):
             return "key and order_by take a column's name, or a list of names."
-        if self.mode == "merge" and not self.key:
-            return 'mode="merge" needs a key, such as key="id".'
-        if self.mode != "merge" and names:
+        if self.mode in ("merge", "history") and not self.key:
+            return f'mode="{self.mode}" needs a key, such as key="id".'
+        if self.mode != "merge" and (self.order_by or (self.key and self.mode != "history")):
             return f'key and order_by need mode="merge", and the mode is {self.mode!r}.'
         return None
 

@@ -16,7 +16,7 @@ def irreplaceable(
 ) -> KetlError | None:
     """An edit to the mode must not delete rows that no file can give back."""
     before, mode = ledger.mode or facts.mode, facts.mode
-    if not ledger.entries or (facts.prune and facts.on_missing != "keep"):
+    if not (ledger.entries or before.keeps_states) or (facts.prune and facts.on_missing != "keep"):
         return None
     going = [entry for load in loads for entry in load.replaces]
     going += [entry for entry, _ in due.departures]
@@ -57,7 +57,7 @@ def shared_table(
     before = ledger.mode or facts.mode
     if before == facts.mode or not (before.key or facts.mode.key) or facts.force:
         return None
-    going = {*(e.id for load in loads for e in load.replaces), *(e.id for e, _ in due.departures)}
+    going = _going(loads, due)
     updates = [entry for entry in due.updates if entry.id not in going]
     names = {facts.pipeline, *(entry.pipeline for entry in ledger.apply(updates, going).entries)}
     if len(names) == 1:
@@ -67,6 +67,21 @@ def shared_table(
         f"the pipelines {', '.join(sorted(names))} share it, and this run has another `mode`, "
         "`key`, `order_by` or the like than the last. Give them the same settings. If you have "
         "changed them all, run once with --force.",
+    )
+
+
+def unconverted(ledger: Ledger, facts: Facts, loads: Sequence[Load], due: Plan) -> KetlError | None:
+    """Rows that the new mode cannot rearrange must not stay beside its own."""
+    if facts.failed or facts.incomplete or due.refusals:
+        return None  # Those hold the table already.
+    going = _going(loads, due)
+    if not (left := [entry for entry in ledger.entries if entry.id not in going]):
+        return None
+    return _left_alone(
+        ledger.table,
+        f"after a change to its mode all of its files must be loaded at once, and this run lacks "
+        f"{_some(left)}. Run without --where, once no file is waiting. If another pipeline loads "
+        "those, drop the table and run both.",
     )
 
 
@@ -127,6 +142,10 @@ def clash(table: str, routed: RoutedFile, other: Entry, facts: Facts) -> KetlErr
         f"(pipeline {other.pipeline}), and this one is in {routed.origin}. Give the source an "
         f"absolute URL or use another table. If the project has only moved, {remedy}."
     )
+
+
+def _going(loads: Sequence[Load], due: Plan) -> set[int]:
+    return {*(e.id for load in loads for e in load.replaces), *(e.id for e, _ in due.departures)}
 
 
 def _prune(table: str) -> str:

@@ -20,7 +20,7 @@ from ketl.plan.model import (
     Version,
     version_of,
 )
-from ketl.plan.units import arrange
+from ketl.plan.units import arrange, snapshot_of
 from ketl.transform.names import folder_columns
 
 # After these, old and new rows must not be seen together, and columns are decided anew.
@@ -86,6 +86,7 @@ class _Planner:
         self.blocks += [
             guards.shared_table(ledger, facts, loads, due),
             guards.irreplaceable(self.files, ledger, facts, loads, due),
+            None if self.converts else guards.unconverted(ledger, facts, loads, due),
         ]
         due = replace(due, blocked=next(filter(None, self.blocks), None))
         return arrange(due, loads, self.current, ledger, facts)
@@ -216,10 +217,9 @@ class _Planner:
                 self.departures.append((entry, "moved"))
             elif self.mode.keeps_versions:
                 staying.append(entry)
-            elif (
-                found.reason == "superseded"
-                or (delete and found.deletable)
-                or (found.left and not facts.on_missing)
+            elif (delete and found.deletable) or (
+                (found.reason == "superseded" or (found.left and not facts.on_missing))
+                and not self._is_past(entry)
             ):
                 self.departures.append((entry, found.reason))
             else:
@@ -230,6 +230,15 @@ class _Planner:
             self.blocks.append(guards.deselected(self.ledger.table, undecided))
         self._plan_kept()
         return staying
+
+    def _is_past(self, entry: Entry) -> bool:
+        """Whether it is of a snapshot that no file here is of. Later ones do not replace that."""
+        snapshot = snapshot_of(self.mode, entry.file)
+        return bool(snapshot and self.converts) and snapshot not in self._present_snapshots
+
+    @cached_property
+    def _present_snapshots(self) -> set[str | None]:
+        return {snapshot_of(self.mode, routed.file) for routed in self.files}
 
     def _plan_kept(self) -> None:
         """An edit reaches a kept file through its cached copy, and otherwise needs a decision."""

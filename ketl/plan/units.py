@@ -8,6 +8,7 @@ from ketl.columns import widen
 from ketl.errors import KetlError
 from ketl.files import CachedFile, digest
 from ketl.ledger import ColumnTypes, Entry, Ledger, as_columns, common_types
+from ketl.modes import Mode
 from ketl.plan import guards
 from ketl.plan.model import Facts, Load, Plan, RoutedFile, version_of
 
@@ -33,8 +34,8 @@ def arrange(due: Plan, loads: list[Load], current: Current, ledger: Ledger, fact
 
     units: dict[object, list[Load]] = defaultdict(list)
     held: list[Load] = []
-    for load in loads:
-        snapshot = snapshots.of(load.file)
+    # Earliest first, so that a snapshot is read again after any that it follows has gone in.
+    for snapshot, load in sorted(((snapshots.of(x.file), x) for x in loads), key=_by_snapshot):
         waits = load.file.identity in facts.failed or snapshot in snapshots.held
         (held if waits else units[snapshot or load.id]).append(load)
 
@@ -45,11 +46,12 @@ def arrange(due: Plan, loads: list[Load], current: Current, ledger: Ledger, fact
         displaced = reason in ("deselected", "superseded") and (loads or troubled)
         if snapshot in units:
             _attach(units[snapshot], entry)
-        elif displaced and not due.whole:
-            if units:
-                _attach(_successor(units.values(), entry), entry)
-        elif snapshot not in snapshots.held:
+        elif snapshot in snapshots.held:
+            continue
+        elif not displaced or due.whole:
             removals.append(entry)
+        elif units:
+            _attach(_successor(units.values(), entry), entry)
 
     chores = ledger.untidy or ledger.foreign or (ledger.mode or facts.mode) != facts.mode
     return replace(
@@ -62,6 +64,10 @@ def arrange(due: Plan, loads: list[Load], current: Current, ledger: Ledger, fact
         rereadable=frozenset(current),
         held=tuple(held),
     )
+
+
+def _by_snapshot(pair: tuple[str | None, Load]) -> str:
+    return pair[0] or ""
 
 
 def _successor(units: Iterable[list[Load]], entry: Entry) -> list[Load]:
@@ -99,8 +105,9 @@ class _Snapshots:
             return
 
         gone = {entry.id for entry in going}
-        staying = [(entry, self.of(entry.file)) for entry in ledger.entries if entry.id not in gone]
-        sizes = Counter(snapshot for _, snapshot in staying if snapshot)
+        loaded = [(entry, self.of(entry.file)) for entry in ledger.entries]
+        staying = [(entry, snapshot) for entry, snapshot in loaded if entry.id not in gone]
+        sizes = Counter(snapshot for _, snapshot in loaded if snapshot)
         unreadable = {snapshot: entry for entry, snapshot in staying if entry.id not in current}
         absent = {self.of(file) for file in (*facts.failed.values(), *facts.waiting)}
         self.held |= changed if facts.incomplete else changed & absent
@@ -111,23 +118,30 @@ class _Snapshots:
         self.held |= changed & unreadable.keys()
 
         changed -= self.held
-        again = changed | (self._mode.following(changed, sizes) - unreadable.keys())
+        following = self._mode.following(changed, sizes)
+        again = changed | (following - unreadable.keys())
         updated = {entry.id: entry for entry in due.updates}
-        for entry, snapshot in staying:
-            if snapshot in again:
+        for entry, snapshot in loaded:
+            reloads = snapshot in again and entry.id not in gone
+            if reloads:
                 vanished = entry.id in facts.missing
                 self.reloads.append(
                     Load(current[entry.id][1], "snapshot changed", (entry,), vanished=vanished)
                 )
+            if reloads or (snapshot in following and entry.id not in current):
                 self.marks.append(replace(updated.get(entry.id, entry), outdated=True))
         self.held |= again & absent
 
     def of(self, file: CachedFile) -> str | None:
-        """None if the file's meta names no snapshot."""
-        try:
-            return self._mode.snapshot(file)
-        except KetlError:
-            return None
+        return snapshot_of(self._mode, file)
+
+
+def snapshot_of(mode: Mode, file: CachedFile) -> str | None:
+    """None if the file's meta names no snapshot."""
+    try:
+        return mode.snapshot(file)
+    except KetlError:
+        return None
 
 
 def _numbered(loads: Sequence[Load], ledger: Ledger, facts: Facts) -> list[Load]:

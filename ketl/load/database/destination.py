@@ -9,22 +9,25 @@ from dataclasses import replace
 from pathlib import Path
 
 from ketl.columns import FILE_COLUMN
-from ketl.errors import LoadError
+from ketl.errors import DefinitionError, LoadError
 from ketl.files import CachedFile
 from ketl.ledger import Entry, Ledger
 from ketl.load.database.address import Address
 from ketl.load.database.dialects import open_database
-from ketl.load.database.dialects.base import number
+from ketl.load.database.dialects.base import SQLColumn, number
 from ketl.load.database.dialects.server import Server
 from ketl.load.database.dialects.shared import Shared
 from ketl.load.database.faults import DryRunDone
 from ketl.load.database.ledger_store import LedgerStore, TableRecord
 from ketl.load.database.prefill import Prefills
 from ketl.load.database.table import SQLTable, count_rows
-from ketl.load.destination import Capabilities, Change, Destination, Stager
+from ketl.load.database.timeline import window_type
+from ketl.load.destination import Capabilities, Change, Destination, Stager, TableChange
 from ketl.load.templates import table_name
-from ketl.modes import Merge, Mode
+from ketl.modes import History, Merge, Mode
 from ketl.rows import Reject, Rows
+
+_KEEP_HISTORY = ("sqlite", "postgresql", "mysql", "duckdb")
 
 
 class DatabaseDestination(Destination):
@@ -37,6 +40,11 @@ class DatabaseDestination(Destination):
             frozen=frozen,
             holds_nul=address.family != "postgresql",
         )
+        if isinstance(mode, History) and address.family not in _KEEP_HISTORY:
+            raise DefinitionError(
+                f'mode="history" needs SQLite, PostgreSQL, MySQL, MariaDB or DuckDB, and '
+                f'{address.place} is none of these. Use mode="append" to keep every snapshot whole.'
+            )
         self._address = address
         self._wrote = False
         self._stage_lock: int | None = None
@@ -59,7 +67,10 @@ class DatabaseDestination(Destination):
         self._ledgers = LedgerStore(database)
         # An engine may connect in ways that its URL does not tell a worker.
         reachable = isinstance(database, Server) and not self._address.engine
-        self._prefills = Prefills(database, self._prepare) if isinstance(database, Shared) else None
+        # A history's rows are not those of its files.
+        self._prefills = None
+        if isinstance(database, Shared) and not isinstance(self.mode, History):
+            self._prefills = Prefills(database, self._prepare)
         self.capabilities = replace(
             self.capabilities, stages_from_workers=reachable, stages_early=bool(self._prefills)
         )
@@ -96,11 +107,16 @@ class DatabaseDestination(Destination):
                 return Ledger(table, record.revision)
             ledger = self._ledgers.ledger(held.id, table, record)
             entries, lost = ledger.entries, frozenset(self._lost(held, record, ledger.entries))
-            if not fields.keys() >= set(record.names.values()):
-                # A column was dropped by hand, and only a reload brings its values back.
+            # Only a reload brings back a column that was dropped by hand.
+            damaged = not fields.keys() >= set(record.names.values())
+            if isinstance(record.mode, History):
+                ledger = self._read_history(held, record, fields, replace(ledger, lost=lost))
+                # So too for rows of a history, which stand for later snapshots as well.
+                damaged, lost = damaged or not lost <= ledger.lost, ledger.lost
+            if damaged:
                 entries = [replace(entry, code="") for entry in entries]
             rows = record.rows
-            if record.mode.key and (rows is None or lost):
+            if record.mode.key and (rows is None or lost or damaged):
                 rows = count_rows(self._database, held.visible)
             foreign = self.mode.exclusive and self._has_foreign_rows(held)
             return replace(ledger, entries=entries, lost=lost, foreign=foreign, rows=rows)
@@ -109,12 +125,35 @@ class DatabaseDestination(Destination):
         absent = self._ledgers.absent(table.id, table.visible)
         if not record.mode.key:
             return absent
+        if isinstance(record.mode, History):
+            return absent - set(record.hidden)
         filled = {entry.id for entry in entries if entry.rows}
         # Where every key is deleted, the table is empty as it should be.
         emptied = absent >= filled and not filled <= set(record.hidden)
         if emptied or not self._database.fields(table.shadow):
             return filled
         return absent - set(record.hidden) | self._ledgers.absent(table.id, table.shadow)
+
+    def _read_history(
+        self, table: SQLTable, record: TableRecord, fields: Mapping[str, SQLColumn], ledger: Ledger
+    ) -> Ledger:
+        """Its entries are lost all together or not at all, since they share their rows."""
+        database, mode, ids = self._database, record.mode, {entry.id for entry in ledger.entries}
+        assert isinstance(mode, History)
+        rows = f"{database.file} FROM {database.named(table.visible)}"
+        rows += f" WHERE {database.file} IS NOT NULL"
+        filled = any(entry.rows for entry in ledger.entries)
+        lost = ids if filled and not database.first(f"SELECT {rows}") else set()
+        if mode.keeps_states and mode != self.mode:
+            # The rows of files that have left the ledger go with the others.
+            lost |= {id for (id,) in database.run(f"SELECT DISTINCT {rows}")} - ids
+        # A run may have died before it retyped the windows.
+        wanted, own = window_type(mode, ledger.entries), record.layout(fields).own
+        windows = [record.names.get(name, "") for name in mode.valid_columns]
+        wrong = {name for name in windows if own.get(name, wanted) != wanted}
+        untidy = bool(wrong) and not self.capabilities.frozen
+        untidy = untidy and wrong.isdisjoint(database.uses(table.visible, wrong).fixed)
+        return replace(ledger, lost=frozenset(lost), untidy=untidy)
 
     def _has_foreign_rows(self, table: SQLTable) -> bool:
         target, file = self._database.named(table.visible), self._database.file
@@ -153,6 +192,15 @@ class DatabaseDestination(Destination):
         return rows
 
     def commit(self, change: Change) -> list[Ledger]:
+        ledgers = self._commit(change)
+        for position, (one, ledger) in enumerate(zip(change.tables, ledgers, strict=False)):
+            # Its columns can change only now that its rows have, and DuckDB allows that no sooner.
+            if ledger.untidy:
+                chore = TableChange(destination=one.destination, ledger=ledger, schemas=one.schemas)
+                (ledgers[position],) = self._commit(Change([chore]))
+        return ledgers
+
+    def _commit(self, change: Change) -> list[Ledger]:
         from ketl.load.database.transaction import Transaction
 
         (one,) = change.tables

@@ -51,10 +51,12 @@ class TableRecord:
     names: Mapping[str, str] = field(default_factory=dict)
     # For each column that ketl made: kind, digits, scale and the type that the database reported.
     columns: Mapping[str, Sequence[Any]] = field(default_factory=dict)
-    # In "merge" mode, the entries that have rows but win no key.
+    # In a mode with a key, the entries that have rows but none that the table shows.
     hidden: Sequence[int] = ()
-    # In "merge" mode, how many rows it showed after the last commit.
+    # In a mode with a key, how many rows it showed after the last commit.
     rows: int | None = None
+    # In "history" mode with no `as_of`, the time of the last snapshot.
+    latest: str | None = None
 
     @property
     def mode(self) -> Mode:
@@ -170,6 +172,7 @@ class LedgerStore:
                         columns=details["columns"],
                         hidden=details["hidden"],
                         rows=details.get("rows"),
+                        latest=details.get("latest"),
                     )
                 except (TypeError, KeyError) as error:
                     raise self._damaged(error) from None
@@ -237,6 +240,7 @@ class LedgerStore:
             "columns": record.columns,
             "hidden": record.hidden,
             "rows": record.rows,
+            "latest": record.latest,
         }
         values = {
             "format_version": LEDGER_FORMAT,

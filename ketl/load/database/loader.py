@@ -9,10 +9,14 @@ from urllib.parse import unquote
 
 from ketl.load.destination import Destination
 from ketl.load.table_loader import TableLoader, table_problem
-from ketl.modes import Merge, Mode
+from ketl.load.templates import is_template
+from ketl.modes import History, Merge, Mode
 from ketl.redact import is_secret
+from ketl.settings import as_list
 
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+
     from sqlalchemy import URL, Engine
 
 
@@ -28,12 +32,18 @@ class DatabaseLoader(TableLoader):
     schema: str | None = None
     # In "merge" mode, the column by which a row removes its key.
     deleted: str | None = None
+    # In "history" mode: a template that dates a file, the columns whose change opens a row, and
+    # the names of the two columns that hold a row's window.
+    as_of: str | None = None
+    track: str | Sequence[str] | None = None
+    valid_columns: Sequence[str] = History.valid_columns
     freeze_schema: bool = False
     # Seconds to wait for another writer.
     lock_timeout: float = 60
 
     # The destination itself notices a change in any of these.
-    _neutral_settings = {"url", "table", "schema", "deleted", "freeze_schema", "lock_timeout"}
+    _neutral_settings = {"url", "table", "schema", "freeze_schema", "lock_timeout"}
+    _neutral_settings |= {"deleted", "as_of", "track", "valid_columns"}
 
     def __init__(self, url: str | URL | Engine | None = None, **settings: Any) -> None:
         super().__init__(**settings)
@@ -47,12 +57,31 @@ class DatabaseLoader(TableLoader):
     def _problem(self) -> str | None:
         if not re.match(r"[\w+]+://", self._url_text):
             return 'url must be a SQLAlchemy URL or engine, such as "sqlite:///data.db".'
-        if problem := table_problem(self.table) or super()._problem():
+        if problem := table_problem(self.table) or super()._problem() or self._history_problem():
             return problem
         if self.deleted is not None and (self.mode != "merge" or not isinstance(self.deleted, str)):
             return 'deleted takes the name of one column, and needs mode="merge".'
         if not isinstance(self.lock_timeout, int | float) or not 0 <= self.lock_timeout <= 86400:
             return f"lock_timeout must be from 0 to 86400 seconds, not {self.lock_timeout!r}."
+        return None
+
+    def _history_problem(self) -> str | None:
+        track, windows = as_list(self.track), tuple(as_list(self.valid_columns))
+        if self.mode != "history":
+            given = self.as_of is not None or track or windows != History.valid_columns
+            return 'as_of, track and valid_columns need mode="history".' if given else None
+        if self.as_of is not None and not (
+            isinstance(self.as_of, str) and self.as_of and is_template(self.as_of)
+        ):
+            return (
+                f'as_of must be a template over file.meta, such as "{{date}}", not {self.as_of!r}.'
+            )
+        if not all(isinstance(name, str) and name for name in (*track, *windows)):
+            return "track and valid_columns take names of columns."
+        if len(windows) != 2 or windows[0].lower() == windows[1].lower():
+            return 'valid_columns takes two names, such as ["known_from", "known_to"].'
+        if self.track is not None and not track:
+            return "track names no column. Leave it out to track them all."
         return None
 
     @property
@@ -71,6 +100,9 @@ class DatabaseLoader(TableLoader):
         return super()._secrets() | forms
 
     def _make_mode(self) -> Mode:
+        if self.mode == "history":
+            key, track = tuple(as_list(self.key)), tuple(sorted(set(as_list(self.track))))
+            return History(key, self.as_of, track, tuple(self.valid_columns))
         mode = super()._make_mode()
         return replace(mode, deleted=self.deleted or None) if isinstance(mode, Merge) else mode
 

@@ -9,7 +9,7 @@ from difflib import get_close_matches
 
 import pyarrow as pa
 
-from ketl import modes
+from ketl import arrays, modes
 from ketl.columns import FILE_COLUMN, Column
 from ketl.globs import natural
 from ketl.ledger import Entry, as_columns
@@ -21,6 +21,24 @@ from ketl.load.database.upsert import Upsert, require_unreferred
 from ketl.load.destination import Refused, TableChange
 
 log = logging.getLogger("ketl.load")
+
+
+def refuse_null_keys(
+    database: Database, target: str, key: Mapping[str, str], ids: Collection[int]
+) -> None:
+    """Raise Refused for those of these entries that have one. `key` gives each name's column."""
+    culprits: dict[int, str] = {}
+    for name, physical in key.items():
+        reason = (
+            f"a row has null in its key {name!r}. Drop or fill such rows in `transform`, "
+            "or choose another `key`."
+        )
+        for condition in lists(database.file, ids):
+            where = f"{condition} AND {database.quote(physical)} IS NULL"
+            found = database.run(f"SELECT DISTINCT {database.file} FROM {target} WHERE {where}")
+            culprits |= {id: reason for (id,) in found}
+    if culprits:
+        raise Refused.of(culprits)
 
 
 class Merge:
@@ -178,8 +196,8 @@ class Merge:
         places = {pair: place for place, pair in enumerate(ordered)}
         ranks = {id: places[entry.path, entry.member] for id, entry in entries.items()}
         if ranks:
-            table = pa.table({FILE_COLUMN: list(ranks), RANK: list(ranks.values())})
-            database.insert(self._ranks, [table])
+            columns = [arrays.integers(list(ranks)), arrays.integers(list(ranks.values()))]
+            database.insert(self._ranks, [pa.Table.from_arrays(columns, [FILE_COLUMN, RANK])])
         database.analyze(self._ranks)
         database.analyze(self._shadow if self._everything else self._touched)
         self._check_nulls(entries if self._everything else incoming)
@@ -200,20 +218,8 @@ class Merge:
         rows = self._shadow if self._everything else self._touched
         if not database.first(f"SELECT 1 FROM {rows} WHERE {keyless}"):
             return
-        culprits: dict[int, str] = {}
-        for name, physical in zip(self._mode.key, self.key, strict=True):
-            reason = (
-                f"a row has null in its key {name!r}. Drop or fill such rows in `transform`, "
-                "or choose another `key`."
-            )
-            for condition in lists(database.file, ids):
-                where = f"{condition} AND {database.quote(physical)} IS NULL"
-                found = database.run(
-                    f"SELECT DISTINCT {database.file} FROM {self._shadow} WHERE {where}"
-                )
-                culprits |= {id: reason for (id,) in found}
-        if culprits:
-            raise Refused.of(culprits)
+        key = dict(zip(self._mode.key, self.key, strict=True))
+        refuse_null_keys(database, self._shadow, key, ids)
 
     def _tie(self) -> tuple[object, ...] | None:
         """A key and rank whose best rows differ. It counts even while another file wins the key,

@@ -14,6 +14,7 @@ from ketl.load.database.column_plan import ColumnPlan, ColumnPlanner, Seen, Tabl
 from ketl.load.database.dialects.base import SQLColumn, among
 from ketl.load.database.dialects.shared import scratch_name
 from ketl.load.database.faults import DryRunDone
+from ketl.load.database.history import HistoryChange, rows_needed, window_columns
 from ketl.load.database.ledger_store import LedgerStore, TableRecord
 from ketl.load.database.merge import Merge
 from ketl.load.database.row_change import RowChange, batches_of, extend_entries
@@ -21,8 +22,10 @@ from ketl.load.database.table import (
     SQLTable,
     alter,
     copy_rows,
+    count_rows,
     ensure_indexes,
 )
+from ketl.load.database.timeline import Timeline, mended
 from ketl.load.destination import FileLoad, Refused, Stale, TableChange
 from ketl.settings import suggest
 
@@ -33,6 +36,8 @@ class Transaction:
     def __init__(
         self, table: SQLTable, ledgers: LedgerStore, change: TableChange, dry_run: bool
     ) -> None:
+        if isinstance(change.destination.mode, modes.History):
+            change = mended(change)
         self._table, self._ledgers, self._change = table, ledgers, change
         self._database, self._dry_run = table.database, dry_run
         self._mode = change.destination.mode
@@ -54,7 +59,8 @@ class Transaction:
                 self._rebuild(plan)
             else:
                 self._in_place(plan)
-        return replace(self._change.after, revision=self._revision, rows=self._rows)
+        untidy = bool(self._timeline and self._timeline.narrows)
+        return replace(self._change.after, revision=self._revision, rows=self._rows, untidy=untidy)
 
     def _claim(self) -> TableRecord:
         record = self._ledgers.claim(self._table.id, self._table.name)
@@ -72,7 +78,10 @@ class Transaction:
         if not self._tracked:
             self._record = TableRecord(self._record.name)
         self._has_shadow = bool(database.fields(table.shadow))
-        self._merged = bool(self._record.mode.key) and self._has_shadow
+        self._merged = isinstance(self._record.mode, modes.Merge) and self._has_shadow
+        self._timeline: Timeline | None = None
+        if isinstance(self._mode, modes.History):
+            self._timeline = Timeline(self._mode, self._change, self._record.latest)
         # Where every row of the entries lies.
         self._store = table.shadow if self._merged else table.visible
         if self._fields:
@@ -97,6 +106,8 @@ class Transaction:
     @property
     def _staying(self) -> str:
         """A condition for the entries' rows that stay."""
+        if timeline := self._timeline:
+            return rows_needed(self._database, timeline, self._change, self._held, self._fields)
         return among(self._database.file, self._before.keys() - self._gone)
 
     @property
@@ -137,16 +148,21 @@ class Transaction:
             indexed=indexed,
             blank=self._blank,
         )
-        seen: Seen = {name: {column: []} for name, column in standing.items()}
-        plan = planner.plan({**seen, **_seen(change.loads)}, {**standing, **change.columns})
+        given = _seen(change.loads)
+        windows = window_columns(self._timeline, self._held, given) if self._timeline else {}
+        seen = {**_unseen(standing), **given, **_unseen(windows)}
+        plan = planner.plan(seen, {**standing, **change.columns, **windows})
         names = plan.layout.names
-        unknown = [name for name in indexed if name not in names]
+        tracked = mode.track if isinstance(mode, modes.History) else ()
+        unknown = [name for name in (*indexed, *tracked) if name not in names]
         if unknown and any(entry.rows for entry in self._after.values()):
             raise Refused(
-                f"`key` or `order_by` names {unknown[0]!r}, and there is no such column. "
-                + suggest(unknown[0], names)
+                f"`key` or `{'track' if self._timeline else 'order_by'}` names {unknown[0]!r}, "
+                "and there is no such column. " + suggest(unknown[0], names)
             )
-        self._key = [] if unknown else [names[name] for name in mode.key]
+        self._indexed = [] if unknown else [names[name] for name in mode.key]
+        # The key of a table that is merged, and so has a shadow.
+        self._key = [] if self._timeline else self._indexed
         return plan
 
     def _retyped_by_edit(self) -> Columns:
@@ -194,10 +210,11 @@ class Transaction:
             copy_rows(database, self._store, database.named(store), kept, self._staying)
             copy_rows(database, table.visible, database.named(visible), kept, self._foreign)
         fields = database.fields(store)
-        whole = [load for load in loads if not load.extends]
+        whole = [load for load in loads if not load.extends and not self._timeline]
         for batches in batches_of(database, database.named(store), whole, plan.layout, fields):
             database.fill(store, batches, scratch=True)
-        ensure_indexes(database, store, self._key)
+        layout = self._rebuild_history(visible, plan.layout) if self._timeline else plan.layout
+        ensure_indexes(database, store, self._indexed)
         merge = self._merge(shadow, plan.layout, everything=True) if self._key else None
         if merge:
             merge.prepare(referred=False)
@@ -213,10 +230,20 @@ class Transaction:
         if self._dry_run:
             raise DryRunDone
         if not self._transactional:
-            self._commit_doubt(plan.layout, database.fields(visible))
+            self._commit_doubt(layout, database.fields(visible))
         database.swap({visible: table.visible} | ({shadow: table.shadow} if self._key else {}))
-        self._settle(plan.layout, database.fields(table.visible), merge)
+        self._settle(layout, database.fields(table.visible), merge)
         self._drop_unused_shadow()
+
+    def _rebuild_history(self, table: str, layout: TableColumns) -> TableColumns:
+        assert self._timeline
+        if self._fields and not self._timeline.starts_over:
+            ensure_indexes(self._database, table, self._indexed)
+        rows = HistoryChange(self._table, table, self._change, self._timeline, layout)
+        rows.prepare()
+        rows.write()
+        rows.finish()
+        return rows.layout
 
     def _commit_doubt(self, layout: TableColumns, fields: Mapping[str, SQLColumn]) -> None:
         """The swap cannot commit with the ledger, so first commit one that is safe either way."""
@@ -244,16 +271,7 @@ class Transaction:
         database, table = self._database, self._table
         try:
             fields = self._define(plan)
-            rows = RowChange(
-                table,
-                self._change,
-                plan,
-                fields,
-                self._merge(table.shadow, plan.layout, self._rekeyed) if self._key else None,
-                existed=bool(self._fields),
-                tracked=self._tracked,
-                was_merged=self._merged,
-            )
+            rows = self._row_change(plan, fields)
             rows.prepare()
             if not self._transactional:
                 self._claim()
@@ -270,13 +288,33 @@ class Transaction:
             if database.verdict(error) == "refused":
                 self._undo(plan)
             raise
-        self._settle(plan.layout, fields, rows.merge)
+        if isinstance(rows, HistoryChange):
+            self._settle(rows.layout, database.fields(table.visible), None)
+        else:
+            self._settle(plan.layout, fields, rows.merge)
         rows.finish()
         if not self._transactional and plan.dropped:
             alter(database, table.visible, dropped=plan.dropped)
         if not self._transactional and self._key:
             self._align_shadow(plan.layout, fields, (), drop=True)
         self._drop_unused_shadow()
+
+    def _row_change(
+        self, plan: ColumnPlan, fields: Mapping[str, SQLColumn]
+    ) -> RowChange | HistoryChange:
+        table = self._table
+        if self._timeline:
+            return HistoryChange(table, table.visible, self._change, self._timeline, plan.layout)
+        return RowChange(
+            table,
+            self._change,
+            plan,
+            fields,
+            self._merge(table.shadow, plan.layout, self._rekeyed) if self._key else None,
+            existed=bool(self._fields),
+            tracked=self._tracked,
+            was_merged=self._merged,
+        )
 
     @property
     def _rekeyed(self) -> bool:
@@ -312,7 +350,7 @@ class Transaction:
 
     def _index(self) -> None:
         for name in [self._table.visible, *([self._table.shadow] if self._key else [])]:
-            ensure_indexes(self._database, name, self._key)
+            ensure_indexes(self._database, name, self._indexed)
 
     def _align_shadow(
         self,
@@ -358,6 +396,7 @@ class Transaction:
             name=self._record.name or self._table.name,
             names=layout.names,
             columns={n: [c.kind, c.digits, c.scale, fields[n].sql] for n, c in layout.own.items()},
+            latest=self._timeline.latest if self._timeline else None,
         )
 
     def _settle(
@@ -376,8 +415,9 @@ class Transaction:
         ledgers.write(
             table.id, record.name, self._change.removed, self._change.updates, self._change.loads
         )
-        if merge:
-            self._rows = merge.size(table.visible)
+        if merge or self._timeline:
+            visible = table.visible
+            self._rows = merge.size(visible) if merge else count_rows(self._database, visible)
             hidden = sorted(ledgers.absent(table.id, table.visible))
             record = replace(record, hidden=hidden, rows=self._rows)
         self._revision = ledgers.save(table.id, record, self._change.after)
@@ -392,6 +432,11 @@ class Transaction:
 def _like(layout: TableColumns, fields: Mapping[str, SQLColumn]) -> dict[str, str]:
     """The shadow's columns, whose types are the visible table's."""
     return {name: fields[name].sql for name in (*layout.names.values(), FILE_COLUMN)}
+
+
+def _unseen(columns: Columns) -> Seen:
+    """Columns to plan that no file brings."""
+    return {name: {column: []} for name, column in columns.items()}
 
 
 def _seen(loads: Sequence[FileLoad]) -> Seen:

@@ -6,6 +6,7 @@ import hashlib
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from ketl.columns import FILE_COLUMN, Column
@@ -206,6 +207,13 @@ class Database(Client, ABC):
             self.run(f"CREATE INDEX {name}_key ON {name} ({self.listed(key)})")
         return name
 
+    @contextmanager
+    def refilling(self, name: str, types: Mapping[str, str], key: Sequence[str]) -> Iterator[str]:
+        """Give an empty temporary table to fill, in place of any of this name. It is then ready to
+        be joined by `key`. A transaction may ask for thousands."""
+        self.run(f"DROP TABLE IF EXISTS temp.{name}")
+        yield self.temporary(name, types, ())
+
     def drop_temporary(self, target: str) -> None:
         self.run(f"DROP TABLE {target}")
 
@@ -235,6 +243,15 @@ class Database(Client, ABC):
         for name, sql in types.items():
             value = f"CAST({'NULL' if name in emptied else self.quote(name)} AS {sql})"
             change = f"ALTER COLUMN {self.quote(name)} TYPE {sql} USING {value}"
+            self.run(f"ALTER TABLE {self.named(table)} {change}")
+
+    def retype_days(self, table: str, names: Sequence[str], column: Column) -> None:
+        """Turn dates into their first instants in UTC, or back, whatever the session's zone."""
+        value = "CAST({} AS TIMESTAMP) AT TIME ZONE 'UTC'"
+        if column.kind == "date":
+            value = "CAST({} AT TIME ZONE 'UTC' AS DATE)"
+        for name in map(self.quote, names):
+            change = f"ALTER COLUMN {name} TYPE {self.declare(column)} USING {value.format(name)}"
             self.run(f"ALTER TABLE {self.named(table)} {change}")
 
     # Rows
@@ -272,6 +289,14 @@ class Database(Client, ABC):
     def comparable(self, name: str, sql: str) -> str:
         """The column, for a SELECT DISTINCT."""
         return self.quote(name)
+
+    def identical(self, left: str, right: str, name: str, sql: str) -> str:
+        """A condition, never null: two rows have the same value in this column, or both none."""
+        return f"{left}.{self.quote(name)} IS NOT DISTINCT FROM {right}.{self.quote(name)}"
+
+    def joining_whole_tables(self) -> AbstractContextManager[None]:
+        """Goes round statements that join most of their tables' rows."""
+        return nullcontext()
 
     def update(self, target: str, values: Mapping[str, object], where: str) -> None:
         changes = ", ".join(f"{self.quote(name)} = {self.placeholder}" for name in values)

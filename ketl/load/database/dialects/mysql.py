@@ -290,6 +290,10 @@ class MySQL(Server):
         self.run(f"CREATE TEMPORARY TABLE {target} ({self.definitions(types)}{index})")
         return target
 
+    @contextmanager
+    def refilling(self, name: str, types: Mapping[str, str], key: Sequence[str]) -> Iterator[str]:
+        yield self.temporary(name, types, key)
+
     def drop_temporary(self, target: str) -> None:
         self.run(f"DROP TEMPORARY TABLE IF EXISTS {target}")
 
@@ -314,6 +318,14 @@ class MySQL(Server):
     def retype(self, table: str, types: Mapping[str, str], emptied: Collection[str]) -> None:
         changes = ", ".join(f"MODIFY {self.quote(name)} {sql}" for name, sql in types.items())
         self.run(f"ALTER TABLE {self.named(table)} {changes}")
+
+    def retype_days(self, table: str, names: Sequence[str], column: Column) -> None:
+        self.retype(table, dict.fromkeys(names, self.declare(column)), ())
+
+    def identical(self, left: str, right: str, name: str, sql: str) -> str:
+        lax = " COLLATE " in sql and not sql.endswith(self._collation)
+        value = "CAST({}.{} AS BINARY)" if lax else "{}.{}"
+        return " <=> ".join(value.format(alias, self.quote(name)) for alias in (left, right))
 
     def delete_keys(self, target: str, source: str, key: Sequence[str], where: str) -> None:
         match = " AND ".join(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import groupby
@@ -258,6 +258,26 @@ class Postgres(Server):
     def comparable(self, name: str, sql: str) -> str:
         column = self.quote(name)
         return f"{column}::text AS {column}" if sql in ("json", "xml") else column
+
+    def identical(self, left: str, right: str, name: str, sql: str) -> str:
+        column = self.quote(name) + ("::text" if sql in ("json", "xml") else "")
+        return f"{left}.{column} IS NOT DISTINCT FROM {right}.{column}"
+
+    @contextmanager
+    def joining_whole_tables(self) -> Iterator[None]:
+        # Statistics know nothing of this transaction's rows, and would make loops look cheap.
+        self.run("SET LOCAL enable_nestloop = off; SET LOCAL work_mem = '64MB'")
+        yield
+        self.run("SET LOCAL enable_nestloop TO DEFAULT; SET LOCAL work_mem TO DEFAULT")
+
+    @contextmanager
+    def refilling(self, name: str, types: Mapping[str, str], key: Sequence[str]) -> Iterator[str]:
+        # Each new table would hold a lock until the commit, and there are only so many.
+        self.run(f"CREATE TEMPORARY TABLE IF NOT EXISTS {name} ({self.definitions(types)})")
+        self.run(f"TRUNCATE {name}")
+        yield name
+        if key:
+            self.run(f"ANALYZE {name} ({self.listed(key)})")
 
     def analyze(self, target: str) -> None:
         self.run(f"ANALYZE {target}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import sqlite3
 import uuid
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from decimal import Decimal
@@ -218,6 +218,22 @@ class SQLite(Database):
         self.swap({"_ketl_retyped": table})
         for _, sql in own:
             self.run(sql)
+
+    def retype_days(self, table: str, names: Sequence[str], column: Column) -> None:
+        self.retype(table, dict.fromkeys(names, self.declare(column)), ())
+        value = "substr({}, 1, 10)" if column.kind == "date" else "{} || ' 00:00:00.000000'"
+        changes = ", ".join(f"{name} = {value.format(name)}" for name in map(self.quote, names))
+        self.run(f"UPDATE {self.named(table)} SET {changes}")
+
+    @contextmanager
+    def refilling(self, name: str, types: Mapping[str, str], key: Sequence[str]) -> Iterator[str]:
+        with super().refilling(name, types, key) as target:
+            yield target
+        if key:
+            self.run(f"CREATE INDEX {name}_key ON {target} ({self.listed(key)})")
+
+    def identical(self, left: str, right: str, name: str, sql: str) -> str:
+        return f"{left}.{self.quote(name)} IS {right}.{self.quote(name)} COLLATE BINARY"
 
     def sortable(self, expression: str, column: Column | None, sql: str) -> str:
         decimal = column and column.kind == "decimal"

@@ -1,0 +1,103 @@
+"""Where a change falls among the snapshots of a table in "history" mode."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from itertools import groupby
+
+from ketl.columns import Column
+from ketl.ledger import Entry
+from ketl.load.destination import FileLoad, TableChange
+from ketl.modes import History
+
+DATE, INSTANT = Column("date"), Column("instant")
+_TICK = timedelta(milliseconds=1)
+
+
+@dataclass(frozen=True)
+class Span:
+    """Neighbouring snapshots that arrive, change or go, up to the next one that stays."""
+
+    start: datetime
+    # Those that it has afterwards, earliest first.
+    snapshots: Sequence[tuple[datetime, Sequence[FileLoad]]]
+    # The table may have windows that begin or end in it.
+    occupied: bool
+    # The next snapshot, and one of its entries.
+    end: datetime | None = None
+    end_id: int = 0
+
+
+def window_type(mode: History, entries: Iterable[Entry]) -> Column:
+    timed = not mode.as_of or any(isinstance(mode.stated(e.file), datetime) for e in entries)
+    return INSTANT if timed else DATE
+
+
+def mended(change: TableChange) -> TableChange:
+    """The change, and what it must record about damage that it does not repair.
+
+    An entry may rightly have no row of its own, so the table could not show the damage again.
+    """
+    handled = change.removed | {entry.id for entry in change.written}
+    others = [entry for entry in change.ledger.entries if entry.id not in handled]
+    entries = [*change.updates, *(entry for entry in others if not entry.code)]
+    loaded = {load.entry.id for load in change.loads}
+    lost = [e for e in change.ledger.entries if e.id in change.ledger.lost and e.id not in loaded]
+    return replace(change, updates=entries, removals=[*change.removals, *lost])
+
+
+class Timeline:
+    def __init__(self, mode: History, change: TableChange, latest: str | None) -> None:
+        """`latest` dates the table's last snapshot, where no `as_of` does."""
+        self.mode, self._change = mode, change
+        self._converts = mode.converts_from(change.ledger.mode or mode)
+        self._earlier = change.ledger.entries if self._converts else ()
+        # The windows' type during the change, and whether another commit can make them dates.
+        self.window = window_type(mode, [*self._earlier, *change.after.entries])
+        self.narrows = self.window != window_type(mode, change.after.entries)
+        self.latest = latest if self._converts else None
+        self._staying = [e for e in change.ledger.entries if e.id not in change.cleared]
+        # None of the rows that the entries have now is of any use.
+        self.starts_over = not self._converts or bool(mode.as_of and not self._staying)
+        self.spans: Sequence[Span] = ()
+        if change.loads or change.removed:
+            self.spans = self._dated() if mode.as_of else [self._undated()]
+
+    def _dated(self) -> list[Span]:
+        change, moment = self._change, self.mode.moment
+        arriving: dict[datetime, list[FileLoad]] = defaultdict(list)
+        for load in change.loads:
+            arriving[moment(load.file)].append(load)
+        going = {moment(entry.file) for entry in self._earlier if entry.id in change.removed}
+        staying = {moment(entry.file): entry.id for entry in self._staying}
+
+        spans: list[Span] = []
+        for stays, group in groupby(sorted({*arriving, *going, *staying}), staying.__contains__):
+            times = list(group)
+            if not stays:
+                snapshots = [(time, arriving[time]) for time in times if time in arriving]
+                # With no entry at all, rows may have outlived their ledger.
+                occupied = not self._staying or not going.isdisjoint(times)
+                spans.append(Span(times[0], snapshots, occupied))
+            elif spans:
+                spans[-1] = replace(spans[-1], end=times[0], end_id=staying[times[0]])
+        return spans
+
+    def _undated(self) -> Span:
+        """New content is a new state. The same content, read again, redoes the last one."""
+        before, after = self._change.ledger.entries, self._change.after.entries
+        last = datetime.fromisoformat(self.latest) if self.latest else None
+        arrivals = {entry.arrived_at for entry in after}
+        same = Counter(e.sha256 for e in before) == Counter(e.sha256 for e in after)
+        if last and same:
+            time = last
+        else:
+            arrived = same or not arrivals <= {entry.arrived_at for entry in before}
+            time = datetime.fromisoformat(max(arrivals)) if arrived else datetime.now(UTC)
+            # A clock that has gone back must not overwrite a state.
+            time = max(time, last + _TICK) if last else time
+        self.latest = time.isoformat()
+        return Span(time, [(time, self._change.loads)], occupied=time == last or not last)
