@@ -3,6 +3,7 @@
 import difflib
 import inspect
 import re
+import sys
 from collections.abc import Collection, Iterable, Mapping
 from datetime import timedelta
 from typing import Any, ClassVar
@@ -53,6 +54,18 @@ def _is_switch(cls: type, key: str) -> bool:
     return next(filter(None, declared), None) in (bool, bool | None, "bool", "bool | None")
 
 
+def _elsewhere(cls: type, key: str) -> str:
+    """A sentence that names the exported classes of the same kind that have a setting, if any."""
+    exported = vars(sys.modules["ketl"])
+    kind = cls.__mro__[cls.__mro__.index(Configurable) - 1]
+    owners = [
+        f"ketl.{name}"
+        for name, other in sorted(exported.items())
+        if isinstance(other, type) and issubclass(other, kind) and key in setting_names(other)
+    ]
+    return f"Use a class that has it: {', '.join(owners)}." if owners else ""
+
+
 def overrides(part: object, hook: str) -> bool:
     """Whether a hook is the user's own code."""
     return not str(getattr(getattr(part, hook), "__module__", "")).startswith("ketl.")
@@ -76,9 +89,8 @@ class Configurable:
         known = setting_names(type(self))
         for key, value in settings.items():
             if key not in known:
-                raise DefinitionError(
-                    f"{type(self).__name__} has no setting {key!r}. {suggest(key, known)}"
-                )
+                advice = _elsewhere(type(self), key) or suggest(key, known)
+                raise DefinitionError(f"{type(self).__name__} has no setting {key!r}. {advice}")
             if isinstance(value, str) and _is_switch(type(self), key):
                 # Any text is true, even YAML's `no` or an environment's "false".
                 raise DefinitionError(

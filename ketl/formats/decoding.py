@@ -18,9 +18,11 @@ _ENCODINGS = (
     *("cp932", "euc-jp", "gb18030", "big5", "cp949"),
 )
 # chardet takes all code pages to be equally likely, but Windows-1252 is by far the commonest.
-# That counts for most where there is one word to go by.
-_WESTERN, _WESTERN_FOR_ONE_WORD = 2, 3.5
-_NEAR_TIE = 1.5
+_WESTERN_WEIGHT = 2.5
+# To compete with it, another script needs more than the score that stray accents get by chance.
+_LEAST_SCORES = {"cp1250": 0, "cp1252": 0, "cp1254": 0, "cp1251": 0.03}
+_LEAST_SCORE = 0.01
+_NEAR_TIE = 1.2
 # chardet scores language, so a table's figures would drown its few words.
 _FOREIGN_CELL = re.compile(rb'(?<![^,;\t\r\n"])[^,;\t\r\n"\x80-\xff]*+[\x80-\xff][^,;\t\r\n"]*+')
 _MOST_CELLS = 500
@@ -109,13 +111,14 @@ def _detect(data: bytes, file: CachedFile) -> str:
         include_encodings=_ENCODINGS,
         compat_names=False,
     )
-    western = _WESTERN if len(set(sample.split())) > 1 else _WESTERN_FOR_ONE_WORD
+    scores = {name: each["confidence"] for each in found if (name := each["encoding"])}
+    if "cp1252" in scores:
+        scores["cp1252"] *= _WESTERN_WEIGHT
+        scores = {k: v for k, v in scores.items() if v >= _LEAST_SCORES.get(k, _LEAST_SCORE)}
     # Encodings that read the sample alike are no rivals.
     readings: dict[str, list[tuple[float, str]]] = {}
-    for each in found:
-        if name := each["encoding"]:
-            score = each["confidence"] * (western if name == "cp1252" else 1)
-            readings.setdefault(sample.decode(name, "replace"), []).append((score, name))
+    for name, score in scores.items():
+        readings.setdefault(sample.decode(name, "replace"), []).append((score, name))
     if not readings:
         raise ReadError(
             f"{file.label} is not text in a common encoding. Set `encoding`, or, if it holds "

@@ -1,8 +1,9 @@
 """The formats that ketl and other packages offer, and which of them reads a file."""
 
 import importlib
+import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cache
 from typing import Any
 
@@ -38,6 +39,16 @@ _OWN = {
     "excel": _own("excel", "xlsx xlsm xlsb xls ods", o.ExcelOptions),
     "xml": _own("xml", "xml", o.XMLOptions),
     "fixed_width": _own("fixed_width", "fwf prn", o.FixedWidthOptions),
+}
+
+# The class that has each format's options as its settings.
+_CLASSES = {
+    "delimited": "CSVTransformer",
+    "json": "JSONTransformer",
+    "json_lines": "JSONLinesTransformer",
+    "excel": "ExcelTransformer",
+    "xml": "XMLTransformer",
+    "fixed_width": "FixedWidthTransformer",
 }
 
 
@@ -88,6 +99,16 @@ class Reader:
         usual = (name for name, each in _formats() if dot and extension in each.extensions)
         return self.format or next(usual, None)
 
+    def refusal(self, file: CachedFile, message: str) -> ReadError:
+        """Where a message advises a setting that the transformer lacks, it says who has it."""
+        name = self.format_of(file)
+        if name in _CLASSES and _CLASSES[name] not in message:
+            options = {option.name for option in fields(_OWN[name].options)}
+            advised = options.intersection(re.findall(r"`(\w+)[=`]", message))
+            if not all(hasattr(self.settings, option) for option in advised):
+                message += f" Give these settings to ketl.{_CLASSES[name]}."
+        return ReadError(message)
+
     def chunks(self, file: CachedFile) -> Iterator[Chunk]:
         if not (name := self.format_of(file)):
             known = ", ".join(f".{end}" for _, each in _formats() for end in each.extensions)
@@ -104,5 +125,7 @@ class Reader:
         chosen = format_named(name)
         try:
             yield from chosen.read(file, chosen.options.of(self.settings))
+        except ReadError as error:
+            raise self.refusal(file, str(error)) from error.__cause__
         except OSError as error:
             raise ReadError(f"{file.label} could not be read: {error}") from error

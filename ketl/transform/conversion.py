@@ -173,7 +173,7 @@ def _reread(
             table = table.filter(arrays.mask(~np.any([bad for _, bad, _ in faults], axis=0)))
         return chunk, write_part(table, profiler.scratch), faults
 
-    tolerance = Tolerance(profiler.settings.max_bad_rows, file.label)
+    tolerance = Tolerance(profiler.settings.max_bad_rows, profiler.reader, file)
     parts: list[Part] = []
     try:
         chunks = chunks_of(profiler.reader, file, spool)

@@ -6,6 +6,8 @@ from typing import ParamSpec, TypeVar
 import pyarrow as pa
 
 from ketl.errors import KetlError, ReadError
+from ketl.files import CachedFile
+from ketl.formats.registry import Reader
 from ketl.rows import Reject
 
 P = ParamSpec("P")
@@ -29,8 +31,8 @@ def attempt(label: str, work: Callable[P, R], *args: P.args, **kwargs: P.kwargs)
 class Tolerance:
     """Collects one file's bad rows, and fails it if they are too many."""
 
-    def __init__(self, limit: float, label: str) -> None:
-        self._limit, self._label = limit, label
+    def __init__(self, limit: float, reader: Reader, file: CachedFile) -> None:
+        self._limit, self._reader, self._file = limit, reader, file
         self._is_share = 0 < self._limit < 1
         self._rejects: list[Reject] = []
 
@@ -51,11 +53,11 @@ class Tolerance:
 
     def _refusal(self, count: str, enough: int | None = None) -> ReadError:
         first = min(self._rejects)
-        message = f"{self._label}, line {first.line}: {first.reason.rstrip('.')}."
+        message = f"{self._file.label}, line {first.line}: {first.reason.rstrip('.')}."
         if self._limit:
             message += f" {count}, and `max_bad_rows` is {self._limit:g}."
         elif enough:
             message += f" To set such rows aside instead, set `max_bad_rows={enough}`."
         else:
             message += f" {count}."
-        return ReadError(message)
+        return self._reader.refusal(self._file, message)

@@ -247,7 +247,7 @@ class Profiler:
     def _stream(self, given: _Input, chunks: Iterable[Chunk], keys: Sequence[Key]) -> Profile:
         """`keys` are the file's own columns, where an earlier pass has found them."""
         header, whole = self.header(keys), _Found()
-        tolerance = Tolerance(self.settings.max_bad_rows, given.file.label)
+        tolerance = Tolerance(self.settings.max_bad_rows, self.reader, given.file)
         folders: Folders = given.folders(name for name, _ in keys)
 
         def with_headers() -> Iterator[tuple[Chunk, Header]]:

@@ -166,7 +166,7 @@ def test_the_first_accent_may_come_late(encoding):
 @pytest.mark.parametrize(
     ("encoding", "words"),
     [
-        ("cp1252", ["Ærø", "naïve", "it’s", "Straße", "µg", "€10", "é", "£584", "José"]),
+        ("cp1252", ["Ærø", "naïve", "it’s", "Straße", "µg", "€10", "é", "ÄÖÜäöü", "£584", "José"]),
         ("utf-8", ["é", "Ã©", "東京"]),
     ],
 )

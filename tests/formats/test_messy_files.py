@@ -267,6 +267,15 @@ def test_the_last_advice_keeps_data_that_looked_like_mess(text, count):
     assert len(read(text, **advice(failure(text))[-1])[1]) == count
 
 
+@pytest.mark.parametrize("form", ["a total", "no header", "a short row"])
+def test_advice_to_a_plain_transformer_names_the_class_that_takes_it(form):
+    text, setting, _ = ADVISED[form]
+    assert "ketl.CSVTransformer" in refusal("a.csv", text)
+    assert "Transformer" not in failure(text)
+    with pytest.raises(ketl.DefinitionError, match="has it: ketl.CSVTransformer"):
+        ketl.Transformer(**setting)
+
+
 def test_either_of_two_tables_can_be_chosen():
     text = CLEAN + "\nVans\nvan,load\nv1,7\nv2,8\n"
     assert read(text, **advice(failure(text))[1]) == (["van", "load"], [("v1", 7), ("v2", 8)])
