@@ -41,6 +41,9 @@ class Body:
         head = read_head(text, file.name, self.notes)
         if isinstance(header := head.header, ReadError):
             raise header
+        if options.row_names:
+            rows = [row._replace(cells=["", *row.cells]) for row in header.rows]
+            header = header._replace(rows=rows)
         self.dialect = head.dialect
         self.size = max(1, min(options.chunk_bytes, options.max_row_bytes))
         footer = partial(lines_from, file, options)
@@ -206,7 +209,15 @@ class Body:
             is_word(cells[i]) for i in self._value_columns if i < self.width
         ):
             return f"a value seems to hold {self.dialect.delimiter!r} and lack its quotes"
-        return "if its cells are in the right columns, set `ragged=True`"
+        advice = ["if its cells are in the right columns, set `ragged=True`"]
+        header = self.finder.header
+        if header.rows and all(len(row.cells) == self.width + 1 for row in typical(header.body)):
+            # R writes such files, and quotes each row's name.
+            place = 0 if record.text.startswith('"') else 1
+            advice.insert(
+                place, "if the header has no name for the first field, set `row_names=True`"
+            )
+        return "; ".join(advice)
 
     def _swallows(self, cells: Sequence[str]) -> bool:
         """Whether the lines of a record are rows, which two stray quotes have joined."""

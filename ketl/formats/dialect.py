@@ -19,6 +19,7 @@ Text = Buffer[DelimitedOptions]
 DELIMITERS = "\x01\x1f\t|;,"
 # These are tried only where none of the others explains the rows.
 _RARE = ("::", "^", "~", "¦", "#", "*")
+_QUOTED_RARE = re.compile(f"""(?:{"|".join(map(re.escape, _RARE))}) ?["']""")
 _IN_PROSE = (":", " ")
 # The rows that decide are those that begin in this many bytes, and at least three.
 _SAMPLE_BYTES = 1 << 16
@@ -70,13 +71,16 @@ def _find_delimiter(text: Text, name: str, sample: str) -> Head:
         return _head(text, default, sample)
     heads = [_head(text, _whole(delimiter, sample), sample) for delimiter in present]
     tables = [head for head in heads if head.width > 1]
+    # A mark that only ends each line parts nothing.
+    tables = [head for head in tables if any(any(r.cells[1:]) for r in head.rows)] or tables
     if not tables:
         return _rare(text, sample, _RARE + _IN_PROSE) or _one_column(
             text, heads, _head(text, default, sample)
         )
     best = _best(tables, text.label) if len(tables) > 1 else tables[0]
     # The usual delimiters also turn up in the first row of a file that has no header.
-    if len({len(row.cells) for row in best.rows[best.start :][:BODY]}) > 2:
+    rows = best.rows[best.start :][:BODY]
+    if len({len(row.cells) for row in rows}) > 2 or _QUOTED_RARE.search(rows[0].cells[0]):
         return _rare(text, sample, _RARE) or best
     return best
 
@@ -129,7 +133,7 @@ def _variants(
 
 
 def remedy(record: Record, fields: int, dialect: Dialect, options: DelimitedOptions) -> str:
-    """Advice on a setting under which a bad row has the right number of fields, if there is one."""
+    """Advice on a setting under which a bad row has so many fields, or for 0, any number."""
     line = record.text.splitlines()[0]
     others = list(_variants(dialect, options, line))
     # A value that runs over several lines cannot be tried on its first.
@@ -142,7 +146,8 @@ def remedy(record: Record, fields: int, dialect: Dialect, options: DelimitedOpti
             others.append(plain)
         others += [stray, plain] if record.fault else []
     for other, advice in others:
-        if other != dialect and len(split_line(line, other, options)) == fields:
+        count = len(split_line(line, other, options)) if other != dialect else 0
+        if count and fields in (0, count):
             return advice
     return others[0][1] if runs_on and others and others[0][0] != dialect else ""
 
@@ -232,7 +237,7 @@ def _replay(text: Text) -> Iterator[bytes]:
             raise text.options.past("max_row_bytes", text.label, what)
 
 
-def _fit(head: Head) -> tuple[bool, bool, bool, int, float]:
+def _fit(head: Head) -> tuple[float, ...]:
     """How well a dialect explains the rows. The greatest is the best."""
     row, *body = head.rows[head.start :]
     width = len(row.cells)
@@ -241,7 +246,10 @@ def _fit(head: Head) -> tuple[bool, bool, bool, int, float]:
     )
     count = len(body) + len(head.faults)
     share = fitting / count if count else 1.0
-    return share >= 0.5, share == 1 and not head.start, heads_values(row, body), -head.start, share
+    exact = share == 1 and not head.start
+    # In `1,5;2,5` only the semicolon leaves numbers.
+    figures = all(map(is_value, row.filled))
+    return share >= 0.5, exact, heads_values(row, body), -head.start, share, figures
 
 
 def _best(heads: list[Head], label: str) -> Head:
@@ -278,11 +286,19 @@ def _rare(text: Text, sample: str, delimiters: Sequence[str]) -> Head | None:
             continue
         head = _head(text, delimiter, sample)
         rows = typical(head.rows[head.start :]) if head.width > 1 else ()
-        if len(rows) < 2 or head.faults or any(len(row.cells) != head.width for row in rows):
+        widths = {len(row.cells) for row in rows[1:]}
+        if head.faults or len(widths) != 1:
+            continue
+        # R quotes every name, and leaves the column of row names without one.
+        if f'"{delimiter}"' in sample and widths == {head.width + 1}:
+            return head
+        if widths != {head.width}:
             continue
         if delimiter not in _IN_PROSE:
             if head.width > 2 or value_columns(rows[1:]):
                 return head
+        elif any('"' in cell for cell in rows[0].cells):
+            continue  # Its fields do not start at the quotes.
         elif sample.count(f'"{delimiter}"') or sample.count(f'"{delimiter}') >= len(rows):
             return head
         elif value_columns(rows[1:]) and not any(map(_TIME_OR_URL.search, lines[1:2])):

@@ -62,6 +62,7 @@ class DelimitedOptions(TableOptions):
     skip_initial_space: bool | None = None
     stray_quotes: bool | None = None
     ragged: bool = False
+    row_names: bool = False
 
 
 @dataclass(frozen=True)

@@ -66,6 +66,7 @@ class CSVTransformer(_Tabular):
     skip_initial_space: bool | None = None
     stray_quotes: bool | None = None
     ragged: bool = False
+    row_names: bool = False
 
     def _check(self) -> None:
         super()._check()

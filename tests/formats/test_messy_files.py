@@ -103,6 +103,10 @@ def test_messy_files_read_like_the_clean_one(form):
         (CLEAN + ",,7\n", [*ROWS, (None, None, 7)]),
         (CLEAN + "Total,depot,12\n", [*ROWS, ("Total", "depot", 12)]),
         ("sex,n\nF,1\nTotal,1\nF,2\nTotal,3\n", [("F", 1), ("Total", 1), ("F", 2), ("Total", 3)]),
+        ("ISO,IOC\n" + "".join(f"{c}AB,{c}CD\n" for c in "QWERTYUPASDF"), None),
+        ("SKU-CODE,name\nSKU-1001,Rope\nSKU-1002,Oar\n", None),
+        (",name\n0,Ann\n1,Bo\n", None),
+        ('"Item #","Order #",note\n1,2,"a #1 #2"\n3,4,"b #3 #4"\n', None),
         ("name,type\nid,int\nname,text\n", [("id", "int"), ("name", "text")]),
         ("a,b,c\nAby,(D),(S)\nBry,1,2\nCly,3,4\n", None),
         ("url,q1\nhttps://a.example,a1\nhttps://b.example,b2\n", None),
@@ -137,6 +141,59 @@ ADVISED = {
         '1#"a;b"#x\n2#"c;d;e"#y\n3#f#z\n',
         {"header": False},
         [(1, "a;b", "x"), (2, "c;d;e", "y"), (3, "f", "z")],
+    ),
+    "no header over coupons": ("SALE-x7Qb,\nSALE-Hk2a,\nSALE-abcd,\n", {"header": False}, None),
+    "no header over some keys": ("geo.id,A\ngeo.x,B\ngeo.y,C\nsum,D\n", {"header": False}, None),
+    "no header over two kinds of code": (
+        "".join(f"Land {'x' * n},{c}a,{c.upper()}AB\n" for n, c in enumerate("qwertyuiopas")),
+        {"header": False},
+        None,
+    ),
+    "no header over sentences": (
+        "lost,The ship could not be found in any port.\nwait,Loading...\n",
+        {"header": False},
+        None,
+    ),
+    "no header and no first figure": ("Aby,port,\n" + BODY, {"header": False}, None),
+    "no header and decimal commas": (
+        "1,5;2,25\n3,5;4,75\n",
+        {"header": False},
+        [(1.5, 2.25), (3.5, 4.75)],
+    ),
+    "no header and a mark at each end": (
+        "1, A;\n2, B;\n",
+        {"header": False},
+        [(1, "A;"), (2, "B;")],
+    ),
+    "no header and a usual delimiter in every value": (
+        "1 # 'Mill' # 'Aby, N'\n2 # 'Quay' # 'Bry, S'\n3 # 'Pier' # 'Cly, W'\n",
+        {"header": False},
+        [(1, "Mill", "Aby, N"), (2, "Quay", "Bry, S"), (3, "Pier", "Cly, W")],
+    ),
+    "row names": (
+        '"kind","boats"\n"Aby","port",3\n"Bry","quay",4\n"Cly","dock",5\n',
+        {"row_names": True},
+        ROWS,
+    ),
+    "row names and spaces": (
+        '"kind" "boats"\n"Aby" "port" 3\n"Bry" "quay" 4\n"Cly" "dock" 5\n',
+        {"row_names": True},
+        ROWS,
+    ),
+    "settings above a table as wide": (
+        "width,height,gap\n10,20,3\nname,east,north\n" + "Aby,1,2\n" * 12,
+        {"skip_rows": 2},
+        [("Aby", 1, 2)] * 12,
+    ),
+    "units over some columns": (
+        "year,low,high\n,degC,degC\n2030,1,2\n2031,3,4\n",
+        {"header_rows": 2},
+        [(2030, 1, 2), (2031, 3, 4)],
+    ),
+    "a long row among gaps": (
+        "a,b\n\nc,d\n\ne,f\n\ng,h\n\ni,j,k\n",
+        {"ragged": True},
+        [("c", "d", None), ("e", "f", None), ("g", "h", None), ("i", "j", "k")],
     ),
     "names under groups, over text": (
         "who,Home,\n\n,town,road\nAnn,Aby,Mill\nBo,Bry,Quay\n",
@@ -272,8 +329,16 @@ def test_advice_to_a_plain_transformer_names_the_class_that_takes_it(form):
     text, setting, _ = ADVISED[form]
     assert "ketl.CSVTransformer" in refusal("a.csv", text)
     assert "Transformer" not in failure(text)
-    with pytest.raises(ketl.DefinitionError, match="has it: ketl.CSVTransformer"):
+    with pytest.raises(ketl.DefinitionError, match=r"has it: ketl\.CSVTransformer"):
         ketl.Transformer(**setting)
+
+
+def test_row_names_get_the_first_column():
+    assert read("a\tb\nx\t1\t2\n", row_names=True) == (["column_1", "a", "b"], [("x", 1, 2)])
+
+
+def test_quotes_inside_values_do_not_make_spaces_the_delimiter():
+    assert {"stray_quotes": True} in advice(failure('x,"a "b" c",d\n' * 3, header=False))
 
 
 def test_either_of_two_tables_can_be_chosen():

@@ -73,7 +73,8 @@ def repeats(names: list[str], table: pa.Table) -> list[int]:
 class _Window:
     """The latest rows, by their position in the whole table."""
 
-    def __init__(self) -> None:
+    def __init__(self, width: int) -> None:
+        self._width = width
         self._blocks: deque[tuple[int, Block]] = deque()
         self.end = 0
 
@@ -89,6 +90,9 @@ class _Window:
         for first, (chunk, gaps, misfits) in self._blocks:
             low, high = max(start - first, 0), min(stop - first, chunk.table.num_rows)
             for index, cells in enumerate(_cells(chunk.table, low, high), low):
+                # One long row among ragged ones pads its whole block.
+                while len(cells) > self._width and not cells[-1]:
+                    cells.pop()
                 if misfit := misfits.get(index):
                     cells = misfit.cells or [""]
                 rows.append(Row(first + index, cells, index in gaps))
@@ -132,7 +136,7 @@ class TableFinder:
 
         self._watches = options.check_footer and not options.skip_footer
         self._rules = FooterRules(header)
-        self._window = _Window()
+        self._window = _Window(len(self.names))
         self._breaks: deque[int] = deque()
         self._breaks_seen = self._repeats = 0
         # Bad rows wait for the end, which may show that they are a footer.

@@ -32,10 +32,14 @@ RULE = re.compile(r"[-=+ ]*[-=]{2}[-=+ ]*")
 _UNIT = re.compile(r"[(\[][^\d]{2,}[)\]]|[(\[]?(?:[-$€£¥%]|°[CF]?|[kcm]?[gm]|EUR|USD|GBP)[)\]]?")
 _FLAG = re.compile(r"[(\[]?\w[)\]]?|\W+")
 _ADDRESS = re.compile(r"[a-z]+://\S+|www\.\S+|[^\s@]+@[^\s@]+\.\w+|(?:/[\w.-]+){2,}/?")
-_AFFIXES = (re.compile(r"^\w{2,}[./:]"), re.compile(r"\.[a-z]\w{1,3}$"))
+_SENTENCE = re.compile(r"(?:\S+ ){7,}\S+\.")
+# The first part of a key such as `menu.open` or of a code such as `SALE-x7Qb`, and an extension.
+_AFFIX = re.compile(r"^\w{2,}[./:]|^[A-Z]{3,}-(?=\w*(?:\d|[a-z][A-Z]))|\.[a-z]\w{1,3}$")
 _SHAPES = str.maketrans(string.ascii_letters + string.digits, "a" * 26 + "A" * 26 + "9" * 10)
 _MOST_HEADER_ROWS = 4
 _MOST_LABELS = 4
+# So many rows show a column's habit.
+_MANY = 10
 
 
 class Header(NamedTuple):
@@ -92,10 +96,12 @@ def find_header(rows: Sequence[Row], label: str, options: TableOptions) -> Heade
     if body and all(map(RULE.fullmatch, body[0].filled)):
         return Header([*titles, body[0]], heads, body[1:])
     if options.header == "auto" and options.header_rows == 1:
-        others = [row for row in body if row.cells[1:] != heads[0].cells[1:] or not row.cells[1:]]
+        names = heads[0].cells[1:]
+        others = [row for row in body if row.cells[1:] != names or not any(names)]
         if options.skip_rows is None:
             _refuse_more_names(heads[0], others, label)
             _refuse_preamble(heads[0], others, label)
+            _refuse_later_header(heads[0], others, label)
         _refuse_data(heads[0], others, label)
     return Header(titles, heads, body)
 
@@ -111,7 +117,16 @@ def _refuse_data(row: Row, body: Sequence[Row], label: str) -> None:
 
 def _is_like(row: Row, body: Sequence[Row]) -> bool:
     """Whether a row of text has some trait of the rows beneath it that names would not have."""
-    if any(_belongs(cell.strip(), beneath(i, body)) for i, cell in enumerate(row.cells)):
+    columns = [(cell.strip(), beneath(i, body)) for i, cell in enumerate(row.cells)]
+    if any(_belongs(cell, below) for cell, below in columns):
+        return True
+    # Names may be spelled like one kind of code beneath them, but hardly like two.
+    coded = [cell for cell, below in columns if len(below) >= _MANY and _has_shape(cell, below)]
+    if len({cell.translate(_SHAPES) for cell in coded}) > 1:
+        return True
+    # A header would name some column of numbers, other than an index.
+    over = [columns[i] for i in value_columns(body) if 0 < i < len(columns)]
+    if over and all(not cell and 2 * len(below) > len(body) + 1 for cell, below in over):
         return True
     # As in a list of phrases beside their translations, of which many are the same.
     twins = [_has_twins(each) for each in (row, *body)]
@@ -128,19 +143,23 @@ def _belongs(cell: str, below: Sequence[str]) -> bool:
         return False
     if _ADDRESS.fullmatch(cell):
         return any(map(_ADDRESS.fullmatch, below))
+    if _SENTENCE.fullmatch(cell):
+        return bool(below) and all(other.endswith(".") for other in below)
     if len(below) < 2:
         return False
     if below.count(cell) > 1:
         return True
-    # The first part of a path or a key, as in `menu.open`, or a file's extension.
-    for affix in _AFFIXES:
-        if (found := affix.search(cell)) and all(found[0] in affix.findall(x) for x in below):
+    for affix in _AFFIX.findall(cell):
+        if sum(other.startswith(affix) or other.endswith(affix) for other in below) > 1:
             return True
+    in_order = len(below) >= _MANY and sorted([cell, *below]) == [cell, *below]
+    return _has_shape(cell, below) and (sum(map(str.isdigit, cell)) > 1 or in_order)
+
+
+def _has_shape(cell: str, below: Sequence[str]) -> bool:
+    """Whether nearly all have its capitals, small letters, digits and marks in the same places."""
     shape = cell.translate(_SHAPES)
-    if any(other.translate(_SHAPES) != shape for other in below):
-        return False
-    in_order = len(below) >= BODY // 2 and sorted([cell, *below]) == [cell, *below]
-    return shape.count("9") > 1 or in_order
+    return 5 * sum(other.translate(_SHAPES) == shape for other in below) >= 4 * len(below)
 
 
 def _after_comments(rows: Sequence[Row]) -> int:
@@ -284,20 +303,35 @@ def _refuse_preamble(first: Row, body: Sequence[Row], label: str) -> None:
         raise _two_readings(first, row, label)
 
 
+def _refuse_later_header(first: Row, body: Sequence[Row], label: str) -> None:
+    """Stop where a row or two of figures are followed by new names, over many more rows."""
+    for index, row in enumerate(body[1:_MOST_HEADER_ROWS], 1):
+        rest = body[index + 1 :]
+        full = len(set(row.filled)) == len(row.cells) == len(first.cells)
+        if full and len(rest) >= _MANY and is_wordy(row) and _names_values(row, rest):
+            raise _two_readings(first, row, label)
+
+
 def _continues(first: Row, row: Row, body: Sequence[Row]) -> bool:
     """Whether it fills the header's gaps with names, or has a name or unit over every number."""
     fills_gap = any(row.cell(i) and not first.cell(i) for i in range(1, len(first.cells)))
+    # Another sign is that it has nothing where every other row has its label.
+    labelled = len(body) > 1 and all(each.cell(0) for each in (first, *body[:BODY]))
+    lacks_label = labelled and not row.cell(0)
     if not is_header(row, body):
-        # Over text, the sign is that it has nothing where every other row has its label.
-        labelled = len(body) > 1 and all(each.cell(0) for each in (first, *body[:BODY]))
-        return fills_gap and labelled and not row.cell(0)
-    if fills_gap:
+        return fills_gap and lacks_label
+    if fills_gap or lacks_label:
         return True
     if all(_UNIT.fullmatch(cell.strip()) for cell in row.filled):
         return True
+    return len(body) > 1 and _names_values(row, body)
+
+
+def _names_values(row: Row, body: Sequence[Row]) -> bool:
+    """Whether it has words over every column of numbers, and they are no mere flags."""
     over = [row.cell(position) for position in value_columns(body)]
     distinct = len(set(over)) > 1 and not all(map(_FLAG.fullmatch, over))
-    return len(body) > 1 and distinct and all(map(is_word, over))
+    return distinct and all(map(is_word, over))
 
 
 def _two_readings(first: Row, other: Row, label: str) -> ReadError:
