@@ -23,6 +23,8 @@ T = TypeVar("T")
 R = TypeVar("R")
 _PART_BYTES = 8 * 2**20
 _WIDE, _MOST_JOINED = 250, 4
+# Empty cells take no room in a file, but as much as any other in memory.
+_JOINED_CELLS = 2**23
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,9 @@ def deepened(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
 
 def _joined(alike: Iterator[Chunk]) -> Iterator[Chunk]:
     for first in alike:
-        run = [first, *islice(alike, min(first.table.num_columns // _WIDE, _MOST_JOINED - 1))]
+        rows, columns = first.table.shape
+        count = min(columns // _WIDE + 1, _MOST_JOINED, _JOINED_CELLS // max(rows * columns, 1))
+        run = [first, *islice(alike, max(count - 1, 0))]
         yield replace(
             first,
             table=pa.concat_tables(chunk.table for chunk in run),

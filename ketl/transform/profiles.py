@@ -45,6 +45,8 @@ from ketl.transform.statistics import ColumnParser, Statistics
 
 # Files with fewer cells than the first are examined together, up to the second.
 _SMALL_CELLS, _GROUP_CELLS = 100_000, 1_000_000
+# So many short columns take mostly Python's time, and threads would only hold more of them.
+_GIL_BOUND_COLUMNS = 1000
 
 # Takes a file's position, and one of its chunks in the types that the chunk itself suggests.
 OnRows = Callable[[int, Rows], None]
@@ -270,7 +272,10 @@ class Profiler:
             return self._examine(*pair, [pair[0].table.num_rows])[0]
 
         try:
-            for found in overlapped(examine_chunk, with_headers(), self.threads):
+            head = list(islice(pairs := with_headers(), 1))
+            wide = any(chunk.table.num_columns >= _GIL_BOUND_COLUMNS for chunk, _ in head)
+            threads = 0 if wide else self.threads
+            for found in overlapped(examine_chunk, resumed(head, pairs), threads):
                 whole.extend(found)
                 if self._on_rows and found.count and (guess := found.guesses[0]):
                     types = {name: parser.column for name, parser in guess.parsers.items()}

@@ -20,6 +20,8 @@ from ketl.load.destination import Refused
 from ketl.rows import Part, read_parts
 
 _BATCH_BYTES = 4 << 20
+# Each column of a batch has a fixed cost, so a wide table gets larger ones.
+_COLUMN_BYTES = 16 << 10
 
 
 class Slot(NamedTuple):
@@ -90,7 +92,8 @@ class Batches:
                 yield from self._cut(pa.concat_tables(held))
 
     def _cut(self, table: pa.Table) -> Iterator[pa.Table]:
-        step = -(-table.num_rows // (table.nbytes // (2 * _BATCH_BYTES) + 1))
+        limit = max(2 * _BATCH_BYTES, table.num_columns * _COLUMN_BYTES)
+        step = -(-table.num_rows // (table.nbytes // limit + 1))
         for start in range(0, table.num_rows, step):
             if self.stop.is_set():
                 return
@@ -99,9 +102,9 @@ class Batches:
     def _fitted(self, table: pa.Table) -> pa.Table:
         *columns, ids = (c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table)
         given = dict(zip(table.column_names, columns, strict=False))
-        fitted = []
+        fitted, absent = [], pa.nulls(table.num_rows)
         for name, slot in self.slots.items():
-            values = given.get(name, pa.nulls(table.num_rows))
+            values = given.get(name, absent)
             try:
                 fitted.append(self._fit(slot, values))
             except ValueError:
