@@ -26,7 +26,7 @@ from ketl.load.database.row_change import batches_of
 from ketl.load.database.table import SQLTable, delete_where
 from ketl.load.database.timeline import DATE, INSTANT, Span, Timeline
 from ketl.load.database.upsert import require_unreferred
-from ketl.load.database.values import as_text
+from ketl.load.database.values import stored_text
 from ketl.load.destination import FileLoad, Refused, TableChange
 
 
@@ -76,7 +76,7 @@ def _literal(database: Database, time: datetime | None, own: Column | None, sql:
             f"its windows are {sql}, which cannot hold the time {text}. Alter both columns to a "
             "timestamp with six digits after the point, or give `as_of` dates only."
         ) from None
-    return database.literal(as_text(fitted)[0].as_py())
+    return database.literal(stored_text(fitted)[0].as_py())
 
 
 class HistoryChange:

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import pyarrow as pa
 
-from ketl.load.database.values import as_text
+from ketl.load.database.values import stored_text
 
 # A database's `fit`.
 Fit = Callable[[pa.Array, str], pa.Array]
@@ -49,7 +49,7 @@ def fit_arrays(values: pa.Array, element: str, fit: Fit) -> pa.Array:
 
     texts = (_BOUNDS.sub("", text.strip()) for text in _texts(values))
     _check((each for text in texts for each in elements(text)), element, fit)
-    return as_text(values)
+    return stored_text(values)
 
 
 def fit_records(values: pa.Array, types: Mapping[str, str], fit: Fit) -> pa.Array:
@@ -65,18 +65,18 @@ def fit_records(values: pa.Array, types: Mapping[str, str], fit: Fit) -> pa.Arra
         raise ValueError  # That member would be dropped.
     for name, sql in zip(names, types.values(), strict=True):
         _check((record.get(name, "") for record in records), sql, fit)
-    return as_text(values)
+    return stored_text(values)
 
 
 def fit_maps(values: pa.Array, key: str, value: str, fit: Fit) -> pa.Array:
     pairs = [pair for text in _texts(values) for pair in _pairs(text)]
     for side, sql in enumerate((key, value)):
         _check((pair[side] for pair in pairs), sql, fit)
-    return as_text(values)
+    return stored_text(values)
 
 
 def _texts(values: pa.Array) -> list[str]:
-    return list(as_text(values).drop_null().to_pylist())
+    return list(stored_text(values).drop_null().to_pylist())
 
 
 def _pairs(text: str) -> list[tuple[str, str]]:

@@ -18,6 +18,7 @@ _BOOLEAN = re.compile("bool(ean)?")
 _TIME = re.compile("time(tz)?|timestamp(tz|_[ln]?tz|_ns)?|datetime(2|64|offset)?")
 _BINARY = re.compile("bytea|(tiny|medium|long)?blob|(var)?binary|raw")
 _CHARACTER = re.compile("n?(var)?char(acter|2)?|bpchar|national")
+_INTERVAL_FIELDS = ("year", "month", "day", "hour", "minute", "second")
 _NUMERAL = r"^-?(0|[1-9][0-9]*)(\.[0-9]+)?$"
 
 
@@ -33,13 +34,15 @@ def fit(values: pa.Array, sql: str) -> pa.Array:
     if _DECIMAL.fullmatch(name):
         if scale < 0:
             values = convert(values, pa.decimal128(38, 0))
-            _require(pc.match_substring_regex(as_text(values), f"^0$|0{{{-scale}}}$"))
+            _require(pc.match_substring_regex(stored_text(values), f"^0$|0{{{-scale}}}$"))
             return values
         if size is not None and size <= 76:
             size = max(size, scale)
             return convert(values, (pa.decimal128 if size <= 38 else pa.decimal256)(size, scale))
         if size is not None:
-            _require(pc.invert(pc.match_substring_regex(as_text(values), rf"\.\d{{{scale + 1}}}")))
+            _require(
+                pc.invert(pc.match_substring_regex(stored_text(values), rf"\.\d{{{scale + 1}}}"))
+            )
         if pa.types.is_string(values.type):
             _require(pc.match_substring_regex(values, _NUMERAL))
             return values
@@ -57,16 +60,17 @@ def fit(values: pa.Array, sql: str) -> pa.Array:
     if sql == "date":
         return convert(values, pa.date32())
     if _BINARY.fullmatch(name):
-        values = values if pa.types.is_binary(values.type) else as_text(values).cast(pa.binary())
+        values = (
+            values if pa.types.is_binary(values.type) else stored_text(values).cast(pa.binary())
+        )
         if size is not None:
             compare = pc.equal if sql.startswith("binary") else pc.less_equal
             _require(compare(pc.binary_length(values), size))
         return values
     # Any other type, such as uuid or an enum, is parsed by the database.
-    values = as_text(values)
+    values = stored_text(values)
     if name == "interval":
-        digits = 6 if size is None else size
-        require_none(pc.match_substring_regex(values, rf":\d+\.\d{{{digits}}}\d*[1-9]"))
+        _require_interval(values, sql.split()[-1], 6 if size is None else size)
     if size is not None and _CHARACTER.fullmatch(name):
         _require(pc.less_equal(pc.utf8_length(values), size))
         if "var" not in sql:
@@ -81,6 +85,25 @@ def _parsed(sql: str) -> tuple[str, str, int | None, int]:
     match = re.search(r"\((\d+)(?:, *(-?\d+)| \w+)?\)", sql)
     size, scale = (int(match[1]), int(match[2] or 0)) if match else (None, 0)
     return sql, re.split(r"[\s(]", sql)[0], size, scale
+
+
+def _require_interval(values: pa.Array, last: str, digits: int) -> None:
+    """A type that ends in a field, as `interval day` does, drops the finer fields in silence."""
+    rounded = rf"\.\d{{{digits}}}\d*[1-9]\d*"
+    require_none(pc.match_substring_regex(values, rf"(?i):\d+{rounded}|{rounded} *s"))
+    if digits < 6:
+        require_none(pc.match_substring_regex(values, r"(?i)[1-9]0* *(ms|us|milli|micro)"))
+    if last not in _INTERVAL_FIELDS[:-1]:
+        return
+    kept = _INTERVAL_FIELDS.index(last)
+    y, mo, d, h, m, s = (r"[-+]?\d+" if i <= kept else r"[-+]?0+(\.0+)?" for i in range(6))
+    iso = f"-?P({y}Y)?({mo}M)?({d}W)?({d}D)?(T({h}H)?({m}M)?({s}S)?)?"
+    terms = (
+        f"{y} *y(r|ear)?s?|{mo} *mon(th)?s?|{d} *(w(eek)?|d(ay)?)s?|{h} *h(r|our)?s?|"
+        f"{m} *m(in(ute)?s?)?|{s} *s(ec(ond)?s?)?|{y}-{mo}|({d} )?{h}:{m}(:{s})?|@|ago"
+    )
+    # A bare number counts the last field.
+    _require(pc.match_substring_regex(values, rf"(?i)^ *({iso}|(({terms})( +|$))+|[-+]?\d+) *$"))
 
 
 def _fit_time(values: pa.Array, sql: str, digits: int) -> pa.Array:
@@ -105,7 +128,7 @@ def convert(values: pa.Array, kind: pa.DataType) -> pa.Array:
     if values.null_count == len(values):
         return pa.nulls(len(values), kind)
     if pa.types.is_string(kind):
-        return as_text(values)
+        return stored_text(values)
     if pa.types.is_temporal(source) != pa.types.is_temporal(kind) and source != pa.string():
         raise ValueError
     if getattr(kind, "tz", None) and source != pa.string():
@@ -125,7 +148,7 @@ def _cast(values: pa.Array, source: pa.DataType, kind: pa.DataType) -> pa.Array:
         # Text has a float's shortest digits, and parsing it refuses to round or overflow.
         return values.cast(pa.string()).cast(kind)
     if pa.types.is_floating(kind) and not pa.types.is_integer(source):
-        text = as_text(values)
+        text = stored_text(values)
         floats = text.cast(kind)
         long = pc.greater(pc.binary_length(text), 15)
         pairs = zip(text.filter(long).to_pylist(), floats.filter(long).to_pylist(), strict=True)
@@ -143,8 +166,8 @@ def _cast(values: pa.Array, source: pa.DataType, kind: pa.DataType) -> pa.Array:
     return cast
 
 
-def as_text(values: pa.Array) -> pa.Array:
-    """Decimals come without an exponent or trailing zeros, so equal ones give equal text."""
+def stored_text(values: pa.Array) -> pa.Array:
+    """Text to compare and sort by: decimals lose their trailing zeros, and times keep theirs."""
     if not pa.types.is_decimal(values.type):
         return values.cast(pa.string())
     text = arrays.as_text(values)

@@ -14,6 +14,7 @@ from sqlalchemy import Float
 
 from ketl.columns import DECIMAL_DIGITS
 from ketl.sources.records import to_json
+from ketl.values import as_text
 
 # Some of one column's values: a driver's Python objects, an Arrow array of their text, or Fitted.
 Cells = Any
@@ -201,9 +202,10 @@ def _text(value: Any) -> str:
         minutes, rest = divmod(abs(value), timedelta(minutes=1))
         sign = "-" if value < timedelta() else ""
         return f"{sign}{minutes // 60:02}:{minutes % 60:02}:{str(rest)[5:]}"
-    if isinstance(value, Decimal):
-        return format(value, "f")
-    return to_json(value) if isinstance(value, dict | list | tuple | bool) else str(value)
+    if isinstance(value, dict | list | tuple):
+        return to_json(value)  # A decimal stays a number.
+    # With a space, like the times in its column that the driver has left as text.
+    return str(value) if isinstance(value, datetime) else as_text(value)
 
 
 def _moment(kind: type[datetime] | type[time], value: Any) -> Any:

@@ -4,6 +4,7 @@ from datetime import UTC, datetime, time
 
 import pytest
 
+import ketl
 from ketl.load.database.dialects import server
 from tests.load.database.conftest import on
 from tests.load.database.test_schema import Reshaped
@@ -85,3 +86,32 @@ def test_the_databases_time_zone_stays_and_shifts_no_value(site):
     recent = "LOCALTIMESTAMP - at BETWEEN '0 minutes' AND '10 minutes'"
     found = site.db.rows(f"SELECT {recent}, clock, instant FROM t")
     assert found == [(True, time(10, tzinfo=UTC), instant)]
+
+
+@on("postgres")
+def test_an_interval_loses_no_field(site):
+    kinds = ["year", "year to month", "day", "day to hour", "minute", "second(1)"]
+    texts = [
+        *("2 years", "1 year 2 mons", "1-2", "P1Y2M", "3 days", "3 days 00:00:00", "P3D", "2 w"),
+        *("1.5 days", "-3 days +04:00", "3 4:05", "@ 4 hours ago", "PT90M", "5 m", "5 ms"),
+        *("04:05:06", "PT6.5S", "PT6.25S", "6.25 seconds", "00:00:06.25"),
+    ]
+    site.put(**{f"f{i}": {"text": [text], "span": [text]} for i, text in enumerate(texts)})
+    counts = []
+    for number, kind in enumerate(kinds):
+        site.db.execute(f"CREATE TABLE t{number} (text text, span interval {kind})")
+        assert "cannot hold" in site.fail(ketl.Transformer(dtypes="string"), table=f"t{number}")
+        kept = site.db.rows(f"SELECT span::text, text::interval::text FROM t{number}")
+        assert [pair for pair in kept if len(set(pair)) > 1] == []
+        counts.append(len(kept))
+    assert counts == [1, 4, 8, 10, 13, 16]
+
+
+@on("postgres")
+def test_a_nul_is_a_bad_row(site):
+    site.put(a=f"id,v 1,{'x' * 500} 2,y\0z 3,z")
+    assert "column 'v' is text" in site.fail()
+    site.run(ketl.Transformer(max_bad_rows=1))
+    assert site.rows() == [(1, "x" * 500), (3, "z")]
+    ((line, text, reason),) = site.db.rows("SELECT line, text, reason FROM _ketl_rejects")
+    assert line == 3 and "y" in text and "NUL" in reason

@@ -244,7 +244,7 @@ class SQLite(Database):
         import pyarrow as pa
         import pyarrow.compute as pc
 
-        from ketl.load.database.values import as_text, convert, require_none
+        from ketl.load.database.values import convert, require_none, stored_text
 
         kind, sql = values.type, sql.upper()
         if pa.types.is_floating(kind):
@@ -253,16 +253,16 @@ class SQLite(Database):
             values = values if re.search("CHAR|CLOB|TEXT", sql) else values.cast(pa.int64())
         elif pa.types.is_timestamp(kind):
             # The form that SQLAlchemy writes, and so the one that its filters match.
-            return as_text(values.cast(pa.timestamp("us")))
+            return stored_text(values.cast(pa.timestamp("us")))
         elif pa.types.is_temporal(kind) or pa.types.is_null(kind):
-            return as_text(values)
+            return stored_text(values)
         elif pa.types.is_binary(kind):
             return values
         elif pa.types.is_decimal(kind):
-            values = as_text(values)
+            values = stored_text(values)
 
         if "INT" not in sql and re.search("CHAR|CLOB|TEXT", sql):
-            return as_text(values)
+            return stored_text(values)
         if "INT" not in sql and (not sql or "BLOB" in sql):
             return values
         real = "INT" not in sql and re.search("REAL|FLOA|DOUB", sql)
