@@ -5,7 +5,7 @@ import time
 import uuid
 from collections.abc import Callable, Container
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -53,15 +53,19 @@ class Fetcher:
     section: str = ""
 
     def __post_init__(self) -> None:
-        self.section = self.section or RECORDS + fingerprints.place(
-            self.source, self.credentials, self.extractor
-        )
+        self.section = self.section or self._find_section()
         self.context = self.session.context
         self.unpacker = Unpacker(
             self.extractor, self.cache, self.section, self.context, self.force, self.once
         )
         self._now = time.time()
         self._folder = self.source.url.removesuffix("/") + "/"
+
+    def _find_section(self) -> str:
+        """Records that format 1 filed under another name stay there."""
+        place = partial(fingerprints.place, self.source, self.credentials, self.extractor)
+        section, earlier = RECORDS + place(), RECORDS + place(format_1=True)
+        return earlier if earlier != section and self.cache.records(earlier) else section
 
     @cached_property
     def transport(self) -> Transport:

@@ -47,11 +47,13 @@ def _slow_digest(value: Any) -> str:
     return hashlib.pbkdf2_hmac("sha256", canonical(value).encode(), b"ketl", 10_000).hex()[:12]
 
 
-def place(spec: SourceSpec, asker: Credentials, extractor: ExtractorSpec) -> str:
+def place(
+    spec: SourceSpec, asker: Credentials, extractor: ExtractorSpec, format_1: bool = False
+) -> str:
     """The same for sources whose equal paths mean equal files."""
     fetch = hook(extractor, extractor.fetch)
     options = plain(_public(spec.source.storage_options))
-    made_by = spec.makes_files and not spec.accumulates and definition(spec.source)
+    made_by = spec.makes_files and not spec.accumulates and definition(spec.source, format_1)
     return digest(spec.root or spec.cache_url, asker.public, options, fetch, made_by)[:24]
 
 
@@ -61,10 +63,15 @@ def hook(extractor: ExtractorSpec, method: Callable[..., Any] | None) -> str:
     return _slow_digest([_code(method), plain(_settings(extractor.extractor))])
 
 
-def definition(part: Configurable) -> str:
-    """The same for equal definitions of a source or an API, whatever their secrets."""
+def definition(part: Configurable, format_1: bool = False) -> str:
+    """The same for equal definitions of a source or an API, whatever their secrets.
+
+    In `format_1`, it also depends on where ketl is installed.
+    """
     own = getattr(type(part), "discover" if isinstance(part, API) else "files")
     file = getattr(getattr(own, "__code__", None), "co_filename", "")
+    if getattr(own, "__module__", "").startswith("ketl.") and not format_1:
+        file = ""
     return digest(type(part).__qualname__, file, _public_settings(part))[:24]
 
 

@@ -32,6 +32,7 @@ class ListingMemory:
 
     def __init__(self, meta: MetaStore, api: API) -> None:
         self._meta, self._section = meta, LISTINGS + definition(api)
+        self._format_1_section = LISTINGS + definition(api, format_1=True)
         self._discovers = overrides(api, "discover")
         self._keys: dict[SourceSpec, str] = {}
         self._fresh: dict[str, Any] = {}
@@ -50,12 +51,16 @@ class ListingMemory:
             return Offer(list(spec.source.files()))
         if not _needs_network(spec):
             return None
-        if not (entry := self._entries.get(self._keys[spec])):
+        if not (entry := self._entries.get(self._keys[spec]) or self._format_1_entry(spec)):
             raise Offline(
                 f"{spec.source!r} has not been listed with these settings. "
                 "Run once without `offline`."
             )
         return Offer(_files_from_json(entry))
+
+    def _format_1_entry(self, spec: SourceSpec) -> Any:
+        key = digest(spec.cache_url, definition(spec.source, format_1=True))[:24]
+        return self._meta.read(self._format_1_section).get(key)
 
     def sources(self) -> list[Source]:
         return [Remembered(**entry["settings"], entry=entry) for entry in self._entries.values()]

@@ -15,7 +15,7 @@ import responses
 import trustme
 
 import ketl
-from ketl.extract import extract
+from ketl.extract import extract, fingerprints, offline
 from ketl.sources.http import client
 from ketl.sources.http.limits import RequestContext
 from ketl.state.home import Home
@@ -327,6 +327,22 @@ def test_offline_uses_what_was_discovered_and_listed_before(web):
     web.requests.clear()
     assert sorted(map(repr, extractor.extract(offline=True))) == sorted(map(repr, files))
     assert (len(files), web.requests) == (4, [])
+
+
+@pytest.mark.parametrize("upgrade", ["to another folder", "from format 1"])
+def test_offline_outlives_an_upgrade(web, monkeypatch, upgrade):
+    web.put("a.csv", "one")
+    extractor = ketl.Extractor(f"{web.url}*.csv", ketl.RESTSource(url=web.put("api", "[1]")))
+    with monkeypatch.context() as before:
+        if upgrade == "from format 1":
+            definition = fingerprints.definition
+            for module in (fingerprints, offline):
+                before.setattr(module, "definition", lambda x, format_1=True: definition(x, True))
+        else:
+            for method in (ketl.Source.files, ketl.API.discover):
+                before.setattr(method, "__code__", method.__code__.replace(co_filename="old.py"))
+        extractor.extract()
+    assert [file.name for file in extractor.extract(offline=True)] == ["a.csv", "records.jsonl"]
 
 
 def test_a_validator_from_the_listing_spares_the_request(web):
