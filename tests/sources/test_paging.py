@@ -72,6 +72,8 @@ UNLINKED = {
     "CKAN": lambda d, n: {"d": d, "count": 25},
     "OGC": lambda d, n: {"d": d, "numberMatched": 25, "numberReturned": len(d)},
     "total as text": lambda d, n: {"d": d, "meta": {"total": "25"}},
+    "records that remain": lambda d, n: {"d": d, "remainingItemCount": n and 25 - n},
+    "a flag as a letter": lambda d, n: {"d": d, "HasMoreRows": "Y" if n else "N"},
     "Solr": lambda d, n: {"d": d, "numFound": 25},
     "Elasticsearch": lambda d, n: {"d": d, "total": {"value": 25, "relation": "eq"}},
     "OData": lambda d, n: {"d": d, "@odata.count": 25},
@@ -95,6 +97,11 @@ def test_other_signs_of_more_are_refused_with_settings_that_work(web, shape):
     settings = dict(re.findall(r'(\w+)="([^"]+)"', advice))
     assert read(ketl.RESTSource(url=url, records="d", **settings)) == ALL
     assert read(ketl.RESTSource(url=url, records="d", paging=False)) == ALL[:10]
+
+
+def test_a_refusal_names_the_page_that_had_the_sign(web):
+    url = serve(web, {"d": ALL, "total": "1,025"})
+    assert re.search("page 1: .*25 of 1,025", refusal(ketl.RESTSource(url=url, records="d")))
 
 
 def test_a_heading_before_the_list(web):
@@ -142,6 +149,8 @@ def test_signs_count_beside_a_parse_hook(web):
         {"summary": {"total": 9000}, "facets": [{"count": 99}], "total_amount": 9000},
         {"tags": {"items": [{"id": 1}], "total": 40, "next": "/tags?page=2"}},
         {"links": [{"rel": "self", "href": "/items"}], "next_cursor": 0},
+        {"from": "EUR", "to": "USD", "start": "London", "rows": 25, "top": 25, "last": 0},
+        {"meta": {"rate_limit": {"limit": 25}}, "usage": {"total": 500, "limit": 1000}},
         {"total": 12.5, "usage": {"total_tokens": 900}, "token": "abc"},
     ],
 )

@@ -17,6 +17,7 @@ class Paging:
         self.endpoint, self.reader = endpoint, reader
         # How many records each page had.
         self.sizes: list[int] = []
+        self._number = 1
         self.count = 0
         # The count of all records, as each page gave it.
         self.totals: list[int] = []
@@ -34,7 +35,7 @@ class Paging:
     @property
     def number(self) -> int:
         """How messages name the page that is being read."""
-        return len(self.sizes) + 1
+        return self._number
 
     def pages(self) -> Iterator[Page]:
         request: Request | None = self.first()
@@ -47,6 +48,7 @@ class Paging:
                     f"there is still no end after {self.endpoint.max_pages:,} pages. "
                     "Check `paging`, or raise `max_pages`."
                 )
+            self._number += bool(request)
 
     def first(self) -> Request:
         endpoint = self.endpoint

@@ -31,21 +31,27 @@ _ROLES = {
     "more": rf"(has|is|are)?(more|next)(pages?|{_THINGS})?(available|exists)?"
     rf"|(is|{_THINGS})?(truncated|partial|incomplete)({_THINGS})?"
     r"|exceeded\w*limit|\w*limitexceeded",
+    "left": rf"{_THINGS}(remaining|left)|remaining{_THINGS}(count)?",
     "done": r"(is)?(done|last|lastpage|complete|finished)|endof(stream|results|list)",
     "next": rf"next(page|{_THINGS})?(cursor|link|url|uri|href|path|token|offset|number|num|marker"
     r"|key|id|start|startindex|cursormark|params|continuationtoken)?"
-    r"|continu(e|ation)(token)?|resumptiontoken|lastevaluatedkey",
+    r"|continu(e|ation)(token)?|(resumption|skip)token|lastevaluatedkey",
     # Often there on the last page too.
     "cursor": r"(end|after|page|paging|pagination)?(cursor|token)|after|bookmark|marker|scrollid",
     "page": r"(current)?page(number|num|no|index)?",
     "offset": r"(result)?offset|skip|start(at|index|row|position)?|from",
     "limit": rf"(page)?limit|({_THINGS})?perpage|pagesize|max{_THINGS}|rows|top|take",
 }
+# In a request these are about paging, but in a reply as often about the data: "from": "EUR".
+_EVERYDAY = {"from", "start", "last", "rows", "top"}
+_ALLOWANCE = re.compile(r"ratelimit|quota|usage|credit")
 _METADATA = re.compile(r"meta|pag(e|ing|ination)|info$|links|cursor|header|^(result|response)s?$")
 _AMOUNT = re.compile(r"amount|total|price|sum|cost|value|quantity|qty|count", re.IGNORECASE)
 _QUOTA = re.compile(r"rate|quota|credit|request|call|retry|time|cache", re.IGNORECASE)
 _URL = re.compile(r"https?://|\.{0,2}/[\w.~%$-]+([/?]|$)|[\w./-]*\?[^=]+=", re.IGNORECASE)
 _RANGE = re.compile(r"(?!bytes)(\w+[ =])?\d+-\d+/(\d+|\*)")
+_FLAGS = dict.fromkeys(("true", "yes", "y", "1"), True)
+_FLAGS |= dict.fromkeys(("false", "no", "n", "0"), False)
 _DEEPEST = 3
 
 
@@ -107,7 +113,12 @@ def read_signs(reply: Reply, path: str, *, first: bool) -> Signs:
 
 def _note(signs: Signs, role: str, field: Field) -> None:
     value, flag, number = field.value, flag_in(field.value), count_in(field.value)
-    if role in ("more", "done") and flag is not None:
+    everyday = _plain(field.path) in _EVERYDAY
+    if everyday and (role == "limit" or (role == "done" and number is not None)):
+        return
+    if role == "left" and number:
+        signs.more = field
+    elif role in ("more", "done") and flag is not None:
         if flag == (role == "more"):
             signs.more = field
         else:
@@ -120,19 +131,20 @@ def _note(signs: Signs, role: str, field: Field) -> None:
         signs.token = signs.token or field
     elif role in ("pages", "page", "offset", "limit") and number is not None:
         setattr(signs, role, field._replace(value=number))
-    elif role in ("cursor", "offset") and _is_opaque(value):
+    elif role in ("cursor", "offset") and _is_opaque(value) and not everyday:
         signs.cursor = field
 
 
 def count_in(value: Any) -> int | None:
     """A count, which may be written as text."""
     text = str(value) if isinstance(value, int | str) else ""
+    if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", text):
+        text = text.replace(",", "")
     return int(text) if text.isdecimal() and len(text) < 20 else None
 
 
 def flag_in(value: Any) -> bool | None:
-    words = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-    return words.get(str(value).lower()) if isinstance(value, int | str) else None
+    return _FLAGS.get(str(value).lower()) if isinstance(value, int | str) else None
 
 
 def _is_opaque(value: Any) -> bool:
@@ -214,7 +226,7 @@ def _fields(
             yield "total", Field(f"{path}.value", value["value"])
             if value.get("relation") == "gte":  # The count stopped at this value.
                 yield "next", Field(f"{path}.relation", "gte")
-        elif not _is_collection(value):
+        elif not (_is_collection(value) or _ALLOWANCE.search(_plain(name))):
             paged = _METADATA.search(_plain(name)) or any("limit" in roles_of(k) for k in value)
             yield from _fields(value, f"{path}.", things, near and bool(paged), depth - 1)
 
