@@ -10,10 +10,12 @@ from pathlib import Path
 
 from ketl.columns import conform, unify
 from ketl.errors import KetlError, StateError, calling
-from ketl.files import CachedFile
+from ketl.files import CachedFile, disk_path
 from ketl.ledger import Entry, Ledger, dump_document, parse_document
 from ketl.load.destination import Capabilities, Change, Destination, FileLoad, Refused, TableChange
 from ketl.settings import Configurable, label_of
+from ketl.versions.inputs import named_inputs, observe, settle
+from ketl.versions.keys import WRITTEN
 
 
 class HookDestination(Destination):
@@ -34,6 +36,8 @@ class HookDestination(Destination):
 
     def open(self, folder: Path) -> None:
         self._path = folder / "ledger.json"
+        # ketl's own folder, which has those of all loaders and the cache.
+        self._ignored = [str(folder.parents[1])]
 
     def revisions(self) -> Mapping[str, str]:
         return {}  # Only this pipeline writes here, and it holds its lock.
@@ -55,7 +59,11 @@ class HookDestination(Destination):
     def commit(self, change: Change) -> list[Ledger]:
         (table,) = change.tables
         self._write(_in_doubt(table, table.loads, table.removals))
-        refused = self._deliver(table)
+        skip = [*self._ignored, *filter(None, (disk_path(load.file) for load in table.loads))]
+        named = named_inputs(self._loader, skip)
+        with observe(skip, named, [self._loader]) as seen:
+            refused = self._deliver(table)
+        table = _with_inputs(table, settle(self._loader, named, [seen]), seen)
         if not refused:
             return [self._write(table.after)]
         # A loader need not be able to roll back, so the doubts stay.
@@ -129,6 +137,22 @@ class HookDestination(Destination):
             os.fsync(out.fileno())
         draft.replace(self._path)
         return ledger
+
+
+def _with_inputs(
+    change: TableChange, inputs: Mapping[str, str], seen: Mapping[str, str]
+) -> TableChange:
+    """What the loader has read shapes its rows, as what a transformer reads does."""
+    loads = [
+        replace(load, entry=replace(load.entry, inputs=load.entry.inputs.union(inputs.items())))
+        for load in change.loads
+    ]
+    # What it only read in an earlier run may turn out to be its own output.
+    updates = {entry.id: entry for entry in change.updates}
+    for entry in change.ledger.apply(change.updates, change.removed).entries:
+        if outputs := {item for item in entry.inputs if seen.get(item[0]) == WRITTEN}:
+            updates[entry.id] = replace(entry, inputs=entry.inputs - outputs)
+    return replace(change, loads=loads, updates=[*updates.values()])
 
 
 def _in_doubt(change: TableChange, loads: Sequence[FileLoad], removals: Sequence[Entry]) -> Ledger:

@@ -4,6 +4,7 @@ For each transformer, a run calls `named_inputs` once, runs the hooks under `obs
 what `settle` makes of both. The rows are stale once `current` gives another digest for some key.
 """
 
+import glob
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -27,6 +28,9 @@ _UNSTEADY = "unsteady"
 _BULK_READERS = {"pyarrow", "polars", "duckdb", "read_parquet"}
 # A path inside SQL, a database's URL or a command.
 _EMBEDDED = re.compile(r"""'([^'\n]+)'|"([^"\n]+)"|^\w[\w+]*:///([^?]+)|(\S+\.\w+)""")
+# What follows the last gap in a name that is put together, as in f"rates_{year}.parquet".
+_ENDING = re.compile(rf"([_-][\w-]*)?{keys.DATA_ENDING}")
+_GAP = re.compile(r"\{[^{}]*\}|%\d*[sd]")
 
 # What each part's hooks have read in this process, where they may have kept it.
 _remembered: WeakKeyDictionary[Configurable, dict[str, str]] = WeakKeyDictionary()
@@ -104,9 +108,20 @@ def _named_files(texts: set[str], mentions: Mentions, excluded: Excluded) -> Ite
         # A folder that only leads to something else is not read as a whole.
         if not any(within(other, path) for other in homes | paths - {path}):
             yield from keys.dataset(path, excluded)
+    for pattern in _templates(texts) if bulk else ():
+        for folder in homes | set(filter(os.path.isdir, paths)):
+            yield from keys.dataset(os.path.join(glob.escape(folder), pattern), excluded)
     for path in files:
         if path not in excluded and not path.endswith((".py", ".log")):
             yield file_key(path)
+
+
+def _templates(texts: set[str]) -> set[str]:
+    """Globs for the names of data files that could be put together from the texts."""
+    pieces = {piece for text in texts for piece in _GAP.split(text)}
+    endings = {found[0] for piece in pieces if (found := _ENDING.match(piece))}
+    starts = {re.split(r"[^\w./-]", piece)[-1] for piece in pieces} - {""} if endings else ()
+    return {f"{start}*{ending}" for start in starts for ending in endings}
 
 
 def _paths(texts: set[str], homes: set[str]) -> set[str]:

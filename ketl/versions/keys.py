@@ -32,7 +32,8 @@ _SECRET = re.compile(
     r"|passw(or)?d$|^\.(netrc|pgpass)$",
     re.IGNORECASE,
 )
-_DATA = re.compile(r"\.(parquet|pq|arrow|feather|ipc|orc|[ct]sv|(nd)?jsonl?)(\.\w+)?$")
+DATA_ENDING = r"\.(parquet|pq|arrow|feather|ipc|orc|[ct]sv|(nd)?jsonl?)(\.\w+)?"
+_DATA = re.compile(DATA_ENDING + "$")
 # Where SQLite and DuckDB keep changes that are not in the main file yet.
 _LOGS = ("-wal", "-journal", ".wal")
 # Below this size, hashing is as quick as trusting a file's times.

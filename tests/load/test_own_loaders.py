@@ -1,10 +1,11 @@
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
 import ketl
-from tests.support.projects import failure, put
+from tests.support.projects import failure, put, states
 
 
 class Memory(ketl.Loader):
@@ -115,3 +116,32 @@ def test_tolerated_bad_rows_reach_the_loader():
     pipeline(loader, max_bad_rows=1).run()
     assert "reject line 3" in loader.calls
     assert held(loader) == [1, 3]
+
+
+class Tagged(ketl.Loader):
+    def load(self, frame, file):
+        tag = Path("tag.txt").read_text() + os.environ["TAG"]
+        Path(f"{file.name}.out").write_text(tag)
+        if Path("latest.txt").read_text() < file.name:
+            Path("latest.txt").write_text(file.name)
+
+
+def test_what_a_loader_reads_is_an_input_unless_it_writes_it(monkeypatch):
+    def run():
+        route = ketl.Extractor("tagged/") >> ketl.Transformer() >> Tagged()
+        return states(ketl.Pipeline(route, name="tags").run())
+
+    monkeypatch.setenv("TAG", "x")
+    put("tag.txt", "1")
+    put("latest.txt", "b")
+    put("tagged/a.csv", "n\n1\n")
+    run()
+    put("tagged/b.csv", "n\n2\n")
+    assert run() == {"b.csv": ("loaded", "new")}
+    assert run() == {}
+
+    put("tag.txt", "2")
+    assert run()["a.csv"] == ("loaded", "input changed")
+    monkeypatch.setenv("TAG", "y")
+    run()
+    assert Path("a.csv.out").read_text() == Path("b.csv.out").read_text() == "2y"

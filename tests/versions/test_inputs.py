@@ -158,6 +158,15 @@ STALE = {
         program("csv.read_csv('vsc.eno/fer'[::-1])", "from pyarrow import csv"),
         ONE,
     ),
+    "polars by an f-string": (program("pl.read_csv(f'ref/o{\"ne\"[:2]}.csv')", POLARS), ONE),
+    "pyarrow by a template": (
+        program("pq.read_table('lake/{}.parquet'.format(1))", "import pyarrow.parquet as pq"),
+        lambda: parquet("lake/1.parquet", 2),
+    ),
+    "duckdb by an f-string": (
+        program("duckdb.sql(f\"FROM 'ref/on{chr(101)}.csv'\").fetchall()", "import duckdb"),
+        ONE,
+    ),
     "lazy frame": (program("F.collect()", f"{POLARS}\nF = pl.scan_csv('ref/one.csv')"), ONE),
     "duckdb": (program("duckdb.sql(\"FROM 'ref/one.csv'\").fetchall()", "import duckdb"), ONE),
     "duckdb's glob": (
