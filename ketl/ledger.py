@@ -194,7 +194,11 @@ def parse_ledger(
     shared |= {key: frozenset(map(tuple, items)) for key, items in head.get("shared", {}).items()}
     parsed = [_parse_entry(stored, shared) for stored in entries]
     # Format 1 kept a token that was given as a URL's user name.
-    scrubbed = [e for e, stored in zip(parsed, entries, strict=True) if e.url != stored["url"]]
+    scrubbed = [
+        entry
+        for entry, stored in zip(parsed, entries, strict=True)
+        if (entry.source, entry.url) != (stored["source"], stored["url"])
+    ]
     mode, types = head.get("rule"), head.get("types")
     columns = None if types is None else frozenset(map(tuple, types))
     mode = mode and parse_mode(mode)

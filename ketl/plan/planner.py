@@ -172,8 +172,12 @@ class _Planner:
             self.reverted.append(same)
         else:
             self.unchanged += same.identity not in self.facts.failed
-        if same.summaries is None and not same.inputs and self.facts.named_inputs:
-            self._update(same, inputs=self.facts.named_inputs)
+        self._assume_inputs(same)
+
+    def _assume_inputs(self, entry: Entry) -> None:
+        """An entry of format 1 recorded none, so it is taken to have read today's."""
+        if entry.summaries is None and not entry.inputs and self.facts.named_inputs:
+            self._update(entry, inputs=self.facts.named_inputs)
 
     def _adopt(self, entry: Entry, routed: RoutedFile, vanished: bool = False) -> None:
         """Have the entry say what this pipeline would write in it now."""
@@ -250,6 +254,7 @@ class _Planner:
             routed = self.facts.missing[entry.id].routed
             if reason == "vanished" and routed:
                 self._adopt(entry, routed, vanished=True)
+                self._assume_inputs(entry)
             edit = routed and self._edit(entry, routed)
             if routed and _has_copy(self.facts.missing[entry.id]) and versions[entry.identity] == 1:
                 if edit or self._is_outdated(entry):

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import zip_longest
 
 from ketl.errors import KetlError, SourceError
 from ketl.extract import Listing
@@ -109,6 +110,8 @@ class _Missing:
                 found[entry.id] = self._why(entry)
             elif inherited := self._inherited(entry):
                 found[entry.id] = inherited
+            elif any(self._has_taken_over(feed, entry) for feed in self._table.feeds):
+                found[entry.id] = Missing("superseded")
         return found
 
     def _why(self, entry: Entry) -> Missing:
@@ -155,6 +158,22 @@ class _Missing:
             return self._if_gone(entry) if here else None
         found = self._if_gone(entry) if listing.newest_only else None
         return found and found._replace(contested=entry.path not in listing.unmatched)
+
+    def _has_taken_over(self, feed: Feed, entry: Entry) -> bool:
+        """A project that names its folder by an absolute path has another source once it moves."""
+        listing, facts = feed.listing, self._facts
+        # A pipeline's default name starts with that of its folder.
+        renamed = entry.pipeline.rpartition("/")[0], facts.pipeline.rpartition("/")[0]
+        places = zip_longest(entry.origin.split(os.sep), listing.origin.split(os.sep))
+        if {(old, new) for old, new in places if old != new} != {renamed}:
+            return False
+        if entry.host not in ("", facts.host) or not os.path.isabs(entry.source):
+            return False
+        if listing.newest_only:
+            arrived = bool(listing.files) and self._would_take(feed, entry)
+            return arrived and not self._is_contested(entry, listing)
+        moved = (listing.url, entry.path, entry.member) in self._present
+        return moved and entry.origin not in facts.folders
 
     def _if_gone(self, entry: Entry) -> Missing | None:
         found = self._why(entry)

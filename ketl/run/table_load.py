@@ -102,8 +102,15 @@ class TableLoad:
             self.retain(stage=False)
             profiles = profile_loads(loads, self._runner, None)
             self._decision = self._schemas.decide(self.plan, self._facts, profiles)
-            if not self._add_outdated():
+            if not (self._add_outdated() or self._foresee_rebuild(loads)):
                 break
+
+    def _foresee_rebuild(self, loads: Sequence[Load]) -> bool:
+        """Which columns a hook will give cannot be known without calling it."""
+        if not all(_is_plain(load.routed) for load in loads) or self._convert(loads, None):
+            return False
+        self._entries = self._new_entries(loads)
+        return self._add_rebuild()
 
     def _fail(self, failures: Sequence[tuple[Load, KetlError]]) -> bool:
         """A file that has failed has no say, so what was learned with it no longer holds."""

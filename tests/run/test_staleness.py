@@ -132,7 +132,10 @@ def test_what_is_no_number_refuses_its_file(build, sqlite, value):
 def test_columns_and_types_that_no_file_has_any_more_go(database):
     def run():
         loader = ketl.DatabaseLoader(database.url, table="t")
-        return ketl.Pipeline(ketl.Extractor("in/") >> ketl.Transformer() >> loader).run()
+        pipeline = ketl.Pipeline(ketl.Extractor("in/") >> ketl.Transformer() >> loader)
+        planned, report = pipeline.plan(), pipeline.run()
+        assert states(planned) == states(report)
+        return report
 
     put("in/a.csv", "n\n1\n")
     put("in/b.csv", "n,note\n2.5,x\n")
@@ -141,6 +144,10 @@ def test_columns_and_types_that_no_file_has_any_more_go(database):
     assert states(run())["a.csv"] == ("loaded", "types changed")
     assert sorted(map(repr, database.table("t"))) == ["{'n': 1}", "{'n': 2}"]
     assert states(run()) == {}
+    put("in/b.csv", "n,note\n2,x\n")
+    run()
+    put("in/b.csv", "n\n2\n")
+    assert states(run())["a.csv"] == ("loaded", "types changed")
 
 
 @pytest.mark.parametrize("mode", ["sync", "append"])
@@ -175,6 +182,25 @@ def test_a_moved_project_keeps_one_snapshot(build, sqlite, workdir, monkeypatch,
     put(f"{url}/2.csv", "n\n2\n")
     build(source=source, name="release2/pipeline").run()
     assert numbers(sqlite) == [2]
+
+
+@pytest.mark.parametrize(
+    ("how", "newest", "rows"),
+    [("move", True, [2]), ("copy", True, [2]), ("move", False, [1, 2]), ("other", True, [1, 2])],
+)
+def test_a_moved_project_that_names_its_folder_in_full(build, sqlite, workdir, how, newest, rows):
+    def run(release):
+        source = ketl.Source(url=str(workdir / release / "in"), newest=newest)
+        return build(source=source, name=f"{release}/pipeline").run()
+
+    put("release1/in/1.csv", "n\n1\n")
+    run("release1")
+    if how != "other":
+        (shutil.move if how == "move" else shutil.copytree)("release1", "release2")
+    put("release2/in/2.csv", "n\n2\n")
+    run("release2")
+    assert numbers(sqlite) == rows
+    assert states(run("release2")) == {}
 
 
 def test_a_newest_file_of_what_may_be_another_project_needs_force(build, sqlite, monkeypatch):
@@ -286,11 +312,25 @@ def test_a_token_in_a_released_ledger_is_scrubbed(build, sqlite, web):
     url = web.url.replace("://", "://t0ken-of-mine:@")
     pipeline = build(source=ketl.Source(url=url, glob="*.csv"))
     pipeline.run()
-    # As the first release stored it.
-    for name in ("url", "details"):
-        changed = f"replace({name}, '://', '://t0ken-of-mine@')"
-        sqlite.execute(f"UPDATE _ketl_files SET {name} = {changed}")
+    # As the first release stored it: in the source's URL, and not in the file's.
+    for name in ("source", "origin"):
+        changed = f"json_set(details, '$.{name}', '{url.replace(':@', '@')}')"
+        sqlite.execute(f"UPDATE _ketl_files SET details = {changed}")
     assert pipeline.run().rows == 0
     assert numbers(sqlite) == [1]
     assert "t0ken" not in json.dumps(sqlite.rows("SELECT * FROM _ketl_files"))
     assert b"t0ken" not in Path("test.db").read_bytes()
+
+
+def test_rows_that_a_released_ledger_keeps_have_inputs_too(build, sqlite, monkeypatch):
+    monkeypatch.setenv("TIMES", "1")
+    put("rates.csv", "rate\n2\n")
+    put("in/a.csv", "n\n1\n")
+    put("in/b.csv", "n\n2\n")
+    build(Rated()).run()
+    sqlite.execute("UPDATE _ketl_files SET details = json_remove(details, '$.shared')")
+    os.remove("in/b.csv")
+    build(Rated()).run()
+    put("rates.csv", "rate\n3\n")
+    assert "b.csv cannot be" in str(failure(build(Rated())))
+    assert numbers(sqlite) == [2, 4]
