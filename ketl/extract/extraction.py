@@ -360,6 +360,8 @@ def _chosen(input: _Input, where: Mapping[str, str]) -> list[RemoteFile]:
     """The matched files that `select` and `where` leave."""
     extractor, listing, chosen = input.fetcher.extractor, input.listing, []
     named = {"asset": name} if (name := input.fetcher.source.source.name) else {}
+    if where:
+        listing.skips = lambda meta: not _fits({**named, **meta}, where)
     for remote in listing.matched:
         if extractor.select:
             try:
@@ -369,7 +371,7 @@ def _chosen(input: _Input, where: Mapping[str, str]) -> list[RemoteFile]:
             except KetlError as error:
                 listing.failed.append((remote, input.safe(error, remote.path)))
                 continue
-        if where and not _fits({**named, **remote.meta}, where):
+        if listing.skips(remote.meta):
             listing.skipped.append(remote)
         else:
             chosen.append(remote)

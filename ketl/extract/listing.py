@@ -43,6 +43,8 @@ class Listing:
     failed: list[tuple[RemoteFile, KetlError]] = field(default_factory=list)
     # Selected, but left out of this run by `where`.
     skipped: list[RemoteFile] = field(default_factory=list)
+    # Whether `where` would leave out a file with this meta.
+    skips: Callable[[Mapping[str, Any]], bool] = lambda meta: False
     # Files whose marker has not appeared.
     waiting: list[RemoteFile] = field(default_factory=list)
     # The dates of a DatedSource that are not there.

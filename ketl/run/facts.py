@@ -112,7 +112,15 @@ class _Missing:
                 found[entry.id] = inherited
             elif any(self._has_taken_over(feed, entry) for feed in self._table.feeds):
                 found[entry.id] = Missing("superseded")
+            if entry.id in found and self._is_left_out(entry, found[entry.id]):
+                found[entry.id] = _UNKNOWN
         return found
+
+    def _is_left_out(self, entry: Entry, found: Missing) -> bool:
+        """`where` keeps a run from other files' rows, unless a successor takes their place."""
+        listings = self._own_listings(entry) or self._listings
+        skipped = bool(listings) and all(listing.skips(entry.meta) for listing in listings)
+        return skipped and found.reason != "superseded"
 
     def _why(self, entry: Entry) -> Missing:
         own = self._own_listings(entry)

@@ -218,6 +218,19 @@ def test_a_table_that_no_file_leads_to_any_more_is_emptied(build, sqlite):
     assert (numbers(sqlite, "t_a"), numbers(sqlite, "t_b")) == ([1], [])
 
 
+@pytest.mark.parametrize("loader", [{}, {"on_missing": "delete"}, {"mode": "replace"}])
+def test_where_deletes_only_the_rows_of_files_that_fit(build, sqlite, loader):
+    put("in/c.csv", "n\n3\n")
+    pipeline = build(ketl.Source(url="in", pattern=r"(?P<part>\w)\.csv"), **loader)
+    pipeline.run()
+    os.remove("in/b.csv")
+    os.remove("in/c.csv")
+    pipeline.run(where={"part": "a..b"}, prune=not loader)
+    assert numbers(sqlite) == [1, 3]
+    pipeline.run(prune=not loader)
+    assert numbers(sqlite) == [1]
+
+
 def test_where_and_only_take_nothing_for_vanished(build, sqlite):
     source = ketl.Source(url="in", pattern=r"(?P<part>\w)\.csv")
     build(source, on_missing="delete").run()
