@@ -51,6 +51,8 @@ class _Commands(click.Group):
         console = ctx.obj = output.Console()
         # Full collections take a tenth of a run over many files, and find next to nothing.
         gc.set_threshold(2000, 10, 25)
+        # Exiting would search what has been imported several times. The user's code comes later.
+        gc.freeze()
         try:
             with console, signals.unwinding():
                 return super().invoke(ctx)

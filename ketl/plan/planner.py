@@ -147,7 +147,7 @@ class _Planner:
             return "forced"
         if entry.code != routed.code:
             return "code changed"
-        return "input changed" if self._changed_inputs(entry) else None
+        return "input changed" if entry.inputs and self._changed_inputs(entry) else None
 
     def _changed_inputs(self, entry: Entry) -> list[str]:
         changed = self.facts.changed_inputs

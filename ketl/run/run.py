@@ -27,6 +27,7 @@ from ketl.run.commit import Committed, commit_apart, commit_together
 from ketl.run.deadline import TimedOut, deadline
 from ketl.run.destinations import open_destinations
 from ketl.run.facts import Arrivals, fail_if_never_matched, gather_facts
+from ketl.run.garbage import rare_collections
 from ketl.run.groups import commit_groups
 from ketl.run.increments import Positions
 from ketl.run.inputs import Inputs
@@ -160,6 +161,7 @@ class Run:
 
     # Up to the plan
 
+    @rare_collections()
     def _plan(self, prefetch: bool = False, afresh: bool = False) -> tuple[list[TableLoad], bool]:
         """The tables that are still to do, and whether another run overtook any."""
         for opened in self._destinations.values():
