@@ -17,6 +17,8 @@ Kind = Literal[
 ]  # fmt: skip
 
 FILE_COLUMN = "_ketl_file"
+# A child row's parent is the row with that id, and its position is its place in their list.
+ROW_COLUMN, PARENT_COLUMN, POSITION_COLUMN = "_ketl_row", "_ketl_parent", "_ketl_position"
 FLOAT_DIGITS = 15
 DECIMAL_DIGITS = 38
 
@@ -47,6 +49,11 @@ def _arrow(kind: Kind, scale: int) -> pa.DataType:
 
 
 Columns = Mapping[str, Column]
+LINK_COLUMNS: Columns = {
+    PARENT_COLUMN: Column("integer", 19),
+    POSITION_COLUMN: Column("integer", 10),
+    ROW_COLUMN: Column("integer", 19),
+}
 
 
 def widen(held: Column, new: Column) -> Column | None:

@@ -119,9 +119,7 @@ class _Builder:
                 block = shared | (self._block(item.value) if listed else {})
                 chosen = self._chosen(block, loaders)
                 used |= set(chosen)
-                wiring: Extractor | Wiring = self._extractor(name, kin, table, item.key, block)
-                for transformer in self._transformers(item.key, block):
-                    wiring = wiring >> transformer
+                wiring = self._reading(name, kin, table, item.key, block)
                 ends = [self._loader(loaders[key], table, own) for key, own in chosen.items()]
                 wirings.append(wiring >> ends)
         for key in loaders.keys() - used:
@@ -135,6 +133,14 @@ class _Builder:
         with self._at(root):
             settings = {"name": name, "extra": extra, "atomic": atomic, **hooks}
             return YAMLPipeline(frozenset(self._hidden()), *wirings, **settings)
+
+    def _reading(
+        self, source: str, kin: type[API], table: str, at: yaml.Node, block: _Block
+    ) -> Extractor | Wiring:
+        wiring: Extractor | Wiring = self._extractor(source, kin, table, at, block)
+        for transformer in self._transformers(at, block):
+            wiring = wiring >> transformer
+        return wiring
 
     def _extractor(
         self, source: str, kin: type[API], table: str, at: yaml.Node, block: _Block
@@ -261,8 +267,18 @@ class _Builder:
             arguments = {name: self._value(item.value) for name, item in block.items()}
             with self._at(node, block):
                 return cls(**arguments)
+        if key == "lookups":
+            return {name: self._lookup(name, item) for name, item in self._block(node).items()}
         value = self._value(node)
         return tuple(value) if key == "auth" and isinstance(value, list) else value
+
+    def _lookup(self, name: str, item: _Item) -> Extractor | Wiring:
+        """It is written like a source of one table, or as its URL alone."""
+        plain = isinstance(item.value, yaml.ScalarNode)
+        block = {"url": item} if plain else self._block(item.value)
+        if "loaders" in block:
+            self._fail(block["loaders"].key, "a lookup is not loaded, so it takes no `loaders`.")
+        return self._reading(name, type("API", (API,), {}), name, item.key, block)
 
     def _part(self, block: _Block, key: str) -> _Block:
         return self._settings_or_class(block[key].value) if key in block else {}

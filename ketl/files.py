@@ -5,7 +5,7 @@ import json
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import unquote
@@ -95,12 +95,31 @@ class CachedFile:
     @property
     def name(self) -> str:
         """The last part of the member's path, or else the server's name or the path's last part."""
-        return (self.member or self.served_name or self.path).rpartition("/")[2]
+        return (self.whole.member or self.served_name or self.path).rpartition("/")[2]
 
     @property
     def label(self) -> str:
         """How messages name this file."""
+        if (sheet := self.sheet) is not None:
+            return f"{self.whole.label}[{sheet}]"
         return f"{self.path}/{self.member}" if self.member else self.path
+
+    @property
+    def sheet(self) -> str | None:
+        """The one sheet of a workbook that it stands for, with which its `member` then ends."""
+        sheet = self.meta.get("sheet") if self.member else None
+        return sheet if isinstance(sheet, str) and self.member.endswith(f"[{sheet}]") else None
+
+    @property
+    def whole(self) -> "CachedFile":
+        """The workbook of a sheet, and otherwise the file itself."""
+        if (sheet := self.sheet) is None:
+            return self
+        meta = {key: value for key, value in self.meta.items() if key != "sheet"}
+        return replace(self, member=self.member.removesuffix(f"[{sheet}]"), meta=meta)
+
+    def with_sheet(self, sheet: str) -> "CachedFile":
+        return replace(self, member=f"{self.member}[{sheet}]", meta={**self.meta, "sheet": sheet})
 
     @property
     def identity(self) -> Identity:

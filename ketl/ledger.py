@@ -66,6 +66,8 @@ class Entry:
     position: str | None = None
     # What hooks read besides the file, each with its digest at the time.
     inputs: frozenset[tuple[str, str]] = frozenset()
+    # How many rows it gave each child table, by path.
+    children: Mapping[str, int] = field(default_factory=dict)
     # Both are None in format 1.
     summaries: frozenset[Summary] | None = None
     columns: ColumnTypes | None = None
@@ -105,6 +107,8 @@ class Ledger:
     # The rest is what the destination finds when it reads the ledger, and is not stored.
     # Entries whose rows are no longer there, as in a table emptied by hand.
     lost: frozenset[int] = frozenset()
+    # Entries that have their rows, but have lost those of a child table.
+    childless: frozenset[int] = frozenset()
     # Entries that are stored with a secret, and need writing again.
     scrubbed: Sequence[Entry] = ()
     # In an exclusive mode: the table has rows that came from no file.
@@ -113,6 +117,8 @@ class Ledger:
     untidy: bool = False
     # How many rows the table shows, if that is not the sum of its entries' rows.
     rows: int | None = None
+    # How many rows each child table shows, by its name.
+    children: Mapping[str, int] = field(default_factory=dict)
 
     def apply(self, written: Iterable[Entry], removed: Iterable[int]) -> "Ledger":
         """The ledger without the `removed` ids, and then with the `written` entries."""
@@ -171,6 +177,7 @@ def dump_entry(entry: Entry) -> dict[str, Any]:
         "vanished": entry.vanished,
         "outdated": entry.outdated,
         "position": entry.position,
+        "children": dict(entry.children),
         "shared": [_reference(each) for each in (entry.inputs, entry.summaries, entry.columns)],
     }
 
@@ -230,6 +237,7 @@ def _parse_entry(stored: Mapping[str, Any], shared: Mapping[str | None, Any]) ->
         vanished=stored["vanished"],
         outdated=stored.get("outdated", False),
         position=stored.get("position"),
+        children=stored.get("children", {}),
         inputs=shared[inputs] or frozenset(),
         summaries=shared[summaries],
         columns=shared[columns],

@@ -6,9 +6,9 @@ import math
 import os
 import threading
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -104,6 +104,15 @@ class Reject(NamedTuple):
     reason: str
 
 
+class Seed(NamedTuple):
+    """How one table's row ids tell a file's rows from equal ones."""
+
+    # Differs for each of its files.
+    text: str
+    # A file's equal rows are one row, as in a table that has a key.
+    collapses: bool
+
+
 @dataclass(frozen=True)
 class Rows:
     """What one route made of one file. It is complete and checked, so reading it cannot fail.
@@ -119,6 +128,8 @@ class Rows:
     notes: tuple[str, ...] = ()
     # In place of `parts`: where `Destination.stage` has left the rows.
     staged: str | None = None
+    # The rows of its child tables by path, such as "lines" and then "lines.taxes".
+    children: Mapping[str, Rows] = field(default_factory=dict)
 
     def tables(self) -> Iterator[pa.Table]:
         return read_parts(self.parts)

@@ -71,6 +71,8 @@ def _show_status(console: Console, found: statuses.Status) -> None:
         console.table(["table", *columns[1:], "last success"], rows)
     elif not found.error:
         console.line("No table has been loaded yet." + ("" if found.last_run else f" {_ELSEWHERE}"))
+    for table in found.tables:
+        summary.show_children(console, table.name, table.children)
     summary.show_gaps(console, found.gaps)
     if found.failures:
         console.line("Failures:", fg="red", bold=True)
@@ -142,7 +144,7 @@ def trace(console: Console, arguments: tuple[str, ...], as_json: bool) -> None:
         console.json(entries)
         return
     for entry in entries:
-        console.line("/".join(filter(None, [entry["path"], entry["member"]])), bold=True)
+        console.line(entry["file"], bold=True)
         facts = {
             "_ketl_file": entry["id"],
             "table": f"{entry['table']} in {entry['destination']}",
@@ -151,6 +153,7 @@ def trace(console: Console, arguments: tuple[str, ...], as_json: bool) -> None:
             "sha256": entry["sha256"],
             "size": size(entry["size"]),
             "rows": f"{entry['rows']:,}",
+            "children": ", ".join(f"{path} {rows:,}" for path, rows in entry["children"].items()),
             "rejected": entry["rejected"],
             "version": ""
             if entry["versions"] == 1

@@ -35,6 +35,8 @@ def headline(report: Report) -> str:
     parts = [f"loaded {count(report.rows, 'row')} from {count(loaded, 'file')}"] if loaded else []
     parts += [f"removed the rows of {count(removed, 'file')}"] if removed else []
     parts += [f"archived {count(moved, 'file')}"] if (moved := _archived(report)) else []
+    upkept = sum(table.upkeep for table in report.tables)
+    parts += [f"updated {count(upkept, 'table')}"] if upkept else []
     parts += [count(len(report.failures), "failure")] if report.failures else []
     if report.partial and not any(table.files or table.unchanged for table in report.tables):
         parts = parts or ["no file matches --only or --where"]
@@ -82,6 +84,8 @@ def show_run(console: Console, report: Report) -> None:
         rare.add("rows before merge")
         header = [key for key in rows[0] if key not in rare or any(row[key] for row in rows)]
         console.table(header, [[row[key] for key in header] for row in rows])
+    for name, table in _labelled(report):
+        show_children(console, name, table.children)
     files = [(f"{name}: {file.file}", file) for name, t in _labelled(report) for file in t.files]
     kept = [(name, file.reason) for name, file in files if file.state == "kept"]
     show_some(console, [f"{name}: {reason}, and its rows are kept" for name, reason in kept])
@@ -98,6 +102,11 @@ def show_plan(console: Console, report: Report) -> None:
         for state, verb in _PLANNED.items():
             files = [file for file in table.files if file.state == state]
             show_some(console, [f"  {verb:6} {file.file} ({_why(file)})" for file in files])
+        show_children(console, name, table.children)
+        if table.upkeep:
+            console.line(
+                "  update it apart from its files, as after an edit to indexes or post_sql"
+            )
     for source, paths in report.archived.items():
         console.line(f"{source}:", bold=True)
         show_some(console, [f"  archive {path}" for path in paths])
@@ -106,9 +115,16 @@ def show_plan(console: Console, report: Report) -> None:
     steps = [f"load {count(loads, 'file')}"] if loads else []
     steps += [f"remove the rows of {count(removals, 'file')}"] if removals else []
     steps += [f"archive {count(moves, 'file')}"] if (moves := _archived(report)) else []
+    upkept = sum(table.upkeep for table in report.tables)
+    steps += [f"update {count(upkept, 'table')}"] if upkept else []
     steps += [] if report.ok else ["fail"]
     work = f"would {' and '.join(steps)}" if steps else "has nothing to do"
     console.line(f"A run of {report.pipeline} {work}.")
+
+
+def show_children(console: Console, table: str, children: Mapping[str, int]) -> None:
+    if listed := ", ".join(f"{name} ({count(rows, 'row')})" for name, rows in children.items()):
+        console.line(f"Child tables of {table}: {listed}")
 
 
 def show_gaps(console: Console, gaps: Mapping[str, Sequence[str]]) -> None:

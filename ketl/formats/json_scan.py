@@ -117,6 +117,30 @@ class Objects(NamedTuple):
         return found
 
 
+def list_items(lists: pa.Array) -> tuple[pa.Array, Vector, Vector] | None:
+    """Each item's text on one line, its list's place and its own. None unless all are lists."""
+    try:
+        lists = _compact(lists)
+    except (pa.ArrowInvalid, JSONDecodeError, UnicodeError):
+        return None
+    data, bounds = arrays.content(lists)
+    marks = _outside_strings(data, b"{}[],")
+    signs = data.take(marks)
+    steps = np.where(signs == ord(","), 0, ord("|") - (signs | 0x20).astype(np.int32))
+    depths = np.cumsum(steps)
+    closing = depths == 0
+    whole = np.array_equal(marks[closing] + 1, bounds[1:])
+    if not whole or (data.take(bounds[:-1]) != ord("[")).any():
+        return None
+    # An item follows a list's own bracket or comma, and ends at its next.
+    own = closing | (depths == 1) & (steps >= 0)
+    marks, closing = marks[own], closing[own]
+    before = np.flatnonzero(~closing[:-1] & (np.diff(marks) > 1))
+    owners = np.cumsum(closing)[before]
+    positions = before - np.append(0, np.flatnonzero(closing) + 1)[owners]
+    return Spans(marks[before] + 1, marks[before + 1]).of(data), owners, positions
+
+
 def _cells(data: Vector, spans: Spans) -> tuple[pa.Array, Vector]:
     """The text of each value, and its kind."""
     first = data.take(spans.starts)

@@ -72,13 +72,19 @@ class FixedWidthOptions(TableOptions):
 
 @dataclass(frozen=True)
 class ExcelOptions(TableOptions):
-    sheet: str | int | None = None
+    sheet: str | int | Sequence[str | int] | None = None
     max_unpacked_bytes: int = 2 << 30
     max_cells: int = 50_000_000
 
 
+def names_one_sheet(sheet: object) -> bool:
+    """Whether a value of `sheet` is neither a list nor a glob."""
+    return not ({*sheet} & {*"*?["} if isinstance(sheet, str) else isinstance(sheet, list | tuple))
+
+
 @dataclass(frozen=True)
 class XMLOptions(Options):
+    children: bool | str | Sequence[str] | None = None
     records: str | Sequence[str] | None = None
 
 

@@ -1,7 +1,8 @@
 """XML records: where they are in a document, and their rows."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
 from functools import cache
 from typing import Any
 from xml.etree.ElementTree import Element, TreeBuilder
@@ -16,6 +17,7 @@ from ketl.formats.templates import PLACEHOLDER, Templates, line_finder
 from ketl.formats.trees import CARRIED, STRING, Batch, Entry, Flat, Table, TooDeep, flatten, to_json
 from ketl.formats.xml_parser import Name, Parser, name_of, own_attributes
 from ketl.formats.xml_scan import Elements
+from ketl.settings import as_list
 
 Path = tuple[str, ...]
 
@@ -160,11 +162,20 @@ class _Reader(Parser):
         # A point is a separator, unless it is part of a name.
         self.wanted = (wanted, wanted.replace(".", "/"))
         self.outline = outline
+        self.lists = cache(self._lists)
         self.above: list[tuple[str, Flat]] = [("/", {})]
         self.open: list[Name] = []
         self.builder: TreeBuilder | None = None
         self.first_line = 0
         self.ready: list[Entry | Batch] = []
+
+    def _lists(self, record: str) -> Collection[str]:
+        """The paths in a record that become child tables, and so are lists even of one element."""
+        if self.options.children is not True:
+            return {_plain(path) for path in as_list(self.options.children or None)}
+        repeated = (path for path, node in self.outline().nodes.items() if node.repeated)
+        paths = (f"//{'/'.join(path)}" for path in repeated)
+        return {_plain(path[len(record) :]) for path in paths if path.startswith(f"{record}/")}
 
     def _field(self, parent: Name, name: Name) -> str:
         """A name from another namespace keeps its prefix where it is needed to tell two apart."""
@@ -208,7 +219,7 @@ class _Reader(Parser):
             self.check_size(self.expat.CurrentByteIndex)
             self.builder = self.expat.CharacterDataHandler = None
             self.mark = self.expat.CurrentByteIndex
-            value = _value(element, element.tag)
+            value = _value(element, self.lists(f"{self.above[-1][0]}/{element.tag}"), element.tag)
             # A list of repeated elements is a level that the document does not have.
             depth = 2 * self.options.max_depth
             row = flatten(value, depth) | self.above[-1][1]
@@ -239,7 +250,11 @@ class _Reader(Parser):
         return bool(batch)
 
 
-def _value(element: Element, own: str | None = None) -> Any:
+def _plain(path: str) -> str:
+    return re.sub(r"[\W_]+", "_", path.lower()).strip("_")
+
+
+def _value(element: Element, lists: Collection[str], own: str | None = None, path: str = "") -> Any:
     """An element as `trees` wants it. Its own text is under "#text", or in a record `own`."""
     text = (element.text or "").strip()
     pairs: list[tuple[str, Any]] = list(element.items())
@@ -249,11 +264,16 @@ def _value(element: Element, own: str | None = None) -> Any:
         text = "".join(element.itertext()).strip()
     if text:
         pairs.append((own or "#text", text))
-    children = [(child.tag, _value(child)) for child in element]
-    if len(dict(children)) < len(children):
-        counts = Counter(name for name, _ in children)
+    children = [(each.tag, _value(each, lists, None, f"{path}/{each.tag}")) for each in element]
+    if lists or len(dict(children)) < len(children):
         grouped: dict[str, list[Any]] = {}
         for name, value in children:
             grouped.setdefault(name, []).append(value)
-        children = [(name, many if counts[name] > 1 else many[0]) for name, many in grouped.items()]
+        children = [
+            (
+                name,
+                many if len(many) > 1 or (lists and _plain(f"{path}/{name}") in lists) else many[0],
+            )
+            for name, many in grouped.items()
+        ]
     return (*pairs, *children)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from ketl.columns import Columns
-from ketl.errors import Busy, KetlError
+from ketl.errors import Busy, KetlError, LoadError
 from ketl.files import CachedFile
 from ketl.ledger import Entry, Ledger, common_types
 from ketl.modes import Mode, Sync
@@ -35,6 +35,33 @@ class Refused(Exception):
         return cls(str(next(iter(culprits.values()))), culprits)
 
 
+class RepeatedKey(LoadError):
+    """Two rows, of one file or of two, have one primary key. The second file is refused."""
+
+    def __init__(
+        self, table: str, shown: str, key: Mapping[str, object], files: Sequence[CachedFile]
+    ) -> None:
+        self.table, self.shown, self.key, self.files = table, shown, key, files
+        super().__init__(self._message(None, None))
+
+    def at(self, first: int | None, second: int | None) -> LoadError:
+        """The same with their lines, which only a reader can tell."""
+        return LoadError(self._message(first, second))
+
+    def _message(self, *lines: int | None) -> str:
+        first, second = (f"line {line}" if line else "a row" for line in lines)
+        other, own = self.files
+        if other.identity != own.identity:
+            first += f" of {other.label}"
+        elif not lines[0]:
+            first = "another"
+        return (
+            f"{own.label} cannot be in table {self.table}: {second} has the primary key "
+            f"{self.shown}, and so does {first}. Drop one of them in `transform`, add a column to "
+            '`primary_key`, or let mode="merge" choose.'
+        )
+
+
 @dataclass(frozen=True)
 class Capabilities:
     """What a destination can do. How ketl stages and commits follows from these alone."""
@@ -53,6 +80,8 @@ class Capabilities:
     renews_columns: bool = False
     # It can add rows to an entry that it has, which incremental sources need.
     extends: bool = False
+    # It keeps a child table for each of `Rows.children`.
+    children: bool = False
     # The user has asked that columns stay as they are.
     frozen: bool = False
     holds_nul: bool = True
@@ -195,8 +224,12 @@ class Destination(ABC):
         """The table's ledger, or `Ledger(table)` if it has none."""
 
     def references(self, table: str) -> Collection[tuple[str, str]]:
-        """The place and name of each table that this one's foreign keys refer to."""
+        """The place and name of each table whose foreign keys refer to this one."""
         return ()
+
+    def terms(self, table: str) -> object:
+        """Its other settings for a table, on which two loaders of that table must agree."""
+        return None
 
     def stage(self, table: str, entry_id: int, rows: Rows) -> Rows:
         """Put rows where a commit finds them quickly, and return what to commit in their place.

@@ -1,5 +1,6 @@
 """Names that a setting makes from a file's meta, such as "sales_{year}"."""
 
+from pathlib import PurePosixPath
 from string import Formatter
 
 from ketl.errors import LoadError
@@ -16,14 +17,31 @@ def is_template(text: str) -> bool:
     return not any(field == "" or (field and field.isdigit()) for field in fields)
 
 
+def fields_of(template: str) -> set[str]:
+    parsed = Formatter().parse(template) if is_template(template) else ()
+    return {field for _, field, _, _ in parsed if field}
+
+
+def needs_members(template: str, file: CachedFile) -> bool:
+    """Whether the tables of an archive or a workbook depend on what it holds."""
+    return bool(fields_of(template) & {"name", "stem", "folder", "sheet"} - file.meta.keys())
+
+
+def _path_fields(file: CachedFile) -> dict[str, str]:
+    folder = PurePosixPath(file.whole.member or file.path).parent.name
+    return {"name": file.name, "stem": PurePosixPath(file.name).stem, "folder": folder}
+
+
 def table_name(template: str, file: CachedFile) -> str:
+    values = {k: v for k, v in file.meta.items() if v is not None}
+    values = _path_fields(file) | values if "{" in template else values
     try:
-        table = template.format_map({k: v for k, v in file.meta.items() if v is not None})
+        table = template.format_map(values)
     except KeyError as error:
         missing = str(error.args[0])
         raise LoadError(
             f"{file.label}: table {template!r} needs {missing!r} in file.meta, which a "
-            f"source's `pattern` can supply. {suggest(missing, file.meta)}"
+            f"source's `pattern` can supply. {suggest(missing, values)}"
         ) from None
     except (ValueError, TypeError, AttributeError, IndexError) as error:
         raise LoadError(

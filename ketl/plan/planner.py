@@ -115,7 +115,7 @@ class _Planner:
         elif len(own) > 1 and not keeps:
             reason = "changed"  # They are the versions that an earlier mode kept.
         elif self._is_outdated(same) and not self._edit(same, routed):
-            reason = "types changed"
+            reason = "rows missing" if same.id in self.ledger.childless else "types changed"
         elif file.increment and file.increment.position is not None:
             reason = "refreshed"  # Its version covers only its latest records.
 

@@ -12,6 +12,7 @@ from typing import Any
 import jinja2
 
 from ketl.globs import natural
+from ketl.ledger import Ledger
 from ketl.report import graph, wording
 from ketl.report.masking import mask_urls
 from ketl.report.status import TableRecord, gather, judge
@@ -88,7 +89,8 @@ def _files(name: str, table: TableRecord) -> Iterator[Sequence[Any]]:
         for file in report.files
         if file.notes
     }
-    entries, lost = (table.ledger.entries, table.ledger.lost) if table.ledger else ((), frozenset())
+    ledger = table.ledger or Ledger(name)
+    entries, lost = ledger.entries, ledger.lost | ledger.childless
     unlisted = dict(troubled)
     for entry in entries:
         label = entry.file.label

@@ -43,6 +43,8 @@ class TableStatus:
     stale: bool
     # What kept it from being current in its latest run.
     failures: list[str]
+    # The rows of each of its child tables, by name.
+    children: dict[str, int]
 
 
 @dataclass
@@ -71,6 +73,7 @@ class TableRecord:
     ledger: Ledger | None = None
     reachable: bool = True
     count: int | None = None
+    children: dict[str, int] = field(default_factory=dict)
     rejects: Sequence[tuple[int, Reject]] = ()
     # Oldest first.
     runs: list[tuple[Report, TableReport]] = field(default_factory=list)
@@ -150,6 +153,7 @@ def _read(opened: OpenDestination, known: Mapping[Key, TableRecord]) -> None:
         table = known[opened.place, name]
         table.ledger = ledger
         table.count = opened.destination.count(name)
+        table.children = {child: opened.destination.count(child) or 0 for child in ledger.children}
         if any(entry.rejected for entry in ledger.entries):
             table.rejects = opened.destination.rejects(name, _REJECTS)
 
@@ -197,7 +201,7 @@ def _table_status(key: Key, table: TableRecord, max_age: float | None) -> TableS
     successes = [run.started for run, report in table.verdicts if report.current]
     last_success = max(successes, default=None) if last else last_load
     dropped = table.reachable and last and last.total_rows and not entries
-    missing = bool(dropped or (table.ledger and table.ledger.lost))
+    missing = bool(dropped or (table.ledger and (table.ledger.lost or table.ledger.childless)))
     stale = _too_old(last_success, max_age) or (missing and max_age is not None)
 
     state: State = "current" if last else "loaded"
@@ -230,6 +234,7 @@ def _table_status(key: Key, table: TableRecord, max_age: float | None) -> TableS
         last_load=last_load,
         stale=stale,
         failures=[failure.message for failure in table.failures],
+        children=table.children,
     )
 
 

@@ -39,6 +39,7 @@ def _described(entries: Sequence[Entry], ledger: Ledger) -> Iterator[dict[str, A
     for entry in sorted(entries, key=lambda entry: entry.loaded_at):
         facts = {k: v for k, v in dump_entry(entry).items() if k not in ("host", "shared")}
         yield facts | {
+            "file": entry.file.label,
             "inputs": sorted(describe_input(key) for key, _ in entry.inputs),
             "versions": len(times[entry.identity]),
             "current": entry.loaded_at == max(times[entry.identity]),

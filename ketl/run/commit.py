@@ -148,6 +148,8 @@ def _errors(changes: Sequence[TableChange], refusal: Refused) -> dict[int, KetlE
     loads = {load.entry.id: (change, load) for change in changes for load in change.loads}
     errors: dict[int, KetlError] = {}
     for id, reason in refusal.culprits.items():
+        if id not in loads and isinstance(reason, KetlError):
+            raise reason from None
         if id not in loads:
             stored: Mapping[int, Entry] = {e.id: e for c in changes for e in c.ledger.entries}
             raise _stuck(changes, f"in {stored[id].file.label}, {reason}") from None

@@ -202,8 +202,12 @@ class _Missing:
 
     def _routed(self, entry: Entry, taking: Sequence[Feed]) -> RoutedFile:
         listing = taking[0].listing
-        copy = listing.cached_copy(entry.path, entry.member, entry.sha256)
-        file = replace(copy, meta=entry.meta, url=entry.url) if copy else entry.file
+        copy = listing.cached_copy(entry.path, entry.file.whole.member, entry.sha256)
+        file = (
+            replace(copy, member=entry.member, meta=entry.meta, url=entry.url)
+            if copy
+            else entry.file
+        )
         return self._versions.routed(file, listing, _routes(taking))
 
     def _moved_out(self, entry: Entry) -> bool:
@@ -237,7 +241,7 @@ class _Missing:
         destination, file = self._versions.destination(route), entry.file
         try:
             return (
-                listing.selects(RemoteFile(entry.path, entry.meta), entry.member)
+                listing.selects(RemoteFile(entry.path, entry.meta), file.whole.member)
                 and route.takes(file)
                 and destination.fold(destination.table_for(file))
                 == destination.fold(self._table.name)
@@ -306,7 +310,7 @@ def fail_if_never_matched(listing: Listing, ledgers: Iterable[Ledger]) -> None:
         return
     for entry in (entry for ledger in ledgers for entry in ledger.entries):
         remote = RemoteFile(entry.path, entry.meta)
-        if entry.source == listing.url and listing.selects(remote, entry.member):
+        if entry.source == listing.url and listing.selects(remote, entry.file.whole.member):
             return
     seen = f" It holds {', '.join(listing.unmatched[:3])}." if listing.unmatched else ""
     listing.error = SourceError(

@@ -27,16 +27,22 @@ def commit_groups(loads: Sequence[TableLoad], atomic: bool) -> list[list[TableLo
         elif atomic:
             groups |= dict.fromkeys(busy, busy)
         else:
-            _join_referenced(busy, groups)
+            scope = busy[0].destination.scope
+            for tied in _tied([load for load in loads if load.destination.scope == scope]):
+                together = [load for load in busy if load in tied]
+                groups |= dict.fromkeys(together, together)
     return list({id(group): group for group in groups.values()}.values())
 
 
-def _join_referenced(busy: Sequence[TableLoad], groups: dict[TableLoad, list[TableLoad]]) -> None:
-    fold = busy[0].destination.fold
-    named = {(load.destination.place, fold(load.table.name)): load for load in busy}
-    for load in busy:
+def _tied(loads: Sequence[TableLoad]) -> list[set[TableLoad]]:
+    """A table that does not change still ties those that refer to it."""
+    fold = loads[0].destination.fold
+    named = {(load.destination.place, fold(load.table.name)): load for load in loads}
+    ties = {load: {load} for load in loads}
+    for load in loads:
         for place, table in load.destination.references(load.table.name):
-            other = named.get((place, fold(table)))
-            if other and groups[other] is not groups[load]:
-                joined = groups[other] + groups[load]
-                groups |= dict.fromkeys(joined, joined)
+            other = named.get((place, fold(table)), load)
+            if ties[other] is not ties[load]:
+                joined = ties[other] | ties[load]
+                ties |= dict.fromkeys(joined, joined)
+    return [tie for tie in {id(tie): tie for tie in ties.values()}.values() if len(tie) > 1]

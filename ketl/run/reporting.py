@@ -57,7 +57,8 @@ class Reporter:
 
 def refusals(load: TableLoad, done: Committed) -> list[Fault]:
     loads = load.plan.loads if done.refused else ()
-    return [(each.file.label, done.refused[each.id]) for each in loads if each.id in done.refused]
+    refused = (each for each in loads if each.id in done.refused)
+    return [(each.file.label, load.located(done.refused[each.id])) for each in refused]
 
 
 def table_report(load: TableLoad, done: Committed | None) -> TableReport:
@@ -72,6 +73,8 @@ def table_report(load: TableLoad, done: Committed | None) -> TableReport:
         total_rows=sum(entry.rows for entry in after.entries),
         merged=bool(load.destination.mode.key),
         table_rows=after.rows,
+        children=dict(after.children),
+        upkeep=load.ledger.untidy and (after is not load.ledger if done else load.plan.commits),
     )
 
 

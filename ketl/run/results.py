@@ -47,6 +47,10 @@ class TableReport:
     merged: bool = False
     # If it is `merged`, the rows that it shows.
     table_rows: int | None = None
+    # The rows that each of its child tables shows, by name.
+    children: dict[str, int] = field(default_factory=dict)
+    # There was work for it apart from its files, such as an index to build or `post_sql` to run.
+    upkeep: bool = False
     seconds: float = 0.0
 
     def count(self, state: str) -> int:
@@ -116,7 +120,7 @@ _REPORT_KEYS = (
 )
 _TABLE_KEYS = (
     *("name", "destination", "current", "unchanged"),
-    *("total_rows", "merged", "table_rows", "seconds"),
+    *("total_rows", "merged", "table_rows", "children", "upkeep", "seconds"),
 )
 _FILE_KEYS = ("file", "url", "state", "reason", "rows", "rejected", "notes")
 _FAILURE_KEYS = ("subject", "message", "tables")

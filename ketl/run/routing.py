@@ -8,16 +8,20 @@ from typing import NamedTuple
 
 from ketl.errors import DefinitionError, KetlError, SourceError
 from ketl.extract import Extractor, Listing
+from ketl.extract.archives import is_archive
 from ketl.files import CachedFile, Identity, RemoteFile, digest
 from ketl.globs import natural
 from ketl.load.destination import Destination
 from ketl.load.loader import Loader, uses_hooks
+from ketl.load.templates import needs_members
 from ketl.modes import Merge
 from ketl.plan.model import COMBINED, Chain, RoutedFile
 from ketl.run.destinations import OpenDestination
 from ketl.run.routes import Route
+from ketl.run.sheets import Sheets, by_sheet, loaded_sheets
 from ketl.settings import Configurable, label_of, overrides, suggest
 from ketl.sources.source import Source
+from ketl.transform.transformer import splitter_of
 from ketl.versions import code_version
 
 Destinations = Mapping[Loader, OpenDestination]
@@ -71,9 +75,10 @@ class Router:
         routes: Sequence[Route],
         listings: Mapping[Extractor, Sequence[Listing]],
         destinations: Destinations,
+        sheets: Sheets,
     ) -> None:
         self.strays: list[tuple[CachedFile, KetlError]] = []
-        self._destinations = destinations
+        self._destinations, self._sheets = destinations, sheets
         self._tables: dict[TableKey, Table] = {}
         feeds = [Feed(route, listing) for route in routes for listing in listings[route.extractor]]
         names = {loader: set(opened.ledgers) for loader, opened in destinations.items()}
@@ -93,10 +98,9 @@ class Router:
         destination = self._destinations[route.loader].destination
         if listing.incremental:
             _check_incremental(feed, destination)
-        failed = [(unfetched(listing, remote), error) for remote, error in listing.failed]
-        for file, error in [*((file, None) for file in listing.files), *failed]:
-            if not route.takes(file):
-                continue
+        if splitter_of(route.transformers):
+            _check_children(route, destination)
+        for file, error in self._files(feed):
             try:
                 if output := destination.output_for(file):
                     _refuse_loop(feed, file, output)
@@ -115,21 +119,47 @@ class Router:
                 _arrive(reached[name], file, feed)
         return {table.name for table in reached.values()}
 
+    def _files(self, feed: Feed) -> Iterator[tuple[CachedFile, KetlError | None]]:
+        """The files that a route takes, each with the reason why it cannot be read, if any."""
+        route, listing = feed
+        first, slot = route.transformers[0], self._destinations[route.loader].destination.slot
+        for file in filter(route.takes, listing.files):
+            if not by_sheet(first, slot, file):
+                yield file, None
+                continue
+            try:
+                yield from [(sheet, None) for sheet in self._sheets.of(first, slot, file)]
+            except KetlError as error:
+                known = loaded_sheets(file, self._destinations[route.loader].ledgers.values())
+                yield from ((sheet, error) for sheet in known)
+                if not known and needs_members(slot, file):
+                    self.strays.append((file, error))
+                elif not known:
+                    yield file, error
+        for remote, fault in listing.failed:
+            file = unfetched(listing, remote)
+            # The ledgers say which tables such a file's members or sheets were bound for.
+            packed = is_archive(file.name) or by_sheet(first, slot, file)
+            if route.takes(file) and not (packed and needs_members(slot, file)):
+                yield file, fault
+
     def _table(self, loader: Loader, name: str) -> Table:
         opened = self._destinations[loader]
         key = (opened.place, opened.destination.fold(name))
         table = self._tables.setdefault(key, Table(name, opened))
-        if table.opened is not opened and _terms(table.opened) != _terms(opened):
+        if table.opened is not opened and _terms(table.opened, name) != _terms(opened, name):
             raise DefinitionError(
-                f"Two loaders write table {name} with different settings for mode, key, order_by "
-                "or on_missing. Give both the same, or wire both routes to one loader."
+                f"Two loaders write table {name} with different settings for its mode, keys, "
+                "indexes, post_sql or on_missing. Give both the same, or wire both routes to one "
+                "loader."
             )
         return table
 
 
-def _terms(opened: OpenDestination) -> tuple[object, ...]:
+def _terms(opened: OpenDestination, table: str) -> tuple[object, ...]:
     destination = opened.destination
-    return destination.mode, opened.loader.on_missing, destination.capabilities.frozen
+    frozen = destination.capabilities.frozen
+    return destination.mode, opened.loader.on_missing, frozen, destination.terms(table)
 
 
 def _arrive(table: Table, file: CachedFile, feed: Feed) -> None:
@@ -151,6 +181,15 @@ def _check_incremental(feed: Feed, destination: Destination) -> None:
         raise DefinitionError(
             f"{feed.listing.url} is incremental, so a record can come twice and no run sees them "
             'all. Load it with DatabaseLoader(mode="merge", key=...), and without combine().'
+        )
+
+
+def _check_children(route: Route, destination: Destination) -> None:
+    if not destination.capabilities.children:
+        raise DefinitionError(
+            f"{label_of(route.loader)} cannot keep the child tables that `children` makes. Load "
+            'with a DatabaseLoader in any mode but "history", or give this loader a transformer '
+            "without `children`, which leaves lists as JSON text."
         )
 
 

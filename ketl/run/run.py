@@ -37,6 +37,7 @@ from ketl.run.routes import Route, parts_in
 from ketl.run.routing import Router, Table, Versions, check_names, picks, routes_for
 from ketl.run.runner import TaskRunner
 from ketl.run.schemas import Schemas
+from ketl.run.sheets import Sheets, by_sheet
 from ketl.run.table_load import TableLoad
 from ketl.run.workers import Workers
 from ketl.settings import secrets_of
@@ -171,7 +172,9 @@ class Run:
         listings = self._extract_routes(prefetch, whole=afresh or self._options.force)
         self._listings = self._listings or listings
         every = [listing for found in listings.values() for listing in found]
-        router = Router(self._routes, listings, self._destinations)
+        sheets = Sheets(self._home.folder / "sheets" / f"{digest(self.report.pipeline)[:16]}.json")
+        router = Router(self._routes, listings, self._destinations, sheets)
+        sheets.save()
         tables = self._picked(router.tables, complete=not any(each.error for each in every))
         ledgers, stale = self._ledgers(tables)
 
@@ -212,7 +215,9 @@ class Run:
             if prefetch and file.sha256 not in loaded:
                 for route in self._routes:
                     if route.extractor is extractor and route.takes(file):
-                        self._runner.prefetch(route.transformers[0], file)
+                        first, slot = route.transformers[0], self._versions.destination(route).slot
+                        if not by_sheet(first, slot, file):
+                            self._runner.prefetch(first, file)
 
         # Only a run that has seen all of its ledgers can say which cached copies they need.
         sees_all = len(opened) == len(self._declared) and not any(each.error for each in opened)
@@ -296,6 +301,8 @@ class Run:
             self._busy(fault := error)
         except KetlError as error:
             fault = error
+            for load in group:
+                fault = load.located(fault)
         except OSError as cause:
             names = ", ".join(load.table.name for load in group)
             fault = LoadError(f"Table {names} could not be written: {cause}")

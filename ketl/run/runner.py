@@ -10,10 +10,10 @@ from queue import SimpleQueue
 from typing import Any
 
 from ketl.errors import KetlError
-from ketl.files import CachedFile
+from ketl.files import CachedFile, Identity
 from ketl.plan.model import Chain, RoutedFile, version_of
 from ketl.progress import Progress
-from ketl.rows import Block, Rows, as_table, write_part
+from ketl.rows import Block, Rows, Seed, as_table, write_part
 from ketl.run.inputs import Inputs
 from ketl.run.routes import Lookup, lookups_of
 from ketl.run.routing import combined_file
@@ -21,7 +21,7 @@ from ketl.run.tasks import Outcome, Shipment, Stage, Task
 from ketl.run.workers import Workers, failures
 from ketl.settings import overrides
 from ketl.transform.schema import Schema, decide, read_as
-from ketl.transform.transformer import Transformer
+from ketl.transform.transformer import Transformer, splitter_of
 
 # Files below this size go to a worker in groups, which spreads the cost of a call.
 SMALL_FILE = 256 * 2**10
@@ -168,7 +168,38 @@ class TaskRunner:
 
         return self._deliver(user, files, keys, start, on_rows)
 
-    def combined(self, user: Hashable, routed: RoutedFile, reading: Reading) -> Result:
+    def split(
+        self,
+        user: Hashable,
+        chain: Chain,
+        files: Sequence[CachedFile],
+        reading: Reading,
+        seeds: Sequence[Seed],
+    ) -> list[Result]:
+        """The same for a chain that has `children`."""
+        variants = [reading.variant(chain[0], each) for each in self.profiles(chain[0], files)]
+        keys = [(chain, *pair) for pair in zip(variants, seeds, strict=True)]
+        if not self.is_remote:
+            self.rows(user, chain, files, reading)
+
+        def start(group: list[int], alone: bool) -> Future[Outcome]:
+            some = [files[i] for i in group]
+            inputs = self._before(user, [(chain, some)], reading)
+            own = {files[i].identity: seeds[i] for i in group}
+            return self._submit(self._split_task(chain, some, own, **inputs), some)
+
+        return self._deliver(user, files, keys, start)
+
+    def _split_task(
+        self, chain: Chain, files: list[CachedFile], seeds: Mapping[Identity, Seed], **inputs: Any
+    ) -> Task:
+        return Task(
+            "split", splitter_of(chain) or chain[-1], files, options={"seeds": seeds}, **inputs
+        )
+
+    def combined(
+        self, user: Hashable, routed: RoutedFile, reading: Reading, seed: Seed | None = None
+    ) -> Result:
         """What combine() makes of its files, after the transformers that follow it."""
         file, (combiner, *later) = routed.file, routed.chains[0]
         pairs = routed.combines
@@ -180,9 +211,12 @@ class TaskRunner:
             task = self._task("combine", combiner, files, **inputs)
             for transformer in later:
                 task = self._task("apply", transformer, [file], needs=[task])
+            if seed:
+                chain = (*pairs[0][1], *later)
+                task = self._split_task(chain, [file], {file.identity: seed}, needs=[task])
             return self._submit(task, [file])
 
-        return self._deliver(user, [file], [(routed.chains[0], *variants)], start)[0]
+        return self._deliver(user, [file], [(routed.chains[0], seed, *variants)], start)[0]
 
     def _chain_task(
         self, user: Hashable, chain: Chain, files: list[CachedFile], reading: Reading, alone: bool
@@ -296,16 +330,19 @@ class TaskRunner:
         for transformer, observation in zip(transformers, observed, strict=True):
             self.inputs.note(transformer, observation, self.is_remote)
         return [
-            {user: self._received(each) for user, each in result.items()}
+            {
+                user: x if isinstance(x, KetlError) else self._received(x)
+                for user, x in result.items()
+            }
             if isinstance(result, dict)
             else result
             for result in results
         ]
 
-    def _received(self, sent: Shipment | KetlError) -> Result:
-        if isinstance(sent, KetlError):
-            return sent
-        return replace(sent.rows, parts=tuple(write_part(t, self._scratch) for t in sent.tables))
+    def _received(self, sent: Shipment) -> Rows:
+        parts = tuple(write_part(table, self._scratch) for table in sent.tables)
+        children = {path: self._received(child) for path, child in sent.children.items()}
+        return replace(sent.rows, parts=parts, children=children)
 
     def _groups(self, files: Sequence[CachedFile], todo: list[int]) -> Iterator[list[int]]:
         """Large files alone, and small ones together."""
@@ -331,3 +368,4 @@ def _blocks(results: Iterable[Any]) -> Iterator[Block]:
             yield from _blocks(result.values())
         else:
             yield from (part.block for part in getattr(result, "parts", ()))
+            yield from _blocks(getattr(result, "children", {}).values())

@@ -96,7 +96,7 @@ class Schemas:
         decision = Decision(dict(recorded))
         groups = self._groups(loads, profiles, recorded)
         pools: dict[str, list[Any]] = defaultdict(list)
-        hooked = cache(_is_hooked)
+        hooked = cache(is_hooked)
         for load in loads:
             for file, chain in load.routed.reads:
                 key = self._key(chain[0]) + groups.get(load.id, "")
@@ -161,7 +161,7 @@ class Schemas:
     ) -> None:
         before = decision.schemas.get(key)
         # Of an entry in format 1, nothing is known but that it may have been read so.
-        unknown = [(key, "", any(_is_hooked(f.route.transformers) for f in self._table.feeds))]
+        unknown = [(key, "", any(is_hooked(f.route.transformers) for f in self._table.feeds))]
         stored: dict[tuple[str, bool], list[Entry]] = defaultdict(list)
         for entry in staying:
             for own_key, summary, hooked in unknown if entry.summaries is None else entry.summaries:
@@ -206,5 +206,6 @@ def _merged(summaries: Iterable[Summary]) -> set[Summary]:
     return {(key, merge_summaries(each), hooked) for (key, hooked), each in alike.items()}
 
 
-def _is_hooked(chain: Chain) -> bool:
-    return len(chain) > 1 or has_hooks(chain[0])
+def is_hooked(chain: Chain) -> bool:
+    """Whether anything is made of the typed rows, as their ids are for `children`."""
+    return len(chain) > 1 or has_hooks(chain[0]) or bool(chain[0].children)

@@ -1,25 +1,25 @@
 """One table's part of a run: plan it, read its files, and describe the change."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 from ketl.errors import KetlError, LoadError
-from ketl.files import Identity
+from ketl.files import CachedFile, Identity, digest
 from ketl.ledger import Entry, Ledger
-from ketl.load.destination import FileLoad, TableChange
+from ketl.load.destination import FileLoad, RepeatedKey, TableChange
 from ketl.plan.entries import new_entry
-from ketl.plan.model import Chain, Facts, Load, Plan, RoutedFile
+from ketl.plan.model import COMBINED, Chain, Facts, Load, Plan, RoutedFile, version_of
 from ketl.plan.planner import plan
 from ketl.plan.units import needs_rebuild
-from ketl.rows import Rows
+from ketl.rows import Rows, Seed
 from ketl.run.facts import unreadable
 from ketl.run.routing import Table
 from ketl.run.runner import OnRows, Reading, Result, TaskRunner
-from ketl.run.schemas import Decision, Schemas, error_pages, profile_loads
+from ketl.run.schemas import Decision, Schemas, error_pages, is_hooked, profile_loads
 from ketl.settings import overrides, suggest
-from ketl.transform.transformer import has_hooks
+from ketl.transform.transformer import splitter_of
 
 
 class TableLoad:
@@ -151,7 +151,8 @@ class TableLoad:
     def _convert(
         self, loads: Sequence[Load], on_rows: OnRows | None
     ) -> list[tuple[Load, KetlError]]:
-        made = make_rows(self.table.key, loads, self._decision.readings, self._runner, on_rows)
+        readings = self._decision.readings
+        made = make_rows(self.table.key, loads, readings, self._seed, self._runner, on_rows)
         failures = []
         self.rows = {}
         for load in loads:
@@ -160,6 +161,20 @@ class TableLoad:
             except KetlError as error:
                 failures.append((load, error))
         return failures
+
+    def _seed(self, load: Load, route: int) -> Seed:
+        """Where a file lies counts only if its name does not tell it from the table's others."""
+        file, mode = load.file, self.destination.mode
+        source = file.source if len(self._sources[file.label]) > 1 else ""
+        version = version_of(file) if mode.keeps_versions else None
+        return Seed(digest(file.label, source, version, route), collapses=bool(mode.key))
+
+    @cached_property
+    def _sources(self) -> Mapping[str, set[str]]:
+        sources = defaultdict(set)
+        for file in (*(x.file for x in self.files), *(x.file for x in self.ledger.entries)):
+            sources[file.label].add("" if file.source.startswith(COMBINED) else file.source)
+        return sources
 
     def _checked(self, load: Load, made: Sequence[Result]) -> list[Rows]:
         for file in {file.identity: file for file, _ in load.routed.reads}.values():
@@ -184,6 +199,28 @@ class TableLoad:
             read = inputs(load.routed.every_chain)
             entries[load.id] = new_entry(load, self._facts, self.rows[load.id], read, summaries)
         return entries
+
+    def located(self, error: KetlError) -> KetlError:
+        """A repeated key of this table, with the lines that have it."""
+        if not isinstance(error, RepeatedKey) or error.table != self.table.name:
+            return error
+        first, second = error.files
+        found = self._lines(second, error.key)
+        if first.identity == second.identity and first.sha256 == second.sha256:
+            return error.at(*found) if len(found) == 2 else error
+        earlier = self._lines(first, error.key)
+        return error.at(next(iter(earlier), None), next(iter(found), None))
+
+    def _lines(self, file: CachedFile, key: Mapping[str, object]) -> list[int]:
+        from ketl.transform.faults import attempt
+        from ketl.transform.lines import lines_with
+
+        for routed in self.files:
+            same = (routed.file.identity, routed.file.sha256) == (file.identity, file.sha256)
+            if same and routed.chains and not routed.combines:
+                found = attempt(file.label, lines_with, routed.chains[0][0], routed.file, key)
+                return [] if isinstance(found, KetlError) else found
+        return []
 
     def change(self) -> tuple[TableChange, list[list[FileLoad]]]:
         """What to commit, and its loads by unit."""
@@ -217,14 +254,14 @@ def _less_empty_newcomers(rows: Rows, entry: Entry) -> Rows:
 
 
 def _is_plain(routed: RoutedFile) -> bool:
-    chains = routed.chains
-    return len(chains) == 1 and len(chains[0]) == 1 and not has_hooks(chains[0][0])
+    return len(routed.chains) == 1 and not is_hooked(routed.chains[0])
 
 
 def make_rows(
     user: object,
     loads: Sequence[Load],
     readings: Mapping[int, Reading],
+    seed_of: Callable[[Load, int], Seed],
     runner: TaskRunner,
     on_rows: OnRows | None,
 ) -> dict[int, list[Result]]:
@@ -232,13 +269,21 @@ def make_rows(
     made: dict[int, list[Result]] = {load.id: [] for load in loads}
     alike: dict[tuple[Chain, Reading], list[Load]] = defaultdict(list)
     for load in loads:
-        if load.routed.combines:
-            made[load.id].append(runner.combined(user, load.routed, readings[load.id]))
+        routed = load.routed
+        if routed.combines:
+            splits = splitter_of((*routed.combines[0][1], *routed.chains[0]))
+            seed = seed_of(load, 0) if splits else None
+            made[load.id].append(runner.combined(user, routed, readings[load.id], seed))
         else:
-            for chain in load.routed.chains:
+            for chain in routed.chains:
                 alike[chain, readings[load.id]].append(load)
     for (chain, reading), some in alike.items():
-        results = runner.rows(user, chain, [load.file for load in some], reading, on_rows)
+        files = [load.file for load in some]
+        if splitter_of(chain):
+            seeds = [seed_of(load, load.routed.chains.index(chain)) for load in some]
+            results = runner.split(user, chain, files, reading, seeds)
+        else:
+            results = runner.rows(user, chain, files, reading, on_rows)
         for load, result in zip(some, results, strict=True):
             made[load.id].append(result)
     return made

@@ -21,7 +21,7 @@ Stage = Callable[[Rows], Rows]
 
 @dataclass(frozen=True)
 class Task:
-    step: Literal["profile", "convert", "apply", "combine"]
+    step: Literal["profile", "convert", "apply", "combine", "split"]
     transformer: Transformer
     files: Sequence[CachedFile]
     # For each file, its profile or what the transformer before this one made of it.
@@ -39,7 +39,7 @@ class Task:
     @property
     def runs_users_code(self) -> bool:
         reads = self.step in ("profile", "convert") and overrides(self.transformer, "read")
-        return reads or (self.step != "profile" and has_hooks(self.transformer))
+        return reads or (self.step not in ("profile", "split") and has_hooks(self.transformer))
 
     def walk(self) -> Iterator[Task]:
         """The tasks in the order in which they run."""
@@ -83,7 +83,7 @@ def _step(task: Task, given: list[Any], scratch: Path) -> list[Any]:
             return errors[:1] or [steps.combine(transformer, task.files, given, scratch)]
         except KetlError as error:
             return [error]
-    step: Any = steps.convert if task.step == "convert" else steps.apply
+    step: Any = {"convert": steps.convert, "apply": steps.apply, "split": steps.split}[task.step]
     files, inputs = [task.files[i] for i in good], [given[i] for i in good]
     results = dict(
         zip(good, step(transformer, files, inputs, scratch=scratch, **options), strict=True)
@@ -99,6 +99,7 @@ class Shipment(NamedTuple):
 
     rows: Rows
     tables: Sequence[Any] = ()
+    children: Mapping[str, Shipment] = {}
 
 
 def run_remotely(task: Task, stages: Sequence[Mapping[Hashable, Stage | None]]) -> Outcome:
@@ -122,10 +123,15 @@ def _ship(rows: Rows | KetlError, stage: Stage | None) -> Shipment | KetlError:
     if isinstance(rows, KetlError):
         return rows
     try:
-        rows = stage(rows) if stage else rows
+        return _shipment(rows, stage)
     except KetlError as error:
         return error
-    return Shipment(replace(rows, parts=()), [*read_parts(rows.parts)])
+
+
+def _shipment(rows: Rows, stage: Stage | None) -> Shipment:
+    children = {path: _shipment(child, stage) for path, child in rows.children.items()}
+    rows = stage(rows) if stage else rows
+    return Shipment(replace(rows, parts=(), children={}), [*read_parts(rows.parts)], children)
 
 
 def portable(task: Task) -> Task:

@@ -103,19 +103,21 @@ class FixedWidthTransformer(_Tabular):
 
 
 class ExcelTransformer(_Tabular):
-    """Reads one sheet of an xlsx, xlsb, xls or ods workbook."""
+    """Reads sheets of an xlsx, xlsb, xls or ods workbook."""
 
     _format = "excel"
     _neutral_settings = {"max_unpacked_bytes", "max_cells"}
 
-    sheet: str | int | None = None
+    sheet: str | int | Sequence[str | int] | None = None
     max_unpacked_bytes: int = ExcelOptions.max_unpacked_bytes
     max_cells: int = ExcelOptions.max_cells
 
     def _check(self) -> None:
         super()._check()
-        valid = isinstance(self.sheet, str | None) or _is_count(self.sheet)
-        _expect(self, "sheet", valid, "one sheet's name, or its position counted from 0")
+        sheets = self.sheet if isinstance(self.sheet, list | tuple) else [self.sheet]
+        valid = sheets and all(isinstance(each, str) or _is_count(each) for each in sheets)
+        expected = "a name, a glob, a position counted from 0, or a list of those"
+        _expect(self, "sheet", valid or self.sheet is None, expected)
         for setting in ("max_unpacked_bytes", "max_cells"):
             _expect(self, setting, _is_count(getattr(self, setting), 1), "1 or more")
 

@@ -72,7 +72,7 @@ def folder_columns(file: CachedFile) -> dict[str, str | None]:
     """The values that its folders give to all of a file's rows."""
     # ketl itself names the first folder of a run-time batch, after its identifiers.
     path = file.path.partition("/")[2] if file.source.startswith("batch://") else file.path
-    return partition_values(path) | partition_values(file.member)
+    return partition_values(path) | partition_values(file.whole.member)
 
 
 @lru_cache(maxsize=4096)

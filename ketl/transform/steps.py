@@ -5,7 +5,7 @@ can be pickled, and a file's fault is returned in its place. `threads` is how ma
 type one file's chunks while it is read: none is best when several files are read at once.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,8 +13,8 @@ from typing import Any
 
 from ketl.columns import Column
 from ketl.errors import KetlError, ReadError
-from ketl.files import CachedFile, is_partial
-from ketl.rows import Part, Rows, write_part
+from ketl.files import CachedFile, Identity, is_partial
+from ketl.rows import Part, Rows, Seed, write_part
 from ketl.settings import overrides
 from ketl.transform.conversion import typed
 from ketl.transform.faults import attempt
@@ -23,7 +23,7 @@ from ketl.transform.profiles import OnRows, Profile, Profiler
 from ketl.transform.schema import Schema, decide, read_as
 from ketl.transform.transformer import Transformer, column_settings, combines, has_hooks, reader_of
 
-__all__ = ["Profile", "apply", "combine", "convert", "decide", "profile", "read_as"]
+__all__ = ["Profile", "apply", "combine", "convert", "decide", "profile", "read_as", "split"]
 
 
 def profile(
@@ -98,6 +98,22 @@ def combine(
         raise combined
     _check_count(transformer, combined, label)
     return combined
+
+
+def split(
+    transformer: Transformer,
+    files: Sequence[CachedFile],
+    rows: Sequence[Rows],
+    scratch: Path,
+    seeds: Mapping[Identity, Seed],
+) -> list[Rows | KetlError]:
+    """Take the lists out of final rows, and make children of them."""
+    from ketl.transform import children
+
+    return [
+        attempt(file.label, children.split, transformer, file, each, seeds[file.identity], scratch)
+        for file, each in zip(files, rows, strict=True)
+    ]
 
 
 def _profiler(transformer: Transformer, scratch: Path, **options: Any) -> Profiler:

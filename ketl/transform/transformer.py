@@ -47,6 +47,8 @@ class Transformer(Configurable, Node):
     thousands: str | None = None
     encoding: str | None = None
     streaming: bool = False
+    # The paths of lists that become child tables, or True for every list.
+    children: bool | str | Sequence[str] | None = None
 
     # A count, or a fraction of the file's rows.
     max_bad_rows: float = 0
@@ -135,6 +137,9 @@ class Transformer(Configurable, Node):
             value = getattr(self, setting)
             if value is not None and {type(item) for item in as_list(value)} != {str}:
                 self._refuse(setting, "text, or a list of texts")
+        paths = [] if isinstance(self.children, bool) else as_list(self.children)
+        if not all(isinstance(path, str) and all(path.split(".")) for path in paths):
+            self._refuse("children", 'True, or a list of paths such as "lines.taxes"')
         if not isinstance(self.rename, Mapping | None) or not all(
             isinstance(name, str) and name for name in _values(self.rename)
         ):
@@ -176,9 +181,15 @@ def has_hooks(transformer: Transformer) -> bool:
     return transformer.schema is not None or any(overrides(transformer, hook) for hook in hooks)
 
 
+def splitter_of(transformers: Iterable[Transformer]) -> Transformer | None:
+    """The last that has `children`, which apply after every hook of them all."""
+    return next((each for each in reversed([*transformers]) if each.children), None)
+
+
 def matches(transformer: Transformer, file: CachedFile) -> bool:
     if transformer.match is None:
         return True
+    file = file.whole
     paths = {file.path, file.member or file.path, file.label}
     return any(globs.matches(path, glob) for glob in as_list(transformer.match) for path in paths)
 

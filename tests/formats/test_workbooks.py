@@ -12,7 +12,7 @@ import xlwt
 from odf import opendocument, table, text
 
 import ketl
-from ketl.formats.excel import package, sheet_names, workbook
+from ketl.formats.excel import chosen_sheets, package, workbook
 from ketl.formats.options import ExcelOptions
 from ketl.testing import transform
 from tests.support.reading import load, place, refusal
@@ -237,13 +237,11 @@ def test_a_password_is_named():
     assert "password" in refusal("a.xlsx", plain.replace(old, new))
 
 
-@pytest.mark.parametrize(
-    ("write", "names"), [(xlsx, ["Sheet", "data"]), (xls, ["data"]), (ods, ["data"])]
-)
-def test_listing_sheets(write, names):
+@pytest.mark.parametrize("write", [xlsx, xls, ods])
+def test_listing_the_sheets_that_have_data(write):
     path = place(f"a.{write.__name__}", write(TITLED))
     (file,) = ketl.Extractor(f"{path.parent}/").extract()
-    assert sheet_names(file, ExcelOptions()) == names
+    assert chosen_sheets(file, ExcelOptions()) == ["data"]
 
 
 def any_cell(chance):

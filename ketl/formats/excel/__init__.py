@@ -1,6 +1,6 @@
 """Workbooks: xlsx, xlsb, xls and ods."""
 
 from ketl.formats.excel.reader import read
-from ketl.formats.excel.workbook import sheet_names
+from ketl.formats.excel.workbook import chosen_sheets
 
-__all__ = ["read", "sheet_names"]
+__all__ = ["chosen_sheets", "read"]

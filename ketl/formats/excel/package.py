@@ -19,6 +19,7 @@ from ketl.formats.options import ExcelOptions
 
 _SHARED = re.compile(rb"""t=["']s["'][^<>]*+>\s*+""" + TAG + rb"v>(\d{1,12})")
 _STRING_END = re.compile(rb"</(?:\w+:)?si>|" + TAG + rb"si/>")
+_VALUE = re.compile(TAG + rb"(?:v|is|f)[\s>]")
 _PREFIX = re.compile(rb"<(\w+:)?sheetData")
 # A number format's locale, its sections after the first, and the marks of literal text.
 _FORMAT_NOISE = re.compile(r'\[\$-\w+\]|;.*|[\\"]')
@@ -67,6 +68,12 @@ class Package:
             target = targets.get(link, "").removeprefix("/").removeprefix("xl/")
             sheets[sheet.get("name", "")] = f"xl/{target}"
         return sheets
+
+    def has_values(self, sheet: str) -> bool:
+        """Of an xlsx sheet, which is read only as far as its first value."""
+        path = self.sheets[sheet]
+        is_grid = path in self._members and "chartsheet" not in path
+        return is_grid and any(map(_VALUE.search, self._pieces(path, b">")))
 
     def scan(self, wanted: str | int | None) -> dict[str, Markup]:
         """The markup of the sheets that may be read, by name. It refuses what is past a limit."""

@@ -1,6 +1,7 @@
 """The table on one sheet, as chunks."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,15 +13,23 @@ from ketl.errors import ReadError
 from ketl.files import CachedFile
 from ketl.formats.cells import MAX_CELLS, must_stay_text
 from ketl.formats.excel.grid import ERROR, TEXT, Cells, Grid
-from ketl.formats.excel.workbook import read_sheet
-from ketl.formats.options import ExcelOptions
+from ketl.formats.excel.workbook import chosen_sheets, read_sheet
+from ketl.formats.options import ExcelOptions, names_one_sheet
 from ketl.formats.raw import Chunk
 from ketl.formats.table import SEARCHED, Block, TableFinder, find_header, gaps_in, numbered
 from ketl.formats.text import no_table
 
 
 def read(file: CachedFile, options: ExcelOptions) -> Iterator[Chunk]:
-    name, grid, markup = read_sheet(file, options)
+    sheets: list[Any] = [file.sheet or options.sheet]
+    if not (file.sheet or names_one_sheet(options.sheet)):
+        sheets = chosen_sheets(file, options)
+    for sheet in sheets:
+        yield from _read_one(file.whole, options, sheet)
+
+
+def _read_one(file: CachedFile, options: ExcelOptions, sheet: str | int | None) -> Iterator[Chunk]:
+    name, grid, markup = read_sheet(file, options, sheet)
     label = f"{file.label} (sheet {name!r})"
     options.check_columns(len(grid.columns), label)
     notes: list[str] = []

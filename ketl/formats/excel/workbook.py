@@ -8,9 +8,10 @@ top of a long xlsx sheet, where titles and names are, and the second reads the r
 import io
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from fnmatch import fnmatchcase
 from itertools import islice
 from typing import Any
 
@@ -20,9 +21,9 @@ from ketl.formats.cells import MAX_CELLS
 from ketl.formats.excel.grid import TIME, Cells, Grid
 from ketl.formats.excel.markup import Markup, Range
 from ketl.formats.excel.package import locked, unzipping
-from ketl.formats.options import ExcelOptions
+from ketl.formats.options import ExcelOptions, names_one_sheet
 from ketl.formats.text import no_table
-from ketl.settings import suggest
+from ketl.settings import as_list, suggest
 
 # The stream that holds an encrypted xlsx, or the FILEPASS record at the start of an xls.
 _FILEPASS = rb"\x09\x08\x10\0.{16}(?:\x86\0\0\0)?\x2f\0"
@@ -30,23 +31,53 @@ _ENCRYPTED = re.compile("EncryptedPackage".encode("utf-16-le") + b"|" + _FILEPAS
 _COMPOUND_FILE = b"\xd0\xcf\x11\xe0"
 
 
-def sheet_names(file: CachedFile, options: ExcelOptions) -> list[str]:
-    """The worksheets in order, with or without data. Of an xlsx file only the index is read."""
+def chosen_sheets(file: CachedFile, options: ExcelOptions) -> list[str]:
+    """The sheets that `sheet` picks, or all. A glob passes over those that have no data."""
     with file.open() as stream:
         content = stream.read()
     with unzipping(content, file.label, options) as package:
         if package and package.sheets:
-            return [name for name, member in package.sheets.items() if "chartsheet" not in member]
+            return _picked(file.label, options, [*package.sheets], package.has_values)
         if package:
             package.scan(None)
     with _opened(content, file.label) as book:
-        return _worksheets(book)
+        sheets = _worksheets(book)
+
+        def has_values(name: str) -> bool:
+            return name in sheets and book.get_sheet_by_name(name, load_merged_cells=False).height
+
+        return _picked(file.label, options, book.sheet_names, has_values)
 
 
-def read_sheet(file: CachedFile, options: ExcelOptions) -> tuple[str, Grid, Markup]:
-    """The name, cells and markup of the sheet that `options` asks for."""
+def _picked(
+    label: str, options: ExcelOptions, names: list[str], has_values: Callable[[str], bool]
+) -> list[str]:
+    patterns, picked = as_list("*" if options.sheet is None else options.sheet), set()
+    for wanted in patterns:
+        if isinstance(wanted, int) and wanted < len(names):
+            picked.add(names[wanted])
+        elif wanted in names:
+            picked.add(wanted)
+        elif names_one_sheet(wanted):
+            raise _no_sheet(label, wanted, names)
+        else:
+            picked |= {name for name in names if fnmatchcase(name, wanted) and has_values(name)}
+    if not picked:
+        raise _no_sheet(label, patterns[0], names)
+    return [name for name in names if name in picked]
+
+
+def _no_sheet(label: str, wanted: str | int, names: list[str]) -> ReadError:
+    what = repr(wanted) if names_one_sheet(wanted) else f"with data that matches {wanted!r}"
+    return ReadError(f"{label} has no sheet {what}. {suggest(str(wanted), names)}")
+
+
+def read_sheet(
+    file: CachedFile, options: ExcelOptions, wanted: str | int | None
+) -> tuple[str, Grid, Markup]:
+    """The name, cells and markup of one sheet: by default, the only one with data."""
     try:
-        return _read_sheet(file, options)
+        return _read_sheet(file, options, wanted)
     except BaseException as error:
         # A panic in Rust is no `Exception`, and would end the whole run.
         if type(error).__name__ != "PanicException":
@@ -57,14 +88,16 @@ def read_sheet(file: CachedFile, options: ExcelOptions) -> tuple[str, Grid, Mark
         ) from error
 
 
-def _read_sheet(file: CachedFile, options: ExcelOptions) -> tuple[str, Grid, Markup]:
+def _read_sheet(
+    file: CachedFile, options: ExcelOptions, wanted: str | int | None
+) -> tuple[str, Grid, Markup]:
     with file.open() as stream:
         content = stream.read()
     with unzipping(content, file.label, options) as package:
-        markups = package.scan(options.sheet) if package else {}
+        markups = package.scan(wanted) if package else {}
         tops = package.tops(markups) if package else None
     with _opened(tops or content, file.label) as book:
-        sheet = _choose(book, file.label, options.sheet, scanned=bool(markups))
+        sheet = _choose(book, file.label, wanted, scanned=bool(markups))
     markup = markups.get(sheet.name, Markup()) if markups else Markup(_merged(sheet))
     grid = _exact_grid(sheet, tops or content)
     if not markup.top:
@@ -105,7 +138,7 @@ def _choose(book: Any, label: str, wanted: str | int | None, scanned: bool) -> A
         wanted = names[wanted]
     if wanted is not None:
         if wanted not in names:
-            raise ReadError(f"{label} has no sheet {wanted!r}. {suggest(str(wanted), names)}")
+            raise _no_sheet(label, wanted, names)
         return load(str(wanted))
     filled, chosen = [], None
     for sheet in map(load, _worksheets(book)):
@@ -115,7 +148,7 @@ def _choose(book: Any, label: str, wanted: str | int | None, scanned: bool) -> A
     if len(filled) > 1:
         raise ReadError(
             f"{label} has data on several sheets: {', '.join(map(repr, filled))}. "
-            "Choose one with `sheet` on a ketl.ExcelTransformer."
+            'Choose with `sheet` on a ketl.ExcelTransformer, where "*" takes them all.'
         )
     if chosen is None:
         raise no_table(label)

@@ -53,15 +53,22 @@ class ColumnPlanner:
     indexed: Collection[str]
     # Which of these columns have no value in any row that stays.
     blank: Callable[[Collection[str]], set[str]]
+    # The files' columns that make the primary key.
+    primary: Collection[str] = ()
+    may_rebuild: bool = True
 
     @cached_property
     def uses(self) -> Uses:
         return self.database.uses(self.table, list(self.held.own))
 
+    @property
+    def is_bare(self) -> bool:
+        """Whether the table has nothing but what ketl gave it."""
+        return self.fields.keys() <= {*self.held.own, FILE_COLUMN} and not self.uses.attached
+
     @cached_property
     def replaceable(self) -> bool:
-        plain = self.fields.keys() <= {*self.held.own, FILE_COLUMN}
-        return self.renew and bool(self.fields) and plain and not self.uses.attached
+        return self.may_rebuild and self.renew and bool(self.fields) and self.is_bare
 
     def plan(self, seen: Seen, common: Columns) -> ColumnPlan:
         """`common` has the types for columns that have none yet. Raises Refused."""
@@ -96,8 +103,11 @@ class ColumnPlanner:
         dropped = [name for name in held.own if name in spent and name not in own]
         own |= {n: column for n, column in held.own.items() if n not in own and n not in dropped}
         indexed = {names[name] for name in self.indexed if name in names}
+        primary = {names[name] for name in self.primary if name in names}
 
         def indexable(name: str, sql: str) -> str:
+            if name in primary:
+                return self.database.keyed(sql, len(primary))
             return self.database.indexable(sql, len(indexed)) if name in indexed else sql
 
         sql = {name: indexable(name, declare(column)) for name, column in own.items()}

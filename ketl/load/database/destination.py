@@ -6,35 +6,63 @@ import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ketl.columns import FILE_COLUMN
 from ketl.errors import DefinitionError, LoadError
 from ketl.files import CachedFile
 from ketl.ledger import Entry, Ledger
 from ketl.load.database.address import Address
+from ketl.load.database.children import child_mode, paths_in, with_children
 from ketl.load.database.dialects import open_database
 from ketl.load.database.dialects.base import SQLColumn, number
 from ketl.load.database.dialects.server import Server
 from ketl.load.database.dialects.shared import Shared
 from ketl.load.database.faults import DryRunDone
-from ketl.load.database.ledger_store import LedgerStore, TableRecord
+from ketl.load.database.keys import Keys, TableKeys
+from ketl.load.database.ledger_store import LedgerStore, TableRecord, statements_id
 from ketl.load.database.prefill import Prefills
 from ketl.load.database.table import SQLTable, count_rows
 from ketl.load.database.timeline import window_type
-from ketl.load.destination import Capabilities, Change, Destination, Stager, TableChange
+from ketl.load.destination import (
+    Capabilities,
+    Change,
+    Destination,
+    Stager,
+    TableChange,
+)
 from ketl.load.templates import table_name
 from ketl.modes import History, Merge, Mode
 from ketl.rows import Reject, Rows
 
+if TYPE_CHECKING:
+    from ketl.load.database.commit import Member
+
 _KEEP_HISTORY = ("sqlite", "postgresql", "mysql", "duckdb")
 
 
+class Extras(NamedTuple):
+    """A loader's settings for what goes with its tables. The first two may be mappings by table."""
+
+    primary_key: Any = None
+    indexes: Any = None
+    post_sql: tuple[str, ...] = ()
+
+
+_NONE = Extras()
+
+
 class DatabaseDestination(Destination):
-    def __init__(self, address: Address, table: str, mode: Mode, frozen: bool) -> None:
+    def __init__(
+        self, address: Address, table: str, mode: Mode, frozen: bool, extras: Extras = _NONE
+    ) -> None:
         self.place, self.slot, self.mode = address.place, table, mode
         self.capabilities = Capabilities(
+            spans_tables=True,
             dry_runs=True,
+            children=not isinstance(mode, History),
             renews_columns=True,
             extends=isinstance(mode, Merge),
             frozen=frozen,
@@ -45,9 +73,14 @@ class DatabaseDestination(Destination):
                 f'mode="history" needs SQLite, PostgreSQL, MySQL, MariaDB or DuckDB, and '
                 f'{address.place} is none of these. Use mode="append" to keep every snapshot whole.'
             )
-        self._address = address
+        self._address, self._extras = address, extras
+        self._references: dict[str, list[tuple[str, str]]] = {}
         self._wrote = False
         self._stage_lock: int | None = None
+
+    @property
+    def scope(self) -> str:
+        return replace(self._address, schema=None).place
 
     @property
     def paths(self) -> list[str]:
@@ -61,6 +94,19 @@ class DatabaseDestination(Destination):
         if self._address.family in ("sqlite", "duckdb"):
             return re.sub("[A-Z]+", lambda match: match[0].lower(), table)
         return table
+
+    def terms(self, table: str) -> object:
+        return self._keys(table), self._extras.post_sql
+
+    def _keys(self, table: str, child: bool = False) -> Keys:
+        """Only a mapping gives indexes to a child table."""
+
+        def own(setting: Any) -> Any:
+            if not isinstance(setting, Mapping):
+                return None if child else setting
+            return {self.fold(name): each for name, each in setting.items()}.get(self.fold(table))
+
+        return Keys.of(None if child else own(self._extras.primary_key), own(self._extras.indexes))
 
     def open(self, folder: Path) -> None:
         self._database = database = open_database(self._address, folder / "scratch")
@@ -78,10 +124,17 @@ class DatabaseDestination(Destination):
     def _table(self, name: str) -> SQLTable:
         return SQLTable(self._database, name, number(self.fold(name)))
 
-    def _has_ledgers(self) -> bool:
+    def _child(self, table: str, path: str) -> tuple[SQLTable, Keys]:
+        name = f"{table}_{path.replace('.', '_')}"
+        return self._table(name), self._keys(name, child=True)
+
+    @property
+    def _exists(self) -> bool:
         # Connecting would create the file.
-        address = self._database.address
-        return (address.file is None or address.file.exists()) and self._ledgers.exist()
+        return self._address.file is None or self._address.file.exists()
+
+    def _has_ledgers(self) -> bool:
+        return self._exists and self._ledgers.exist()
 
     def revisions(self) -> Mapping[str, str]:
         with self._database.translating():
@@ -119,7 +172,49 @@ class DatabaseDestination(Destination):
             if record.mode.key and (rows is None or lost or damaged):
                 rows = count_rows(self._database, held.visible)
             foreign = self.mode.exclusive and self._has_foreign_rows(held)
-            return replace(ledger, entries=entries, lost=lost, foreign=foreign, rows=rows)
+            ledger = replace(ledger, entries=entries, lost=lost, foreign=foreign, rows=rows)
+            return self._with_relations(ledger, held, record) if entries else ledger
+
+    def _with_relations(self, ledger: Ledger, table: SQLTable, record: TableRecord) -> Ledger:
+        """Add what its child tables hold, and whether keys or `post_sql` are due."""
+        paths = {*record.relations.children, *paths_in(ledger.entries)}
+        children = {path: self._child(table.name, path) for path in paths}
+        keyed = [(table, self._keys(table.name), record)]
+        keyed += [
+            (child, keys, self._ledgers.record(child.id)) for child, keys in children.values()
+        ]
+        untidy = ledger.untidy or any(self._keys_differ(*each) for each in keyed)
+        owed = statements_id(self._extras.post_sql) not in ("", record.relations.post_sql)
+        ledger = replace(ledger, untidy=untidy or owed)
+        if not children:
+            return ledger
+        if self.mode.key and not record.mode.key:
+            # A file's equal rows have ids of their own, which "merge" would take for a difference.
+            ledger = replace(ledger, entries=[replace(e, code="") for e in ledger.entries])
+        tables = {path: child for path, (child, _) in children.items()}
+        return with_children(ledger, table, tables, self._ledgers)
+
+    def _keys_differ(self, table: SQLTable, keys: Keys, record: TableRecord) -> bool:
+        if not (keys or record.relations.keyed):
+            return False
+        if not (fields := self._database.fields(table.visible)):
+            return False
+        names = {name: name for name in fields} | dict(record.names)
+        wanted = TableKeys(self._database, keys, names, record.mode.key)
+        wanted.inspect(table.visible)
+        # The commit is what tells of a name that is no column.
+        unknown = bool(record.names) and not names.keys() >= keys.columns
+        return unknown or wanted.differ(table.visible)
+
+    def references(self, table: str) -> list[tuple[str, str]]:
+        if table not in self._references and self._exists:
+            with self._database.translating():
+                found = self._database.references(self._table(table).visible)
+            self._references[table] = [
+                (replace(self._address, schema=x.schema).place if x.schema else self.place, x.table)
+                for x in found
+            ]
+        return self._references.get(table, [])
 
     def _lost(self, table: SQLTable, record: TableRecord, entries: Sequence[Entry]) -> set[int]:
         absent = self._ledgers.absent(table.id, table.visible)
@@ -201,17 +296,16 @@ class DatabaseDestination(Destination):
         return ledgers
 
     def _commit(self, change: Change) -> list[Ledger]:
-        from ketl.load.database.transaction import Transaction
+        from ketl.load.database.commit import commit, parents_first
 
-        (one,) = change.tables
-        table = self._table(one.ledger.table)
+        order = parents_first(change.tables)
         try:
-            with self._database.translating(f"Table {table.name} was not written. "):
-                self._database.scratch.mkdir(parents=True, exist_ok=True)
-                self._prepare()
-                if self._prefills:
-                    table.prefilled = self._prefills.finish(table.visible, one.loads)
-                return [Transaction(table, self._ledgers, one, change.dry_run).commit()]
+            members = []
+            for one in (change.tables[place] for place in order):
+                assert isinstance(one.destination, DatabaseDestination)
+                members.append(one.destination.member(one))
+            ledgers = dict(zip(order, commit(self._database, members, change.dry_run), strict=True))
+            return [ledgers[place] for place in sorted(ledgers)]
         except DryRunDone:
             return []
         except LoadError:
@@ -219,6 +313,21 @@ class DatabaseDestination(Destination):
             if isinstance(self._database, Server) and self._stage_lock is None:
                 self._database.close()
             raise
+
+    def member(self, change: TableChange) -> Member:
+        """Get one of its tables ready for a commit, which may be another destination's."""
+        from ketl.load.database.commit import Member
+
+        table = self._table(change.ledger.table)
+        with self._database.translating(f"Table {table.name} was not written. "):
+            self._database.scratch.mkdir(parents=True, exist_ok=True)
+            self._prepare()
+            if self._prefills:
+                table.prefilled = self._prefills.finish(table.visible, change.loads)
+        frozen, keys = self.capabilities.frozen, self._keys(table.name)
+        children = DatabaseDestination(self._address, self.slot, child_mode(self.mode), frozen)
+        child = partial(self._child, table.name)
+        return Member(table, change, keys, self._extras.post_sql, child, children)
 
     def for_workers(self, table: str) -> Stager | None:
         from ketl.load.database import staging

@@ -12,6 +12,7 @@ from typing import Any
 
 from ketl.columns import Column, Kind
 from ketl.errors import KetlError, StateError
+from ketl.files import digest
 from ketl.ledger import (
     LEDGER_FORMAT,
     Entry,
@@ -41,6 +42,23 @@ _NUMBERS = {"id", "table_id", "file_id", "size", "row_count", "owner", "line", "
 
 
 @dataclass(frozen=True)
+class Relations:
+    """How a table is tied to others, and to its loader's settings."""
+
+    # The paths of its child tables. For one of those, the id of the table that has its entries.
+    children: Sequence[str] = ()
+    parent: int | None = None
+    # Its loader asked for a primary key or indexes.
+    keyed: bool = False
+    # `statements_id` of the `post_sql` that has run since its rows last changed.
+    post_sql: str = ""
+
+
+def statements_id(statements: Sequence[str]) -> str:
+    return digest(statements)[:16] if statements else ""
+
+
+@dataclass(frozen=True)
 class TableRecord:
     """What `_ketl_tables` says of one table."""
 
@@ -57,6 +75,7 @@ class TableRecord:
     rows: int | None = None
     # In "history" mode with no `as_of`, the time of the last snapshot.
     latest: str | None = None
+    relations: Relations = field(default_factory=Relations)
 
     @property
     def mode(self) -> Mode:
@@ -173,6 +192,12 @@ class LedgerStore:
                         hidden=details["hidden"],
                         rows=details.get("rows"),
                         latest=details.get("latest"),
+                        relations=Relations(
+                            children=details.get("children", ()),
+                            parent=details.get("parent"),
+                            keyed=details.get("keyed", False),
+                            post_sql=details.get("post_sql", ""),
+                        ),
                     )
                 except (TypeError, KeyError) as error:
                     raise self._damaged(error) from None
@@ -241,6 +266,10 @@ class LedgerStore:
             "hidden": record.hidden,
             "rows": record.rows,
             "latest": record.latest,
+            "children": record.relations.children,
+            "parent": record.relations.parent,
+            "keyed": record.relations.keyed,
+            "post_sql": record.relations.post_sql,
         }
         values = {
             "format_version": LEDGER_FORMAT,
@@ -250,6 +279,10 @@ class LedgerStore:
         }
         self._database.update(self._database.named(TABLES), values, self._is("id", id))
         return revision
+
+    def forget(self, id: int) -> None:
+        """Delete the record of a table that has no entries of its own."""
+        self._database.run(f"DELETE FROM {self._database.named(TABLES)} WHERE {self._is('id', id)}")
 
     def purge(self, id: int) -> None:
         for table in (FILES, REJECTS):

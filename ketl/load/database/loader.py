@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from sqlalchemy import URL, Engine
+
+_ENDS_TRANSACTION = re.compile(r"\s*(BEGIN|START|COMMIT|END|ROLLBACK|ABORT|VACUUM)\b", re.I)
 
 
 class DatabaseLoader(TableLoader):
@@ -37,6 +40,11 @@ class DatabaseLoader(TableLoader):
     as_of: str | None = None
     track: str | Sequence[str] | None = None
     valid_columns: Sequence[str] = History.valid_columns
+    # A column or a list of columns, and a list of those. Either may be a mapping by table.
+    primary_key: str | Sequence[str] | Mapping[str, str | Sequence[str]] | None = None
+    indexes: Sequence[Any] | Mapping[str, Any] | None = None
+    # Statements that run with each change to a table, for which `{table}` stands.
+    post_sql: str | Sequence[str] | None = None
     freeze_schema: bool = False
     # Seconds to wait for another writer.
     lock_timeout: float = 60
@@ -44,6 +52,7 @@ class DatabaseLoader(TableLoader):
     # The destination itself notices a change in any of these.
     _neutral_settings = {"url", "table", "schema", "freeze_schema", "lock_timeout"}
     _neutral_settings |= {"deleted", "as_of", "track", "valid_columns"}
+    _neutral_settings |= {"primary_key", "indexes", "post_sql"}
 
     def __init__(self, url: str | URL | Engine | None = None, **settings: Any) -> None:
         super().__init__(**settings)
@@ -63,6 +72,23 @@ class DatabaseLoader(TableLoader):
             return 'deleted takes the name of one column, and needs mode="merge".'
         if not isinstance(self.lock_timeout, int | float) or not 0 <= self.lock_timeout <= 86400:
             return f"lock_timeout must be from 0 to 86400 seconds, not {self.lock_timeout!r}."
+        return self._extras_problem()
+
+    def _extras_problem(self) -> str | None:
+        if not all(map(_is_key, _by_table(self.primary_key))):
+            return "primary_key takes a column, a list of columns, or a mapping of those by table."
+        if not all(_is_key(key) for each in _by_table(self.indexes) for key in as_list(each)):
+            return (
+                'indexes takes a list such as ["day", ["shop", "day"]], in which each is a column '
+                "or a list of columns, or a mapping of such lists by table."
+            )
+        if self.primary_key and self.mode == "history":
+            return 'a key has many rows in mode="history", so use indexes in place of primary_key.'
+        for sql in as_list(self.post_sql):
+            if not isinstance(sql, str) or not sql.strip():
+                return "post_sql takes a statement, or a list of statements."
+            if _ENDS_TRANSACTION.match(sql):
+                return f"post_sql runs in the load's transaction, so it cannot hold {sql!r}."
         return None
 
     def _history_problem(self) -> str | None:
@@ -108,7 +134,19 @@ class DatabaseLoader(TableLoader):
 
     def make_destination(self) -> Destination:
         from ketl.load.database.address import Address
-        from ketl.load.database.destination import DatabaseDestination
+        from ketl.load.database.destination import DatabaseDestination, Extras
 
         address = Address.of(self.url, self.schema, self.lock_timeout, self._secrets())
-        return DatabaseDestination(address, str(self.table), self._make_mode(), self.freeze_schema)
+        extras = Extras(self.primary_key, self.indexes, tuple(as_list(self.post_sql)))
+        mode = self._make_mode()
+        return DatabaseDestination(address, str(self.table), mode, self.freeze_schema, extras)
+
+
+def _by_table(setting: Any) -> list[Any]:
+    values = setting.values() if isinstance(setting, Mapping) else [setting]
+    return [value for value in values if value is not None]
+
+
+def _is_key(key: Any) -> bool:
+    names = as_list(key)
+    return all(isinstance(name, str) for name in names) and len({*names}) == len(names) > 0

@@ -7,10 +7,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from ketl.columns import FILE_COLUMN
+from ketl.columns import FILE_COLUMN, PARENT_COLUMN, ROW_COLUMN
 from ketl.errors import LoadError
 from ketl.load.database.dialects.base import Database, lists
 from ketl.load.database.prefill import Prefilled
+
+# How the names start of the indexes that ketl's own queries use.
+_OWN_INDEX = "_ketl_index_"
 
 
 @dataclass
@@ -44,7 +47,7 @@ def alter(
 ) -> None:
     if changed := {*retyped, *dropped}:
         for index, columns in database.indexes(table).items():
-            if index.startswith("_ketl_") and changed & {*columns}:
+            if index.startswith(_OWN_INDEX) and changed & {*columns}:
                 database.drop_index(table, index)
     for name in dropped:
         database.drop_column(table, name)
@@ -55,16 +58,18 @@ def alter(
 
 
 def ensure_indexes(database: Database, table: str, key: Sequence[str]) -> None:
-    """Index `_ketl_file` and the key, unless the user has. Drop an index of an earlier key."""
-    wanted = [{FILE_COLUMN}, *([set(key)] if key else [])]
+    """Index ketl's ids and the key, unless the user has. Drop an index of an earlier key."""
+    ids = [[name] for name in database.fields(table) if name in (PARENT_COLUMN, ROW_COLUMN)]
+    keys = [[FILE_COLUMN], *ids, *([key] if key and [*key] not in ids else [])]
+    wanted = [set(names) for names in keys]
     present = database.indexes(table)
     for index, columns in present.items():
-        if index.startswith("_ketl_") and set(columns) not in wanted:
+        if index.startswith(_OWN_INDEX) and set(columns) not in wanted:
             database.drop_index(table, index)
-    for names in ([FILE_COLUMN], key):
-        if names and all(set(columns[: len(names)]) != set(names) for columns in present.values()):
+    for names in keys:
+        if all(set(columns[: len(names)]) != set(names) for columns in present.values()):
             # Random, because a table that the user renames takes its indexes' names along.
-            database.index(table, f"_ketl_index_{uuid.uuid4().hex[:16]}", names)
+            database.index(table, f"{_OWN_INDEX}{uuid.uuid4().hex[:16]}", names)
 
 
 def count_rows(database: Database, table: str) -> int:

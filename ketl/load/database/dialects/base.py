@@ -7,7 +7,9 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from copy import copy
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from ketl.columns import FILE_COLUMN, Column
 from ketl.load.database.dialects.client import Client
@@ -46,6 +48,17 @@ class Reference(NamedTuple):
     key: Sequence[str]
     # The table refers to itself.
     recursive: bool
+    # The same table by name, with its schema if that is another.
+    table: str
+    schema: str | None = None
+
+
+class Move(NamedTuple):
+    """A scratch table that takes a table's place."""
+
+    database: Database
+    scratch: str
+    table: str
 
 
 def number(*parts: str) -> int:
@@ -85,12 +98,29 @@ class Database(Client, ABC):
     transactional = True
     # Whether setting an indexed column, even to its own value, deletes and inserts the row.
     rewrites_keys = False
+    # Whether ketl can give a table a primary key, and whether that is done before it has rows.
+    has_primary_keys = True
+    keys_first = True
+    # Whether an index keeps its table from being renamed or altered, until its drop has committed.
+    keys_pin_table = False
     insert_into = "INSERT INTO"
     # The longest name in UTF-8 bytes, and what no name may hold.
     name_limit = 1000
     unsafe = re.compile("[\0\ud800-\udfff]")
     reserved: ClassVar[Collection[str]] = ()
     placeholder = "%s"
+
+    def in_schema(self, schema: str | None) -> Self:
+        """Another schema through the same connection, for as long as this transaction lasts."""
+        if schema == self.address.schema:
+            return self
+        other = copy(self)
+        other.address = replace(self.address, schema=schema)
+        other.forget_schema()
+        return other
+
+    def forget_schema(self) -> None:
+        """Drop what was found out about the schema of an earlier `address`."""
 
     # Names
 
@@ -147,6 +177,10 @@ class Database(Client, ABC):
     def unique_keys(self, table: str) -> list[list[str]]:
         """The columns of the primary key, and then of each other unique index over whole rows."""
 
+    def own_key(self, table: str) -> list[str]:
+        """The columns of the primary key, if ketl made it. `fields` and `uses` pass over it."""
+        return []
+
     @abstractmethod
     def references(self, table: str) -> list[Reference]: ...
 
@@ -202,6 +236,9 @@ class Database(Client, ABC):
 
     def temporary(self, name: str, types: Mapping[str, str], key: Sequence[str]) -> str:
         """Create an indexed table for use within this transaction, and give it as a target."""
+        if schema := self.address.schema:
+            # All schemas share the place where such tables are.
+            name = f"{name}_{number(schema):012x}"
         self.run(f"CREATE TEMPORARY TABLE {name} ({self.definitions(types)})")
         if key:
             self.run(f"CREATE INDEX {name}_key ON {name} ({self.listed(key)})")
@@ -226,8 +263,35 @@ class Database(Client, ABC):
             self.drop(table)
             self.run(f"ALTER TABLE {self.named(scratch)} RENAME TO {self.quote(table)}")
 
+    def swap_all(self, moves: Sequence[Move]) -> None:
+        """As one step, also where definitions cannot be rolled back."""
+        for move in moves:
+            move.database.swap({move.scratch: move.table})
+
     def index(self, table: str, name: str, columns: Sequence[str]) -> None:
-        self.run(f"CREATE INDEX {self.quote(name)} ON {self.named(table)} ({self.listed(columns)})")
+        """One for ketl's own queries, which a database may do without."""
+        self.add_index(table, name, columns, unique=False)
+
+    def add_index(self, table: str, name: str, columns: Sequence[str], unique: bool) -> None:
+        on = f"{self.named(table)} ({self.index_terms(table, columns, unique)})"
+        self.run(f"CREATE {'UNIQUE ' * unique}INDEX {self.quote(name)} ON {on}")
+
+    def index_terms(self, table: str, columns: Sequence[str], unique: bool) -> str:
+        return self.listed(columns)
+
+    def keyed(self, sql: str, columns: int) -> str:
+        """The type in place of this one for a column of a primary key."""
+        return self.indexable(sql, columns)
+
+    def check_deferred(self) -> None:
+        """Check the rows written so far, where a table cannot be altered until they have been."""
+
+    def add_primary_key(self, table: str, columns: Sequence[str]) -> None:
+        """Make it so that `own_key` knows it."""
+        raise NotImplementedError
+
+    def drop_primary_key(self, table: str) -> None:
+        raise NotImplementedError
 
     def drop_index(self, table: str, name: str) -> None:
         self.run(f"DROP INDEX {self.named(name)}")

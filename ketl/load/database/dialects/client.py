@@ -94,6 +94,10 @@ class Client:
         with self.transaction():
             yield
 
+    def also_locking(self, lock: int) -> AbstractContextManager[object]:
+        """Within `writing`, shut out those who want another lock as well."""
+        return nullcontext()
+
     def patiently(self) -> Iterator[None]:
         """Yield again and again until patience runs out, then raise Busy."""
         deadline = time.monotonic() + self.address.patience
@@ -119,6 +123,11 @@ class Client:
     def advice(self, refusal: BaseException) -> str:
         return "Mend the file or its transformer, or alter the table."
 
+    def words(self, error: BaseException) -> str:
+        """What a driver's error says, in short and without secrets."""
+        said = scrub(str(getattr(error, "orig", None) or error), self.address.secrets)
+        return " ".join(said.split())[:400].rstrip(".")
+
     @contextmanager
     def translating(self, subject: str = "") -> Iterator[None]:
         """Raise ketl's errors in place of a driver's, which may hold passwords or whole rows."""
@@ -131,8 +140,7 @@ class Client:
             if origin == "builtins" and not isinstance(error, OSError | UnicodeError):
                 raise
             cause = getattr(error, "orig", None) or error
-            words = " ".join(scrub(str(cause), self.address.secrets).split())[:400].rstrip(".")
-            place = self.address.place
+            words, place = self.words(error), self.address.place
             result = {
                 "refused": Refused(f"{words}. {self.advice(cause)}"),
                 "busy": self.busy(),

@@ -12,6 +12,7 @@ from weakref import WeakValueDictionary
 from ketl.errors import require
 from ketl.load.database.dialects.base import Reference, SQLColumn, Uses, mentioned
 from ketl.load.database.dialects.shared import Shared
+from ketl.load.destination import Refused
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -21,11 +22,13 @@ if TYPE_CHECKING:
 _ROW_GROUP = 122_880
 _STATEMENT_ROWS = 2 * _ROW_GROUP
 _STATEMENT_BYTES = 48 << 20
+# A constraint has no name, so this comment on its columns says that a primary key is ketl's.
+_KEY_MARK = "ketl primary key"
 _MEMBER = re.compile(r'("(?:[^"]|"")*"|\S+) (.*)', re.S)
 
 
 class DuckDB(Shared):
-    """It gets no indexes: they would block ALTER, and its zone maps already skip other files."""
+    """ketl's queries get no indexes: they block ALTER, and zone maps already skip other files."""
 
     types = {
         "null": "VARCHAR", "boolean": "BOOLEAN", "integer": "BIGINT", "float": "DOUBLE",
@@ -33,6 +36,7 @@ class DuckDB(Shared):
         "timestamp": "TIMESTAMP", "instant": "TIMESTAMPTZ", "binary": "BLOB",
     }  # fmt: skip
     rewrites_keys = True
+    keys_pin_table = True
     synonyms = {"FLOAT": "real", "TIMESTAMP_S": "timestamp(0)", "TIMESTAMP_MS": "timestamp(3)"}
     # Only one process can have a file open, so the locks of all runs are here.
     _locks: ClassVar[MutableMapping[int, DuckDB]] = WeakValueDictionary()
@@ -87,7 +91,17 @@ class DuckDB(Shared):
 
     def verdict(self, error: BaseException) -> str:
         clash = type(error).__name__ == "TransactionException" and "onflict" in str(error)
-        return "stale" if clash else super().verdict(error)
+        # A key that is added in a transaction is checked only when that commits.
+        late = "constraint violation" in str(error)
+        return "refused" if late else "stale" if clash else super().verdict(error)
+
+    def advice(self, refusal: BaseException) -> str:
+        if "still referenced by a foreign key" not in str(refusal):
+            return super().advice(refusal)
+        return (
+            "DuckDB cannot delete a row in the same transaction as the rows that refer to it. "
+            "Delete those first: if they are ketl's, empty their table, and it is loaded again."
+        )
 
     def _about(self, function: str, table: str, column: str = "table_name") -> str:
         schema = self.literal(self.address.schema) if self.address.schema else "current_schema()"
@@ -106,15 +120,33 @@ class DuckDB(Shared):
     def fields(self, table: str) -> dict[str, SQLColumn]:
         about = self._about("duckdb_columns", table)
         found = self.run(
-            f"SELECT column_name, data_type, is_nullable {about} ORDER BY column_index"
+            f"SELECT column_name, data_type, is_nullable OR comment = '{_KEY_MARK}' {about} "
+            "ORDER BY column_index"
         )
         return {name: SQLColumn(sql, not nullable) for name, sql, nullable in found}
 
     def indexes(self, table: str) -> dict[str, list[str]]:
-        return {}
+        found = self.run(f"SELECT index_name {self._about('duckdb_indexes', table)}")
+        return {name: [] for (name,) in found}
 
     def index(self, table: str, name: str, columns: Sequence[str]) -> None:
         pass
+
+    def own_key(self, table: str) -> list[str]:
+        marked = f"SELECT 1 {self._about('duckdb_columns', table)} AND comment = '{_KEY_MARK}'"
+        return next(iter(self.unique_keys(table)), []) if self.first(marked) else []
+
+    def add_primary_key(self, table: str, columns: Sequence[str]) -> None:
+        target = self.named(table)
+        self.run(f"ALTER TABLE {target} ADD PRIMARY KEY ({self.listed(columns)})")
+        for name in columns:
+            self.run(f"COMMENT ON COLUMN {target}.{self.quote(name)} IS '{_KEY_MARK}'")
+
+    def drop_primary_key(self, table: str) -> None:
+        raise Refused(
+            "DuckDB changes a primary key only by making the table anew, which would lose the "
+            "columns, indexes or foreign keys that you have added. Remove them or drop the table."
+        )
 
     def unique_keys(self, table: str) -> list[list[str]]:
         found = self.run(
@@ -129,21 +161,22 @@ class DuckDB(Shared):
             f"{self._about('duckdb_constraints', table, 'referenced_table')}"
         )
         return [
-            Reference(self.named(child), columns, key, self.fold(child) == self.fold(table))
+            Reference(self.named(child), columns, key, self.fold(child) == self.fold(table), child)
             for child, columns, key in found
         ]
 
     def uses(self, table: str, columns: Collection[str]) -> Uses:
-        if self.first(
-            f"SELECT 1 {self._about('duckdb_indexes', table)} "
-            f"UNION ALL SELECT 1 {self._about('duckdb_constraints', table)}"
-        ):
+        key = self.own_key(table)
+        # Those of ketl's key are itself, and NOT NULL for each column.
+        constraints = self.run(f"SELECT 1 {self._about('duckdb_constraints', table)}")
+        theirs = [name for name in self.indexes(table) if not name.startswith("_ketl_")]
+        if theirs or len(constraints) > len(key) + bool(key) or self.references(table):
             return Uses(columns, columns, True)
         views = self.run("SELECT sql FROM duckdb_views() WHERE NOT internal")
         needed = mentioned(columns, " ".join(sql for (sql,) in views if mentioned([table], sql)))
         dressed = self.first(
             f"SELECT 1 {self._about('duckdb_columns', table)} "
-            "AND (column_default IS NOT NULL OR comment IS NOT NULL) "
+            f"AND (column_default IS NOT NULL OR comment <> '{_KEY_MARK}') "
             f"UNION ALL SELECT 1 {self._about('duckdb_tables', table)} AND comment IS NOT NULL"
         )
         return Uses(needed, (), bool(dressed))

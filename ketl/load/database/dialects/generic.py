@@ -48,6 +48,7 @@ class Generic(Database):
     spare = "_ketl_spare"
     # Several databases descend from PostgreSQL.
     reserved = Postgres.reserved
+    has_primary_keys = False
     _writing = False
 
     @property
@@ -204,6 +205,7 @@ class Generic(Database):
                     [*map(self._stored, key["constrained_columns"])],
                     [*map(self._stored, key["referred_columns"])],
                     recursive=self._stored(child) == table,
+                    table=child,
                 )
                 for (_, child), keys in found.items()
                 for key in keys

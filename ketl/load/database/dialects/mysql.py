@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from ketl.columns import Column, Kind
 from ketl.errors import LoadError
-from ketl.load.database.dialects.base import Reference, SQLColumn, Uses, mentioned, number
+from ketl.load.database.dialects.base import Move, Reference, SQLColumn, Uses, mentioned, number
 from ketl.load.database.dialects.server import Server
 from ketl.load.destination import Refused
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 # Errors about values, constraints, triggers and the number of columns.
 _REFUSALS = {
-    1048, 1062, 1117, 1118, 1170, 1264, 1265, 1292, 1364, 1366, 1406, 1425, 1644, 1832, 1833,
+    1048, 1062, 1117, 1118, 1138, 1170, 1264, 1265, 1292, 1364, 1366, 1406, 1425, 1644, 1832, 1833,
     3819, 4025,
 }  # fmt: skip
 _ROW_TOO_LARGE, _ACCESS_DENIED = 1118, 1227
@@ -28,6 +28,8 @@ _ROW_TOO_LARGE, _ACCESS_DENIED = 1118, 1227
 _KEY = "_ketl_key"
 _HIDDEN_KEY = f"(column_name IN ('my_row_id', '{_KEY}') AND extra LIKE '%INVISIBLE%')"
 _KEY_DEFINITION = f"{_KEY} BIGINT UNSIGNED NOT NULL AUTO_INCREMENT INVISIBLE PRIMARY KEY"
+# The types of text and bytes, and those that they have in a primary key.
+_KEYED = {"longtext": "varchar", "longblob": "varbinary"}
 _LONG = re.compile("text|blob|json", re.I)
 
 
@@ -64,7 +66,8 @@ class MySQL(Server):
         ((version, infile, current, self._packet),) = self.run(
             "SELECT VERSION(), @@local_infile, DATABASE(), @@max_allowed_packet"
         )
-        self._collation = "utf8mb4_nopad_bin" if "MariaDB" in version else "utf8mb4_0900_bin"
+        self._mariadb = "MariaDB" in version
+        self._collation = "utf8mb4_nopad_bin" if self._mariadb else "utf8mb4_0900_bin"
         self._infile = bool(infile and self.connect_arguments() and not self.address.engine)
         self._database: str = self.address.schema or current or ""
         self._needs_keys = bool(
@@ -122,16 +125,23 @@ class MySQL(Server):
 
     @contextmanager
     def locking(self, lock: int, wait: bool) -> Iterator[bool]:
+        with self.also_locking(lock, wait) as locked, self.transaction():
+            yield locked
+
+    @contextmanager
+    def also_locking(self, lock: int, wait: bool = True) -> Iterator[bool]:
         for _ in self.patiently():
             if (locked := self.try_lock(lock)) or not wait:
                 break
         try:
-            with self.transaction():
-                yield locked
+            yield locked
         finally:
             if self.handle is not None:
                 with suppress(Exception):
                     self.run(f"SELECT RELEASE_LOCK({self._lock_name(lock)})")
+
+    def forget_schema(self) -> None:
+        self._database = self.address.schema or self.run("SELECT DATABASE()")[0][0] or ""
 
     def quote(self, name: str) -> str:
         return "`" + name.replace("`", "``") + "`"
@@ -169,20 +179,25 @@ class MySQL(Server):
             kind, mark = comment.removeprefix("ketl "), None
             if kind != comment and kind in self.types:
                 made = self.types[kind].format(scale=scale).replace("BOOLEAN", "TINYINT(1)")
-                if made.lower() == sql.replace("bigint(20)", "bigint"):
+                if made.lower() == _unkeyed(sql).replace("bigint(20)", "bigint"):
                     mark = Column(cast(Kind, kind), 0, scale or 0)
             sql = f"{sql} COLLATE {collation}" if collation else sql
             fields[name] = SQLColumn(sql, nullable == "NO", mark)
         return fields
 
     def indexes(self, table: str) -> dict[str, list[str]]:
-        return self._indexes(self._about("statistics", table))
+        # An index of hashes makes values unique, and finds no row.
+        return self._indexes(
+            self._about("statistics", table), "IF(index_type = 'HASH', '', column_name)"
+        )
 
-    def _indexes(self, about: str) -> dict[str, list[str]]:
+    def own_key(self, table: str) -> list[str]:
+        about = f"{self._about('statistics', table)} AND index_comment = 'ketl'"
+        return self._indexes(about).get("PRIMARY", [])
+
+    def _indexes(self, about: str, column: str = "column_name") -> dict[str, list[str]]:
         found: dict[str, list[str]] = {}
-        for index, name in self.run(
-            f"SELECT index_name, column_name {about} ORDER BY seq_in_index"
-        ):
+        for index, name in self.run(f"SELECT index_name, {column} {about} ORDER BY seq_in_index"):
             found.setdefault(index, []).append(name)
         return found
 
@@ -205,6 +220,8 @@ class MySQL(Server):
                 list(columns),
                 list(columns.values()),
                 recursive=(schema, child) == (self._database, table),
+                table=child,
+                schema=None if schema == self._database else schema,
             )
             for (schema, child, _), columns in pairs.items()
         ]
@@ -212,6 +229,8 @@ class MySQL(Server):
     def uses(self, table: str, columns: Collection[str]) -> Uses:
         name, here = self.literal(table), self._here
         indexes = {k: v for k, v in self.indexes(table).items() if not k.startswith("_ketl_")}
+        if key := self.own_key(table):
+            del indexes["PRIMARY"]
         indexed = {column for index in indexes.values() for column in index} - {"my_row_id", _KEY}
         # MODIFY would drop these.
         fixed = {
@@ -220,13 +239,16 @@ class MySQL(Server):
                 f"SELECT column_name {self._about('columns', table)} AND NOT {_HIDDEN_KEY} AND "
                 "(is_nullable = 'NO' OR COALESCE(column_default, 'NULL') <> 'NULL')"
             )
+            if column not in key
         }
         own = self.run(
             "SELECT action_statement FROM information_schema.triggers "
             f"WHERE event_object_schema = {here} AND event_object_table = {name}"
         )
         definition = self.run(f"SHOW CREATE TABLE {self.named(table)}")[0][1]
-        own += re.findall(r"(CHECK \(.*|PARTITION BY.*|GENERATED ALWAYS.*)()", definition)
+        own += re.findall(
+            r"(CHECK \(.*|PARTITION BY.*|GENERATED ALWAYS.*|FOREIGN KEY.*)()", definition
+        )
         full = f"{self.quote(self._database)}.{self.quote(table)}"
         views = self.run("SELECT view_definition FROM information_schema.views")
         texts = [row[0] for row in own] + [v for (v,) in views if full in (v or "")]
@@ -297,20 +319,47 @@ class MySQL(Server):
     def drop_temporary(self, target: str) -> None:
         self.run(f"DROP TEMPORARY TABLE IF EXISTS {target}")
 
-    def swap(self, tables: Mapping[str, str]) -> None:
-        old = {f"{scratch}_old": table for scratch, table in tables.items() if self.fields(table)}
-        for name in old:
-            self.drop(name)
-        moves = [*((table, name) for name, table in old.items()), *tables.items()]
-        self.run(
-            "RENAME TABLE " + ", ".join(f"{self.named(a)} TO {self.named(b)}" for a, b in moves)
-        )
-        for name in old:
-            self.drop(name)
+    def swap_all(self, moves: Sequence[Move]) -> None:
+        old = [
+            Move(db, f"{scratch}_old", table) for db, scratch, table in moves if db.fields(table)
+        ]
+        for db, name, _ in old:
+            db.drop(name)
+        renames = [f"{db.named(table)} TO {db.named(name)}" for db, name, table in old]
+        renames += [f"{db.named(name)} TO {db.named(table)}" for db, name, table in moves]
+        self.run(f"RENAME TABLE {', '.join(renames)}")
+        for db, name, _ in old:
+            db.drop(name)
 
-    def index(self, table: str, name: str, columns: Sequence[str]) -> None:
-        key = self._key(columns, {k: field.sql for k, field in self.fields(table).items()})
-        self.run(f"CREATE INDEX {self.quote(name)} ON {self.named(table)} ({key})")
+    def index_terms(self, table: str, columns: Sequence[str], unique: bool) -> str:
+        types = {name: field.sql for name, field in self.fields(table).items()}
+        if not unique:
+            return self._key(columns, types)
+        # The start of a long text is too little. MariaDB takes its hash unasked.
+        long = () if self._mariadb else [name for name in columns if _LONG.search(types[name])]
+        return ", ".join(
+            f"(UNHEX(SHA2({self.quote(n)}, 256)))" if n in long else self.quote(n) for n in columns
+        )
+
+    def keyed(self, sql: str, columns: int) -> str:
+        name, space, rest = sql.partition(" ")
+        short = _KEYED.get(_unkeyed(name.lower()))
+        return f"{short}({_key_length(columns)}){space}{rest}" if short else sql
+
+    def add_primary_key(self, table: str, columns: Sequence[str]) -> None:
+        hidden = self.run(f"SELECT column_name {self._about('columns', table)} AND {_HIDDEN_KEY}")
+        changes = [f"DROP COLUMN {name}" for (name,) in hidden]
+        changes.append(f"ADD PRIMARY KEY ({self.listed(columns)}) COMMENT 'ketl'")
+        self.run(f"ALTER TABLE {self.named(table)} {', '.join(changes)}")
+
+    def drop_primary_key(self, table: str) -> None:
+        changes, fields = ["DROP PRIMARY KEY"], self.fields(table)
+        for name in self.own_key(table):
+            sql, _, mark = fields[name]
+            sql += f" COMMENT 'ketl {mark.kind}'" if mark else ""
+            changes.append(f"MODIFY {self.quote(name)} {sql}")
+        changes += [f"ADD {_KEY_DEFINITION}"] if self._needs_keys else []
+        self.run(f"ALTER TABLE {self.named(table)} {', '.join(changes)}")
 
     def drop_index(self, table: str, name: str) -> None:
         self.run(f"DROP INDEX {self.quote(name)} ON {self.named(table)}")
@@ -411,6 +460,19 @@ class MySQL(Server):
         """LOAD DATA LOCAL only warns where it changes a value or skips a row."""
         for _, _, words in self.run("SHOW WARNINGS LIMIT 1"):
             raise Refused(f"{words[:400]}. Mend the file or its transformer, or alter the table.")
+
+
+def _unkeyed(sql: str) -> str:
+    """The type that `keyed` may have replaced with this one."""
+    for long, short in _KEYED.items():
+        if any(sql == f"{short}({_key_length(count)})" for count in range(1, 17)):
+            return long
+    return sql
+
+
+def _key_length(columns: int) -> int:
+    """An index holds 3072 bytes, and a character takes up to four."""
+    return 760 // columns
 
 
 def _code(error: BaseException) -> int:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import uuid
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
 from itertools import groupby
 from typing import TYPE_CHECKING, Any
@@ -24,6 +25,19 @@ def _names(table: str, numbers: str) -> str:
     )
 
 
+def _own_key(table: str) -> str:
+    """SQL for the primary key that ketl has given a table."""
+    return (
+        f"FROM pg_constraint WHERE conrelid = {table} AND contype = 'p' "
+        "AND left(conname, 6) = '_ketl_'"
+    )
+
+
+def _required(table: str) -> str:
+    """SQL for whether the user has made a column NOT NULL."""
+    return f"(attnotnull AND NOT EXISTS (SELECT 1 {_own_key(table)} AND attnum = ANY (conkey)))"
+
+
 class Postgres(Server):
     """Locks and settings last for one transaction, since a pooler may hand the session on."""
 
@@ -33,6 +47,7 @@ class Postgres(Server):
         "timestamp": "timestamp", "instant": "timestamptz", "binary": "bytea",
     }  # fmt: skip
     synonyms = {"money": "numeric(19,2)", "name": "varchar(63)", '"char"': "varchar(1)"}
+    keys_first = False
     name_limit = 63
     reserved = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
     begin = "BEGIN ISOLATION LEVEL READ COMMITTED"
@@ -97,6 +112,14 @@ class Postgres(Server):
             ((locked,),) = self.run(f"SELECT {function}({lock})")
             yield wait or locked
 
+    def also_locking(self, lock: int) -> AbstractContextManager[object]:
+        self.run(f"SELECT pg_advisory_xact_lock({lock})")
+        return nullcontext()
+
+    def forget_schema(self) -> None:
+        for name in ("_schema", "_published"):
+            vars(self).pop(name, None)
+
     def literal(self, text: str) -> str:
         # This form does not depend on standard_conforming_strings.
         return "E" + super().literal(text.replace("\\", "\\\\"))
@@ -151,7 +174,7 @@ class Postgres(Server):
             # In full, so that a user's type is never taken for a standard one of a like name.
             "ELSE format('%I.%I', nspname, typname) "
             "|| coalesce(substring(format_type(type, modifier), '[(][^\"]*[)]$'), '') "
-            "END || brackets, attnotnull, typrelid "
+            f"END || brackets, {_required(oid)}, typrelid "
             "FROM layers JOIN pg_attribute USING (attnum) JOIN pg_type t ON t.oid = type "
             "JOIN pg_namespace n ON n.oid = typnamespace "
             f"WHERE attrelid = {oid} ORDER BY attnum, depth DESC"
@@ -179,13 +202,31 @@ class Postgres(Server):
         )
         return [names[:count] for names, count in found]
 
+    def own_key(self, table: str) -> list[str]:
+        found = self.run(f"SELECT {_names('conrelid', 'conkey')} {_own_key(self._oid(table))}")
+        return list(found[0][0]) if found else []
+
     def references(self, table: str) -> list[Reference]:
         found = self.run(
             f"SELECT conrelid::regclass::text, {_names('conrelid', 'conkey')}, "
-            f"{_names('confrelid', 'confkey')}, conrelid = confrelid FROM pg_constraint "
+            f"{_names('confrelid', 'confkey')}, conrelid = confrelid, relname::text, "
+            f"NULLIF(nspname::text, {self.literal(self._schema)}) FROM pg_constraint "
+            "JOIN pg_class c ON c.oid = conrelid JOIN pg_namespace n ON n.oid = relnamespace "
             f"WHERE contype = 'f' AND confrelid = {self._oid(table)}"
         )
         return [Reference(*row) for row in found]
+
+    def add_primary_key(self, table: str, columns: Sequence[str]) -> None:
+        key = f"_ketl_primary_{uuid.uuid4().hex[:16]} PRIMARY KEY ({self.listed(columns)})"
+        self.run(f"ALTER TABLE {self.named(table)} ADD CONSTRAINT {key}")
+
+    def check_deferred(self) -> None:
+        self.run("SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED")
+
+    def drop_primary_key(self, table: str) -> None:
+        ((name,),) = self.run(f"SELECT conname {_own_key(self._oid(table))}")
+        freed = "".join(f", ALTER {self.quote(n)} DROP NOT NULL" for n in self.own_key(table))
+        self.run(f"ALTER TABLE {self.named(table)} DROP CONSTRAINT {self.quote(name)}{freed}")
 
     def uses(self, table: str, columns: Collection[str]) -> Uses:
         oid = self._oid(table)
@@ -194,7 +235,11 @@ class Postgres(Server):
             "LEFT JOIN pg_attribute ON attrelid = refobjid AND attnum = refobjsubid "
             "LEFT JOIN pg_class c ON classid = 'pg_class'::regclass AND c.oid = objid "
             f"WHERE refclassid = 'pg_class'::regclass AND refobjid = {oid} AND deptype <> 'i' "
-            "AND (c.oid IS NULL OR left(c.relname, 6) <> '_ketl_')"
+            "AND (c.oid IS NULL OR left(c.relname, 6) <> '_ketl_') "
+            # From version 18, NOT NULL is a constraint too.
+            "AND NOT (classid = 'pg_constraint'::regclass AND objid IN ("
+            f"SELECT oid {_own_key(oid)} "
+            f"UNION ALL SELECT oid FROM pg_constraint WHERE conrelid = {oid} AND contype = 'n'))"
         )
         dressed = self.first(
             f"SELECT 1 FROM pg_class c WHERE oid = {oid} AND (relacl IS NOT NULL "
@@ -204,7 +249,7 @@ class Postgres(Server):
             "OR EXISTS (SELECT 1 FROM pg_depend WHERE refobjid = c.reltype AND deptype = 'n') "
             "OR relreplident <> 'd' OR relpersistence <> 'p' OR reltablespace <> 0 "
             "OR EXISTS (SELECT 1 FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 "
-            "AND (attacl IS NOT NULL OR attnotnull OR attstattarget >= 0)))"
+            f"AND (attacl IS NOT NULL OR {_required(oid)} OR attstattarget >= 0)))"
         )
         # An index follows its column to another type.
         fixed = {name for name, index in found if not index}

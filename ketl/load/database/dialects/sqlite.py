@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 BULK_VALUES = 200_000
 _STEPS_BETWEEN_SIGNALS = 2_000_000
 _HEAD = re.compile(r'^CREATE TABLE (?:"(?:[^"]|"")*"|[^"(])*')
+_OWN_KEY = re.compile(r', CONSTRAINT _ketl_primary PRIMARY KEY \((?:"(?:[^"]|"")*"(?:, )?)+\)')
 # Text that a numeric column turns into a number.
 _NUMERIC = r"^\s*[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?\s*$"
 
@@ -127,6 +128,10 @@ class SQLite(Database):
         columns = f"pragma_table_info({self.literal(table)}, 'main')"
         return [name for (name,) in self.run(f"SELECT name FROM {columns} WHERE pk ORDER BY pk")]
 
+    def own_key(self, table: str) -> list[str]:
+        key = self._primary_key(table)
+        return key if key and _OWN_KEY.search(self._objects(table)[0]) else []
+
     def unique_keys(self, table: str) -> list[list[str]]:
         unique = {
             row[1] for row in self.run(f"PRAGMA main.index_list({self.quote(table)})") if row[2]
@@ -150,7 +155,7 @@ class SQLite(Database):
             key = key or self._primary_key(table)
             if len(key) == len(columns) and all(key):
                 recursive = self.fold(child) == self.fold(table)
-                found.append(Reference(self.quote(child), list(columns), key, recursive))
+                found.append(Reference(self.quote(child), list(columns), key, recursive, child))
         return found
 
     def default(self, table: str, name: str) -> str:
@@ -180,7 +185,7 @@ class SQLite(Database):
             return Uses(columns, columns, True)
         users = [sql for name, sql in own if not name.startswith("_ketl_")]
         # What is left after the bare columns is the user's doing.
-        rest = _HEAD.sub("", definition, count=1)
+        rest = _OWN_KEY.sub("", _HEAD.sub("", definition, count=1))
         for name, field in self.fields(table).items():
             rest = re.sub(rf"{re.escape(f'{self.quote(name)} {field.sql}')}(?= ?[,)])", "", rest)
         if rest.strip("(), "):
@@ -201,16 +206,35 @@ class SQLite(Database):
             self.run(f"PRAGMA legacy_alter_table = {before}")
 
     def retype(self, table: str, types: Mapping[str, str], emptied: Collection[str]) -> None:
-        """SQLite cannot alter a column, so the table is copied, with its indexes and triggers."""
-        definition, own, _ = self._objects(table)
         held = {name: field.sql for name, field in self.fields(table).items()}
         # A column that the user added keeps its own clause, with any default or constraint.
-        clauses = _HEAD.sub("", definition, count=1)
+        clauses = self._clauses(table)
         for name, sql in types.items():
             old, new = (f"{self.quote(name)} {each}" for each in (held[name], sql))
             if clauses.count(old) != 1:
                 raise Refused(f"its column {name!r} would have to be {sql}. Alter the table.")
             clauses = clauses.replace(old, new)
+        self._copy(table, clauses, emptied)
+
+    def add_primary_key(self, table: str, columns: Sequence[str]) -> None:
+        start, _, end = self._clauses(table).rpartition(")")
+        key = f"CONSTRAINT _ketl_primary PRIMARY KEY ({self.listed(columns)})"
+        self._copy(table, f"{start}, {key}){end}", ())
+
+    def drop_primary_key(self, table: str) -> None:
+        self._copy(table, _OWN_KEY.sub("", self._clauses(table)), ())
+
+    def _clauses(self, table: str) -> str:
+        return _HEAD.sub("", self._objects(table)[0], count=1)
+
+    def _copy(self, table: str, clauses: str, emptied: Collection[str]) -> None:
+        """SQLite cannot alter columns or keys, so the table is copied, with all that it has."""
+        (_, own, _), held = self._objects(table), self.fields(table)
+        if self.run("PRAGMA foreign_keys")[0][0] and self.references(table):
+            raise Refused(
+                "SQLite would have to copy it, which would set off the foreign keys that refer to "
+                "it. Run once with `PRAGMA foreign_keys` off."
+            )
         self.run(f"CREATE TABLE _ketl_retyped {clauses}")
         values = ", ".join("NULL" if name in emptied else self.quote(name) for name in held)
         rows = f"SELECT {values} FROM {self.named(table)}"

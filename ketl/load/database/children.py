@@ -1,0 +1,155 @@
+"""Child tables. Each is written as a table whose entries are its parent's."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+from ketl.columns import FILE_COLUMN, LINK_COLUMNS, PARENT_COLUMN, ROW_COLUMN, unify
+from ketl.ledger import Entry, Ledger
+from ketl.load.database.dialects.base import Database, among
+from ketl.load.database.ledger_store import LedgerStore, TableRecord
+from ketl.load.database.table import SQLTable, delete_where
+from ketl.load.destination import Destination, FileLoad, TableChange
+from ketl.modes import Merge, Mode
+from ketl.rows import Rows
+
+
+def paths_in(entries: Iterable[Entry]) -> list[str]:
+    """The children that a first run would make. Each comes after the table above it."""
+    return sorted({path for entry in entries for path in entry.children})
+
+
+def child_mode(parent: Mode) -> Mode:
+    """Under a merge, a shadow table keeps the children of the rows that lose."""
+    return Merge((ROW_COLUMN,)) if isinstance(parent, Merge) else parent
+
+
+def child_change(
+    parent: TableChange, path: str, table: SQLTable, record: TableRecord, destination: Destination
+) -> TableChange:
+    def own(entry: Entry) -> Entry:
+        return replace(entry, rows=entry.children.get(path, 0))
+
+    def load_of(load: FileLoad) -> FileLoad:
+        made = [rows.children[path] for rows in load.rows if path in rows.children]
+        return replace(load, entry=own(load.entry), rows=made)
+
+    loads = [*map(load_of, parent.loads)]
+    if loads and not any(load.rows for load in loads):
+        loads[0] = replace(loads[0], rows=[Rows(LINK_COLUMNS, 0)])
+    entries = [*map(own, parent.ledger.entries)]
+    # With no entries, the parent may have been dropped by hand without its children.
+    lost = parent.ledger.lost if entries or not record.revision else _files_in(table)
+    return replace(
+        parent,
+        destination=destination,
+        ledger=Ledger(table.name, record.revision, entries, lost=lost),
+        loads=loads,
+        updates=[*map(own, parent.updates)],
+        schemas={},
+        columns=unify(rows.columns for load in loads for rows in load.rows),
+    )
+
+
+def _files_in(table: SQLTable) -> frozenset[int]:
+    database = table.database
+    return frozenset(
+        id
+        for name in (table.visible, table.shadow)
+        if FILE_COLUMN in database.fields(name)
+        for (id,) in database.run(f"SELECT DISTINCT {database.file} FROM {database.named(name)}")
+        if id is not None
+    )
+
+
+class Stores(NamedTuple):
+    """Where a merged table's rows are being written."""
+
+    visible: str
+    shadow: str
+
+
+def follow(database: Database, parent: Stores, child: Stores, extended: Iterable[int]) -> None:
+    """Show exactly the children of the rows that the table above shows."""
+    visible, shadow, other = *map(database.named, child), database.other
+    row, link = database.quote(ROW_COLUMN), database.quote(PARENT_COLUMN)
+
+    def has(table: str, id: str) -> str:
+        return f"EXISTS (SELECT 1 FROM {database.named(table)} {other} WHERE {other}.{row} = {id})"
+
+    if extended := [*extended]:
+        displaced = f"NOT {has(parent.shadow, f'{shadow}.{link}')}"
+        delete_where(database, child.shadow, f"{among(database.file, extended)} AND {displaced}")
+    orphaned = f"NOT {has(parent.visible, f'{visible}.{link}')}"
+    delete_where(database, child.visible, f"{database.file} IS NOT NULL AND {orphaned}")
+    shown = database.fields(child.visible)
+    names = database.listed(name for name in database.fields(child.shadow) if name in shown)
+    wanted = has(parent.visible, f"s.{link}")
+    # PostgreSQL would scan an empty table once for each row, while it fills.
+    if database.first(f"SELECT 1 FROM {visible}"):
+        wanted += f" AND NOT {has(child.visible, f's.{row}')}"
+    rows = f"SELECT {names} FROM {shadow} s WHERE {wanted}"
+    database.run(f"{database.insert_into} {visible} ({names}) {rows}")
+
+
+class Departing:
+    """A child table that no file has any longer. It stays, empty, if the user has built on it."""
+
+    def __init__(self, table: SQLTable, ledgers: LedgerStore) -> None:
+        self._table, self._ledgers, database = table, ledgers, table.database
+        fields = database.fields(table.visible)
+        own = ledgers.record(table.id).layout(fields).own
+        self._exists = FILE_COLUMN in fields
+        self.drops = (
+            self._exists
+            and fields.keys() <= {*own, FILE_COLUMN}
+            and not database.uses(table.visible, own).attached
+        )
+
+    def empty(self) -> None:
+        database = self._table.database
+        if self._exists and not (self.drops and database.transactional):
+            delete_where(database, self._table.visible, f"{database.file} IS NOT NULL")
+
+    def drop(self) -> None:
+        self._table.database.drop(self._table.shadow)
+        if self.drops:
+            self._table.database.drop(self._table.visible)
+            self._ledgers.forget(self._table.id)
+
+
+def with_children(
+    ledger: Ledger, parent: SQLTable, tables: Mapping[str, SQLTable], ledgers: LedgerStore
+) -> Ledger:
+    """Add what the child tables that it lists hold now, by path."""
+    wanted, counts, childless = paths_in(ledger.entries), {}, set[int]()
+    for path in wanted:
+        record = ledgers.record(tables[path].id)
+        childless.update(_lost(ledger, parent, path, tables[path], record, ledgers))
+        counts[tables[path].name] = record.rows or 0
+    # Being outdated, unlike being lost, never costs a file that has vanished its other rows.
+    entries = [replace(e, outdated=True) if e.id in childless else e for e in ledger.entries]
+    left = (table for path, table in tables.items() if path not in wanted)
+    untidy = ledger.untidy or any(table.database.fields(table.visible) for table in left)
+    return replace(
+        ledger, entries=entries, childless=frozenset(childless), children=counts, untidy=untidy
+    )
+
+
+def _lost(
+    ledger: Ledger,
+    parent: SQLTable,
+    path: str,
+    child: SQLTable,
+    record: TableRecord,
+    ledgers: LedgerStore,
+) -> Iterator[int]:
+    database = child.database
+    fields = database.fields(child.visible).keys()
+    whole = record.revision and fields >= {FILE_COLUMN, *record.names.values()}
+    if not whole or (record.mode.key and not database.fields(child.shadow)):
+        return (entry.id for entry in ledger.entries if path in entry.children)
+    absent = ledgers.absent(parent.id, child.visible) - {*record.hidden}
+    return (entry.id for entry in ledger.entries if entry.children.get(path) and entry.id in absent)
