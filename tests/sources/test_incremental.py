@@ -2,7 +2,7 @@ import json
 import random
 import shutil
 import sqlite3
-from contextlib import closing, suppress
+from contextlib import closing
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path
 
@@ -159,19 +159,24 @@ def test_a_table_that_failed_catches_up(origin, sqlite):
     assert shown(sqlite, "u") == shown(sqlite)
 
 
-def test_nothing_grows_with_the_number_of_runs(origin, sqlite):
+@only("rest")
+def test_nothing_grows_with_the_number_of_runs(origin, database):
     def sizes():
-        own = [sqlite.rows(f"SELECT count(*) FROM {name}") for name in sqlite.tables(own=True)]
+        own = [database.rows(f"SELECT count(*) FROM {name}") for name in database.tables(own=True)]
         return own, [path for path in Path(".ketl").rglob("*") if path.suffix in suffixes]
 
-    run, suffixes, found = pipeline(origin.source(lag="1d"), sqlite).run, (".jsonl", ".parquet"), []
+    run, suffixes, found = (
+        pipeline(origin.source(lag="1d"), database).run,
+        (".jsonl", ".parquet"),
+        [],
+    )
     for number in range(5):
         origin.write(0, number, number)
         origin.write(1, number, number)
         run()
         found.append(sizes())
     assert found[2] == found[4]
-    assert shown(sqlite) == {0: 4, 1: 4}
+    assert shown(database) == {0: 4, 1: 4}
 
 
 def test_the_cache_never_gives_an_increment_for_the_whole(origin, sqlite):
@@ -203,7 +208,7 @@ def crash():
 
 @pytest.mark.parametrize("seed", range(2))
 def test_a_random_history_gives_the_records_that_were_written(origin, sqlite, seed):
-    draw, model, clock = random.Random(seed), {}, 0
+    draw, model, clock, crashes = random.Random(seed), {}, 0, 0
     for step in range(14):
         clock += draw.choice([0, 0, 5, 30])
         written = {draw.randrange(12): clock - draw.randrange(11) for _ in range(draw.randrange(4))}
@@ -220,11 +225,14 @@ def test_a_random_history_gives_the_records_that_were_written(origin, sqlite, se
         elif event == "plan":
             follower.plan()
         elif event == "crash":
-            with suppress(Crash):
-                follower.run(progress=AtStatement(draw.randrange(1, 70), crash))
-            continue
+            try:
+                follower.run(progress=AtStatement(draw.randrange(1, 50), crash))
+            except Crash:
+                crashes += 1
+                continue
         follower.run()
         assert (shown(sqlite) if model else {}) == model, (step, event)
+    assert crashes
 
 
 def test_an_increment_may_be_small_or_empty(origin, sqlite):
