@@ -12,4 +12,4 @@ issues = ketl.RESTSource(
     refresh_every="7d",
 )
 table = ketl.DatabaseLoader("sqlite:///issues.db", table="issues", mode="merge", key="id")
-pipeline = ketl.Pipeline(ketl.Extractor(issues) >> ketl.Transformer() >> table)
+pipeline = ketl.Pipeline(ketl.Extractor(issues) >> ketl.Transformer(children=["labels"]) >> table)

@@ -24,3 +24,7 @@ def test_the_table_follows_the_tracker(monkeypatch):
     assert loaded == [500, 0, 9]
     found = query("SELECT id, state FROM issues ORDER BY id", "issues.db")
     assert found == [(issue["id"], issue["state"]) for issue in tracker.issues]
+    joined = "SELECT id, name FROM issues i JOIN issues_labels l ON l._ketl_parent = i._ketl_row"
+    labels = [(issue["id"], label["name"]) for issue in tracker.issues for label in issue["labels"]]
+    assert query(f"{joined} ORDER BY id, _ketl_position", "issues.db") == labels
+    assert query("SELECT count(*) FROM issues_labels", "issues.db") == [(len(labels),)]

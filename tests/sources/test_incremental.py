@@ -261,6 +261,24 @@ def test_an_increment_may_lack_a_field_add_one_or_widen_one(web, sqlite, transfo
         assert sorted(sqlite.table("t"), key=lambda row: row["id"]) == fresh.table("t")
 
 
+@pytest.mark.parametrize("update", [{"tags": ["c"]}, {"tags": []}, {"tags": None}, {}])
+def test_an_increment_replaces_the_children_of_its_records(web, sqlite, update):
+    records = [{"id": 1, "at": 1, "tags": ["a"]}, {"id": 2, "at": 2, "tags": ["b", "b"]}]
+    url = serve(web, records)
+    source = ketl.RESTSource(url=url, incremental="at", since_param="since")
+    run = pipeline(source, sqlite, ketl.Transformer(children=["tags"])).run
+    run()
+    records[1] = {"id": 2, "at": 3, **update}
+    run()
+    assert sqlite.columns("t") == ["id", "at"]
+    assert sorted(row["value"] for row in sqlite.table("t_tags")) == [
+        "a",
+        *(update.get("tags") or ()),
+    ]
+    assert [request.query for request in web.requests] == [{}, {"since": "2"}]
+    assert states(run()) == {}
+
+
 def test_only_a_merge_will_do(origin, sqlite):
     origin.write(0, 0)
     loader = ketl.DatabaseLoader(sqlite.url, table="t")
