@@ -12,6 +12,7 @@ from ketl.run.destinations import OpenDestination
 from ketl.run.results import Report
 from ketl.run.routes import Route
 from ketl.run.routing import Destinations
+from ketl.run.sheets import Sheets, by_sheet
 from ketl.sources.source import Source, spec_of
 
 _Reader = tuple[Extractor, Listing]
@@ -25,11 +26,12 @@ class Archiving:
         routes: Sequence[Route],
         opened: Destinations,
         listings: Mapping[Extractor, Sequence[Listing]],
+        sheets: Sheets,
         report: Report,
         dry: bool,
     ) -> None:
         self._routes, self._opened, self._listings = routes, opened, listings
-        self._report, self._dry = report, dry
+        self._sheets, self._report, self._dry = sheets, report, dry
         self._tables = {(table.destination, table.name): table for table in report.tables}
         self._committed = cache(self._read_committed)
         self._read_ledgers = cache(OpenDestination.read_ledgers)
@@ -92,12 +94,18 @@ class Archiving:
         return taken - owed
 
     def _has(self, route: Route, file: CachedFile) -> bool:
-        """Whether the route's table has committed this version, or in a plan would."""
-        opened = self._opened[route.loader]
+        """Whether the route's tables have committed this version, or in a plan would."""
+        destination = self._opened[route.loader].destination
+        first, slot = route.transformers[0], destination.slot
         try:
-            name = opened.destination.table_for(file)
+            parts = self._sheets.of(first, slot, file) if by_sheet(first, slot, file) else [file]
+            tables = [(destination.table_for(part), part) for part in parts]
         except KetlError:
             return False
+        return all(self._is_in(route, name, part) for name, part in tables)
+
+    def _is_in(self, route: Route, name: str, file: CachedFile) -> bool:
+        opened = self._opened[route.loader]
         if route.split()[1]:
             # The ledger has only the result of a combine(), which is made of all files or none.
             table = self._tables.get((opened.place, name))

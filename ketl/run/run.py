@@ -172,7 +172,7 @@ class Run:
         listings = self._extract_routes(prefetch, whole=afresh or self._options.force)
         self._listings = self._listings or listings
         every = [listing for found in listings.values() for listing in found]
-        sheets = Sheets(self._home.folder / "sheets" / f"{digest(self.report.pipeline)[:16]}.json")
+        sheets = self._sheets()
         router = Router(self._routes, listings, self._destinations, sheets)
         sheets.save()
         tables = self._picked(router.tables, complete=not any(each.error for each in every))
@@ -205,6 +205,9 @@ class Run:
             schemas = Schemas(table, ledger, versions)
             loads.append(TableLoad(table, files, ledger, own, schemas, self._runner))
         return loads, stale
+
+    def _sheets(self) -> Sheets:
+        return Sheets(self._home.folder / "sheets" / f"{digest(self.report.pipeline)[:16]}.json")
 
     def _extract_routes(self, prefetch: bool, whole: bool) -> dict[Extractor, list[Listing]]:
         options, opened = self._options, self._destinations.values()
@@ -331,7 +334,8 @@ class Run:
 
     def _archive(self, dry: bool) -> None:
         if not self._options.offline:
-            step = Archiving(self._all_routes, self._declared, self._listings, self.report, dry)
+            routes, sheets = self._all_routes, self._sheets()
+            step = Archiving(routes, self._declared, self._listings, sheets, self.report, dry)
             for subject, error in step.run():
                 self.reporter.fail(subject, error)
 

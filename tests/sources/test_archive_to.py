@@ -4,6 +4,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+import xlsxwriter
 
 import ketl
 from tests.support import commands
@@ -111,6 +112,17 @@ def test_a_zip_moves_with_its_last_member_and_a_combine_with_all_files(sqlite):
     assert both.run().archived == {"in": ["a.zip", "b.csv"]}
     assert states(both.run()) == {}
     assert numbers(sqlite, "total") == [7]
+
+
+def test_a_workbook_moves_with_its_last_sheet(sqlite):
+    os.mkdir("in")
+    with xlsxwriter.Workbook("in/a.xlsx") as workbook:
+        for name in ("north", "south"):
+            workbook.add_worksheet(name).write_column(0, 0, ["n", 1])
+    by_sheet = ketl.Pipeline(route(inbox(), sqlite, table="{sheet}"))
+    assert by_sheet.run(only=["north"]).archived == {}
+    assert by_sheet.plan().archived == by_sheet.run().archived == {"in": ["a.xlsx"]}
+    assert states(by_sheet.run()) == {}
 
 
 class Rewriting(ketl.Progress):
