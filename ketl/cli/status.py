@@ -150,6 +150,7 @@ def trace(console: Console, arguments: tuple[str, ...], as_json: bool) -> None:
             "table": f"{entry['table']} in {entry['destination']}",
             "url": entry["url"] + (" (no longer there)" if entry["vanished"] else ""),
             "meta": plain(entry["meta"]),
+            "as of": entry["as_of"],
             "sha256": entry["sha256"],
             "size": size(entry["size"]),
             "rows": f"{entry['rows']:,}",

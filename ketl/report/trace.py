@@ -7,6 +7,7 @@ from typing import Any
 from ketl.errors import KetlError
 from ketl.globs import matches
 from ketl.ledger import Entry, Ledger, dump_entry
+from ketl.modes import History
 from ketl.run.inputs import describe_input
 from ketl.run.pipeline import Pipeline
 
@@ -40,10 +41,16 @@ def _described(entries: Sequence[Entry], ledger: Ledger) -> Iterator[dict[str, A
         facts = {k: v for k, v in dump_entry(entry).items() if k not in ("host", "shared")}
         yield facts | {
             "file": entry.file.label,
+            "as_of": _as_of(entry, ledger),
             "inputs": sorted(describe_input(key) for key, _ in entry.inputs),
             "versions": len(times[entry.identity]),
             "current": entry.loaded_at == max(times[entry.identity]),
         }
+
+
+def _as_of(entry: Entry, ledger: Ledger) -> str | None:
+    mode = ledger.mode
+    return mode.stated(entry.file).isoformat() if isinstance(mode, History) and mode.as_of else None
 
 
 def _has_id(entry: Entry, wanted: str) -> bool:

@@ -4,15 +4,17 @@
 """
 
 import argparse
+import csv
 import itertools
 import multiprocessing
 import os
 import random
 import signal
+import sqlite3
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, chdir
+from contextlib import ExitStack, chdir, closing
 from pathlib import Path
 
 import ketl
@@ -20,10 +22,17 @@ from tests.support.interrupting import AtStatement
 from tests.support.servers.databases import Database, MariaDBServer, MySQLServer, PostgresServer
 
 FILES = 4
-MODES = ("sync", "merge", "append", "replace")
+MODES = ("sync", "merge", "append", "replace", "history", "deletes", "increments")
+MERGE = {"mode": "merge", "key": "id"}
+SETTINGS = {
+    "merge": MERGE,
+    "history": {"mode": "history", "key": "id", "as_of": "203{number}"},
+    "deletes": MERGE | {"deleted": "gone"},
+    "increments": MERGE,
+}
 
 
-class Stamp(ketl.CSVTransformer):
+class Stamp(ketl.Transformer):
     edit: int = 0
     streaming = True
 
@@ -43,11 +52,18 @@ class Loading(AtStatement):
         super().expect(phase, files)
 
 
+def files_of(table, mode):
+    if mode == "increments":
+        origin = f"sqlite:///{table}/origin.db"
+        return ketl.Extractor(ketl.SQLSource(url=origin, tables=["r"], incremental="updated", lag=1))
+    return ketl.Extractor(ketl.Source(url=table, pattern=r"(?P<number>\d)\.csv"))
+
+
 def work(url, table, mode, edit, folder, pipe, fatal, writes_only):
     os.chdir(folder)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    loader = ketl.DatabaseLoader(url, table=table, mode=mode, key="id" if mode == "merge" else None)
-    pipeline = ketl.Pipeline(ketl.Extractor(table) >> Stamp(edit=edit) >> loader, name=table)
+    loader = ketl.DatabaseLoader(url, table=table, **SETTINGS.get(mode, {"mode": mode}))
+    pipeline = ketl.Pipeline(files_of(table, mode) >> Stamp(edit=edit) >> loader, name=table)
     progress = Loading(pipe, fatal, writes_only)
     try:
         pipeline.run(progress=progress)
@@ -60,6 +76,9 @@ def work(url, table, mode, edit, folder, pipe, fatal, writes_only):
 
 class Trial:
     """One table, whose files keep being republished while its runs keep being killed."""
+
+    columns = ("id", "part", "edition", "note")
+    added = ()
 
     def __init__(self, database, mode, random, rows, table=None):
         self.database, self.mode, self.random, self.rows = database, mode, random, rows
@@ -77,11 +96,17 @@ class Trial:
         self.before = set(self.expected)
         for number in numbers:
             self.editions[number] += 1
-            edition, first = self.editions[number], number * self.rows
-            lines = (f"{first + i},{number},{edition},row {i}\n" for i in range(self.rows))
-            Path(self.table, f"{number}.csv").write_text("id,part,edition,note\n" + "".join(lines))
+            self.publish(number)
         current = {(number, self.editions[number], self.edit) for number in range(FILES)}
         self.expected = current | self.before if self.mode == "append" else current
+
+    def records(self, number):
+        edition, first = self.editions[number], number * self.rows
+        return [(first + i, number, edition, f"row {i}") for i in range(self.rows)]
+
+    def publish(self, number):
+        with Path(self.table, f"{number}.csv").open("w", newline="") as file:
+            csv.writer(file).writerows([self.columns, *self.records(number)])
 
     def change_something(self):
         if self.mode != "append" and self.random.random() < 0.3:
@@ -110,7 +135,7 @@ class Trial:
         """Which editions of which files a reader sees. Each must be there in full."""
         found = self.database.rows(
             f"SELECT part, edition, edit, count(*), count(DISTINCT id) FROM {self.table} "
-            "GROUP BY part, edition, edit"
+            "WHERE id >= 0 GROUP BY part, edition, edit"
         )
         assert all(row[3:] == (self.rows, self.rows) for row in found), found
         return {row[:3] for row in found}
@@ -132,7 +157,7 @@ class Trial:
         seconds, word = time.monotonic() - started, self.pipe.recv()
         assert process.exitcode == 0, word
         assert self.state() == self.expected
-        columns = ["id", "part", "edition", "note", "edit", f"spare_{self.edit % 2}"]
+        columns = [*self.columns, "edit", f"spare_{self.edit % 2}", *self.added]
         assert self.database.columns(self.table) == columns
         return seconds, word
 
@@ -173,10 +198,79 @@ class Trial:
             self.check_tidy()
 
 
+class HistoryTrial(Trial):
+    """Each file is a year's snapshot. All have the key -1, whose state each new edition changes."""
+
+    added = ("valid_from", "valid_to")
+
+    def records(self, number):
+        return [*super().records(number), (-1, -1, self.editions[number] % 2, "shared")]
+
+    def state(self):
+        state = super().state()
+        found = self.database.rows(
+            f"SELECT DISTINCT part, edition, valid_from, valid_to FROM {self.table}"
+        )
+        windows = {(*row, int(str(a)[3]), int(str(b)[3]) if b else FILES) for *row, a, b in found}
+        expected = {(part, edition, part, part + 1) for part, edition, _ in state}
+        for parity, run in itertools.groupby(sorted(state), lambda row: row[1] % 2):
+            parts = [part for part, _, _ in run]
+            expected.add((-1, parity, parts[0], parts[-1] + 1))
+        assert windows == expected
+        return state
+
+
+class DeletesTrial(Trial):
+    """Each file adds a negative key, and in its even editions deletes the one of the file before."""
+
+    columns = (*Trial.columns, "gone")
+
+    def records(self, number):
+        rows = [(*row, "false") for row in (*super().records(number), (-2 - number, 0, 0, "new"))]
+        return rows + [(-1 - number, 0, 0, "old", "true")] * (self.editions[number] % 2 == 0)
+
+    def state(self):
+        state = super().state()
+        deleted = {-1 - part for part, edition, _ in state if edition % 2 == 0}
+        found = self.database.rows(f"SELECT id FROM {self.table} WHERE id < 0")
+        assert sorted(id for (id,) in found) == sorted({*range(-1 - FILES, -1)} - deleted)
+        return state
+
+
+class IncrementsTrial(Trial):
+    """The files are parts of a source table. An update comes at a time up to the lag in the past,
+    so some tie with the table's position and some lie before it."""
+
+    columns = (*Trial.columns, "updated")
+    clock = 0
+
+    def publish(self, number):
+        self.clock += number % 2
+        updated = self.clock - (number == 2)
+        with closing(sqlite3.connect(f"{self.table}/origin.db")) as origin, origin:
+            origin.execute(
+                "CREATE TABLE IF NOT EXISTS r "
+                "(id INTEGER PRIMARY KEY, part INT, edition INT, note TEXT, updated INT)"
+            )
+            origin.executemany(
+                f"REPLACE INTO r VALUES (?, ?, ?, ?, {updated})", self.records(number)
+            )
+
+    def finish(self):
+        done = super().finish()
+        counted = f"SELECT row_count FROM _ketl_files WHERE table_name = '{self.table}'"
+        assert self.database.rows(counted) == [(FILES * self.rows,)]
+        return done
+
+
+TRIALS = {"history": HistoryTrial, "deletes": DeletesTrial, "increments": IncrementsTrial}
+
+
 def kill_runs(database, kills, seed=0, rows=5_000, modes=MODES):
     chance = random.Random(f"{seed} {database.kind}")
     for number, mode in enumerate(modes):
-        Trial(database, mode, chance, rows).kill(len(range(number, kills, len(modes))))
+        trial = TRIALS.get(mode, Trial)(database, mode, chance, rows)
+        trial.kill(len(range(number, kills, len(modes))))
 
 
 def stop_server(server, times, seed=0, rows=20_000):
@@ -216,8 +310,8 @@ def main():
             with chdir(tempfile.mkdtemp(dir=folder)):
                 kill_runs(database, options.kills, options.seed, rows=20_000)
                 if options.everywhere:
-                    for mode in ("sync", "merge"):
-                        trial = Trial(database, mode, None, rows=10, table=f"rebuilt_{mode}")
+                    for mode in ("sync", "merge", "history"):
+                        trial = TRIALS.get(mode, Trial)(database, mode, None, 10, f"rebuilt_{mode}")
                         trial.kill_everywhere(rebuild=True)
             print(f"{database.kind}: {options.kills} kills, no row lost or doubled", flush=True)
         with chdir(tempfile.mkdtemp(dir=folder)):

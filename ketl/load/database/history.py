@@ -21,7 +21,7 @@ from ketl.columns import FILE_COLUMN, Column
 from ketl.load.database.column_plan import PLACE, Seen, TableColumns
 from ketl.load.database.dialects.base import Database, Reference, SQLColumn, among
 from ketl.load.database.faults import brief
-from ketl.load.database.merge import refuse_null_keys
+from ketl.load.database.merge import has_unique_keys, refuse_null_keys
 from ketl.load.database.row_change import batches_of
 from ketl.load.database.table import SQLTable, delete_where
 from ketl.load.database.timeline import DATE, INSTANT, Span, Timeline
@@ -249,20 +249,17 @@ class HistoryChange:
     def _check(self, rows: str, loads: Sequence[FileLoad]) -> None:
         """Raise Refused for a null key, or for two different rows with one key."""
         database, key = self._database, self._database.listed(self._key)
-        keyless = "".join(f" OR {database.quote(name)} IS NULL" for name in self._key)
-        repeated = f"GROUP BY {key} HAVING COUNT(*) > 1"
         # Comparing whole rows is slow, and most snapshots never need it.
-        if not database.run(f"SELECT COUNT(*) FROM (SELECT 1 n FROM {rows} {repeated}{keyless}) a")[
-            0
-        ][0]:
+        if has_unique_keys(database, rows, self._key):
             return
         labels = {load.entry.id: load.file.label for load in loads}
         refuse_null_keys(database, rows, dict(zip(self._mode.key, self._key, strict=True)), labels)
         self._repeats = True
         values = ", ".join(database.comparable(n, self._fields[n].sql) for n in self._values)
         file = database.file
-        distinct = f"SELECT DISTINCT {values} FROM {rows}"
-        clashes = self._select("clashes", self._key, f"SELECT {key} FROM ({distinct}) a {repeated}")
+        distinct = f"(SELECT DISTINCT {values} FROM {rows}) a"
+        repeated = f"SELECT {key} FROM {distinct} GROUP BY {key} HAVING COUNT(*) > 1"
+        clashes = self._select("clashes", self._key, repeated)
         shown = database.listed(self._key, "s.")
         if found := database.first(
             f"SELECT MIN(s.{file}), MAX(s.{file}), {shown} FROM {clashes} c CROSS JOIN {rows} s "

@@ -23,6 +23,14 @@ from ketl.load.destination import Refused, TableChange
 log = logging.getLogger("ketl.load")
 
 
+def has_unique_keys(database: Database, target: str, key: Sequence[str]) -> bool:
+    """Whether no row has a null in the key, and no two rows share one."""
+    keyless = "".join(f" OR {database.quote(name)} IS NULL" for name in key)
+    faulty = f"FROM {target} GROUP BY {database.listed(key)} HAVING COUNT(*) > 1{keyless}"
+    # With a LIMIT, the database would plan for finding one early.
+    return not database.run(f"SELECT COUNT(*) FROM (SELECT 1 AS n {faulty}) a")[0][0]
+
+
 def refuse_null_keys(
     database: Database, target: str, key: Mapping[str, str], ids: Collection[int]
 ) -> None:
@@ -69,6 +77,8 @@ class Merge:
         # For each entry that was extended, how many of its earlier rows have gone.
         self.displaced: dict[int, int] = {}
         self._untouched: int | None = None
+        # Each key has one row in the shadow, so there is nothing to rank.
+        self._uncontested = False
         self._deletes = self._deletion()
 
     def _deletion(self) -> str | None:
@@ -200,6 +210,9 @@ class Merge:
             database.insert(self._ranks, [pa.Table.from_arrays(columns, [FILE_COLUMN, RANK])])
         database.analyze(self._ranks)
         database.analyze(self._shadow if self._everything else self._touched)
+        if self._everything and has_unique_keys(database, self._shadow, self.key):
+            self._uncontested = True
+            return
         self._check_nulls(entries if self._everything else incoming)
         if (incoming or self._everything) and (tie := self._tie()):
             *values, rank = tie
@@ -247,6 +260,9 @@ class Merge:
     def _select_winners(self, target: str) -> None:
         database = self._database
         names, place = database.listed(self._names), database.quote(PLACE)
+        if self._uncontested:
+            database.run(f"INSERT INTO {target} ({names}) SELECT {names} FROM {self._shadow}")
+            return
         order = ", ".join(
             [*self._best_first, f"r.{database.quote(RANK)} DESC", f"s.{database.file}"]
         )
