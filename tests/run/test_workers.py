@@ -158,6 +158,23 @@ def test_dask_takes_local_files_and_gives_rows_back_to_a_local_database(dask, sq
     assert_like_a_local_run(sqlite, "t")
 
 
+def test_dask_stages_the_snapshots_of_a_history(dask, web, postgres):
+    put(
+        "pipeline.py",
+        f"""import ketl
+source = ketl.Source(url={web.url!r}, pattern="(?P<y>.+).csv")
+loader = ketl.DatabaseLoader({postgres.url!r}, table="t", mode="history", key="id", as_of="{{y}}")
+pipeline = ketl.Pipeline(ketl.Extractor(source) >> ketl.Transformer() >> loader)
+""",
+    )
+    for year, value in enumerate("aab", 2031):
+        web.put(f"{year}.csv", f"id,v\n1,{value}\n")
+    code, _, output = run("t", "--dask", dask)
+    assert code == 0, output
+    windows = "SELECT v, valid_from::text, valid_to::text FROM t ORDER BY 1"
+    assert postgres.rows(windows) == [("a", "2031-01-01", "2033-01-01"), ("b", "2033-01-01", None)]
+
+
 def test_dask_reads_increments(dask, web, postgres):
     put(
         "pipeline.py",

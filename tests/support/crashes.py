@@ -55,7 +55,9 @@ class Loading(AtStatement):
 def files_of(table, mode):
     if mode == "increments":
         origin = f"sqlite:///{table}/origin.db"
-        return ketl.Extractor(ketl.SQLSource(url=origin, tables=["r"], incremental="updated", lag=1))
+        return ketl.Extractor(
+            ketl.SQLSource(url=origin, tables=["r"], incremental="updated", lag=1)
+        )
     return ketl.Extractor(ketl.Source(url=table, pattern=r"(?P<number>\d)\.csv"))
 
 
@@ -221,7 +223,7 @@ class HistoryTrial(Trial):
 
 
 class DeletesTrial(Trial):
-    """Each file adds a negative key, and in its even editions deletes the one of the file before."""
+    """Each file adds a negative key, and in its even editions deletes the previous file's."""
 
     columns = (*Trial.columns, "gone")
 

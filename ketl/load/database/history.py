@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 
@@ -69,14 +70,14 @@ def _literal(database: Database, time: datetime | None, own: Column | None, sql:
     midnight = time.time() == datetime.min.time()
     dated = midnight and own != INSTANT and not re.search("time", sql, re.I)
     text, column = (time.date().isoformat(), DATE) if dated else (time.isoformat(), INSTANT)
-    try:
-        fitted = database.fit(arrays.strings([text]).cast(column.arrow), sql)
-    except ValueError:
-        raise Refused(
-            f"its windows are {sql}, which cannot hold the time {text}. Alter both columns to a "
-            "timestamp with six digits after the point, or give `as_of` dates only."
-        ) from None
-    return database.literal(stored_text(fitted)[0].as_py())
+    with suppress(ValueError):
+        if dated or sql.lower() != "date":
+            fitted = database.fit(arrays.strings([text]).cast(column.arrow), sql)
+            return database.literal(stored_text(fitted)[0].as_py())
+    raise Refused(
+        f"its windows are {sql}, which cannot hold the time {text}. Alter both columns to a "
+        "timestamp with six digits after the point, or give `as_of` dates only."
+    )
 
 
 class HistoryChange:

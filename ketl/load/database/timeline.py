@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 from itertools import groupby
 
 from ketl.columns import Column
+from ketl.files import canonical
 from ketl.ledger import Entry
 from ketl.load.destination import FileLoad, TableChange
 from ketl.modes import History
@@ -91,7 +92,7 @@ class Timeline:
         before, after = self._change.ledger.entries, self._change.after.entries
         last = datetime.fromisoformat(self.latest) if self.latest else None
         arrivals = {entry.arrived_at for entry in after}
-        same = Counter(e.sha256 for e in before) == Counter(e.sha256 for e in after)
+        same = _versions(before) == _versions(after)
         if last and same:
             time = last
         else:
@@ -101,3 +102,7 @@ class Timeline:
             time = max(time, last + _TICK) if last else time
         self.latest = time.isoformat()
         return Span(time, [(time, self._change.loads)], occupied=time == last or not last)
+
+
+def _versions(entries: Iterable[Entry]) -> Counter[tuple[str, str]]:
+    return Counter((entry.sha256, canonical(dict(entry.meta))) for entry in entries)

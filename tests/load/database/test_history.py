@@ -5,6 +5,7 @@ import pytest
 
 import ketl
 from tests.load.database.conftest import KINDS, Site, on
+from tests.support import commands
 from tests.support.snapshots import HISTORIES, Register, as_time
 
 HISTORY = {"mode": "history", "key": "id", "as_of": "{date}"}
@@ -247,9 +248,8 @@ def test_a_users_own_table(site):
     site.run()
     expected = [(1, "a", "mine", 1, 2), (1, "A", "new", 2, 3), (1, "a", "new", 3, None)]
     assert site.windows("id, v, note") == expected
-    if site.kind != "sqlite":
-        site.publish("04T06", "id,v 1,b")
-        assert "cannot hold the time" in site.fail()
+    site.publish("04T06", "id,v 1,b")
+    assert "cannot hold the time" in site.fail()
 
 
 @on("sqlite")
@@ -308,6 +308,50 @@ def test_wrong_settings(site, settings, words):
     site.publish("01", "id 1")
     with pytest.raises(ketl.DefinitionError, match=words):
         site.run(**settings)
+
+
+def test_a_key_of_two_columns_and_a_column_that_comes_and_goes(site):
+    site.settings["key"] = ["id", "s"]
+    site.publish("01", "id,s,p 1,a,1 1,A,1")
+    site.run()
+    site.publish("02", "id,s,p,n 1,a,1.0,x 1,A,1.5,")
+    site.publish("03", "id,s,p,n")
+    site.publish("04", "id,s 1,a")
+    site.run()
+    assert site.windows("s, p, n") == [
+        *[("A", 1, None, 1, 2), ("A", 1.5, None, 2, 3)],
+        *[("a", 1, None, 1, 2), ("a", 1, "x", 2, 3), ("a", None, None, 4, None)],
+    ]
+
+
+@on("sqlite")
+def test_more_columns_than_an_expression_may_be_deep(site):
+    for day in (1, 2):
+        site.publish(f"0{day}", {"id": [1, 2], **{f"c{n}": [0, day] for n in range(1100)}})
+    site.run()
+    assert site.windows("id") == [(1, 1, None), (2, 1, 2), (2, 2, None)]
+
+
+@on("sqlite")
+def test_yaml_workers_and_the_commands(site):
+    commands.write(
+        "p.yaml",
+        f"""
+        sources:
+          t: {{url: in/, pattern: '(?P<date>.+)\\.csv'}}
+        loaders:
+          out: {{url: "{site.url}", mode: history, key: id, as_of: "{{date}}", track: [v]}}
+        """,
+    )
+    site.publish("01", "id,v 1,a 2,a")
+    site.publish("03", "id,v 1,a 2,a")
+    commands.ketl("run", "p.yaml", "--workers", 2)
+    site.publish("02", "id,v 1,b 2,a")
+    assert "snapshot changed" in commands.ketl("plan", "p.yaml").out
+    commands.ketl("run", "p.yaml")
+    assert site.windows() == [(1, "a", 1, 2), (1, "b", 2, 3), (1, "a", 3, None), (2, "a", 1, None)]
+    assert commands.ketl_json("trace", "p.yaml", "*-02.csv")[0]["as_of"] == "2031-01-02"
+    assert commands.ketl_json("status", "p.yaml")["tables"][0]["rows"] == 4
 
 
 @pytest.mark.parametrize("track", [None, "v"])
