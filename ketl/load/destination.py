@@ -260,5 +260,8 @@ class Destination(ABC):
         """Some of the table's rejected rows, each with its entry's id."""
         return []
 
+    def disconnect(self) -> None:  # noqa: B027
+        """Give up connections until the next call. It comes between tables, in a run with many."""
+
     def close(self) -> None:  # noqa: B027
         """Release connections, and drop scratch tables or files."""

@@ -156,6 +156,7 @@ def _read(opened: OpenDestination, known: Mapping[Key, TableRecord]) -> None:
         table.children = {child: opened.destination.count(child) or 0 for child in ledger.children}
         if any(entry.rejected for entry in ledger.entries):
             table.rejects = opened.destination.rejects(name, _REJECTS)
+    opened.rest()
 
 
 def _latest(runs: Sequence[Report]) -> Sequence[Report]:

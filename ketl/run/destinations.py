@@ -13,6 +13,9 @@ from ketl.load.destination import Destination, Stale
 from ketl.load.loader import Loader, uses_hooks
 from ketl.run.routes import Route
 
+# Later loaders connect only while they are used, since a server takes only so many clients.
+_CONNECTED_AT_ONCE = 8
+
 
 class OpenDestination:
     def __init__(self, loader: Loader, pipeline: str, home: Path, seen: Counter[str]) -> None:
@@ -29,6 +32,7 @@ class OpenDestination:
         self._folder = home / "loaders" / digest(pipeline, place, seen[place])[:16]
         self._revisions: Mapping[str, str] = {}
         self._opened = self._writing = False
+        self._stays_connected = seen.total() <= _CONNECTED_AT_ONCE
 
     def read_ledgers(self) -> None:
         """Call this before any file is fetched.
@@ -48,6 +52,7 @@ class OpenDestination:
             raise
         except KetlError as error:
             self.error = error
+        self.rest()
 
     def ledger(self, table: str) -> Ledger:
         """Also for a table that this pipeline has not written yet."""
@@ -58,7 +63,13 @@ class OpenDestination:
             if ledger.entries and before != self.destination.revisions().get(table):
                 raise Stale(f"Another run is writing table {table}.")
             self.ledgers[table] = ledger
+            self.rest()
         return self.ledgers[table]
+
+    def rest(self) -> None:
+        """Say that the destination is not needed for now."""
+        if self._opened and not self._stays_connected:
+            self.destination.disconnect()
 
     def prepare_scratch(self) -> None:
         if not self._writing:

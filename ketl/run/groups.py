@@ -45,4 +45,5 @@ def _tied(loads: Sequence[TableLoad]) -> list[set[TableLoad]]:
             if ties[other] is not ties[load]:
                 joined = ties[other] | ties[load]
                 ties |= dict.fromkeys(joined, joined)
+        load.table.opened.rest()
     return [tie for tie in {id(tie): tie for tie in ties.values()}.values() if len(tie) > 1]

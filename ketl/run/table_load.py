@@ -70,6 +70,7 @@ class TableLoad:
         self._runner.release(self.table.key)
         self._runner.release((self.table.key, "combine"))
         self.rows = {}
+        self.table.opened.rest()
 
     def read(self, stage: bool = True) -> None:
         """Read the plan's files, and plan again for as long as that teaches anything new."""

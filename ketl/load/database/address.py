@@ -83,7 +83,7 @@ class Address:
         """Whether the driver can open it without SQLAlchemy."""
         return plain_file(self.given) is not None
 
-    @property
+    @cached_property
     def file(self) -> Path | None:
         """The file of an embedded database."""
         if plain := plain_file(self.given):
@@ -95,7 +95,7 @@ class Address:
             return None
         return None if name.startswith((":memory:", "md:")) else Path(os.path.realpath(name))
 
-    @property
+    @cached_property
     def place(self) -> str:
         """The same for every spelling of one database and schema."""
         family, file = self.family, self.file

@@ -138,15 +138,11 @@ class DatabaseDestination(Destination):
 
     def revisions(self) -> Mapping[str, str]:
         with self._database.translating():
-            return dict(self._ledgers.heads().values()) if self._has_ledgers() else {}
+            return dict(self._ledgers.heads()) if self._has_ledgers() else {}
 
     def tables(self, pipeline: str) -> list[str]:
         with self._database.translating():
-            if not self._has_ledgers():
-                return []
-            heads = self._ledgers.heads()
-            owned = self._ledgers.owned(pipeline, self.slot)
-            return sorted(heads[id][0] for id in owned if id in heads)
+            return sorted(self._ledgers.owned(pipeline, self.slot)) if self._has_ledgers() else []
 
     def read(self, table: str) -> Ledger:
         with self._database.translating():
@@ -310,8 +306,7 @@ class DatabaseDestination(Destination):
             return []
         except LoadError:
             # The connection may be dead, and the next table deserves a new one.
-            if isinstance(self._database, Server) and self._stage_lock is None:
-                self._database.close()
+            self.disconnect()
             raise
 
     def member(self, change: TableChange) -> Member:
@@ -340,6 +335,10 @@ class DatabaseDestination(Destination):
             self._prepare()
             self._stage_lock = self._stage_lock or database.new_lock()
         return staging.Stager(database.address, self._stage_lock)
+
+    def disconnect(self) -> None:
+        if isinstance(self._database, Server) and self._stage_lock is None:
+            self._database.close()
 
     def close(self) -> None:
         try:

@@ -100,7 +100,8 @@ class LedgerStore:
 
     def exist(self) -> bool:
         if not self._found and self._database.fields(TABLES):
-            for (version,) in self._select("format_version", TABLES):
+            newer = f"{self._database.quote('format_version')} > {LEDGER_FORMAT}"
+            for (version,) in self._select("format_version", TABLES, newer):
                 self._check_format(version)
             self._found = all(map(self._database.fields, (FILES, REJECTS)))
         return self._found
@@ -157,22 +158,21 @@ class LedgerStore:
     def _check_format(self, found: int) -> None:
         check_format(found, self._database.address.place)
 
-    def heads(self) -> dict[int, tuple[str, str]]:
+    def heads(self, where: str = "1 = 1") -> list[tuple[str, str]]:
         """Each table's name and revision."""
-        if not self.exist():
-            return {}
-        found = self._select("id table_name revision", TABLES)
+        found = self._select("id table_name revision", TABLES, where)
         # The plain name is enough unless it had to be escaped.
-        return {
-            id: (self.record(id).name if "\\" in name else name, revision)
+        return [
+            (self.record(id).name if "\\" in name else name, revision)
             for id, name, revision in found
             if revision
-        }
+        ]
 
-    def owned(self, pipeline: str, slot: str) -> set[int]:
+    def owned(self, pipeline: str, slot: str) -> list[str]:
+        """The names of the tables that have entries from this slot of this pipeline."""
         database, owner = self._database, self._is("owner", number(pipeline, slot))
-        listed = f"DISTINCT {database.quote('table_id')} FROM {database.named(FILES)}"
-        return {id for (id,) in database.run(f"SELECT {listed} WHERE {owner}")}
+        ids = f"SELECT {database.quote('table_id')} FROM {database.named(FILES)} WHERE {owner}"
+        return [name for name, _ in self.heads(f"{database.quote('id')} IN ({ids})")]
 
     def record(self, id: int) -> TableRecord:
         """It has no revision if nothing was ever committed to the table."""

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import ketl
+from ketl.report.status import status
 from tests.load.database.conftest import on
 from tests.support.projects import failure
 
@@ -123,3 +124,19 @@ def test_any_atomic_history_shows_one_whole_version(site):
             atomic.run()
             shown = {name: sorted(rows) for name, rows in files.items()}
         assert {name: sorted(site.rows(name)) for name in site.db.tables()} == shown, step
+
+
+def test_more_loaders_than_the_server_takes_clients(postgres):
+    name = postgres.engine.url.database
+    postgres.execute(f"CREATE ROLE few_{name} LOGIN PASSWORD 'few-clients' CONNECTION LIMIT 14")
+    postgres.execute(f"GRANT ALL ON SCHEMA public TO few_{name}")
+    url = postgres.engine.url.set(username=f"few_{name}", password="few-clients")
+    loaders = [ketl.DatabaseLoader(url, table=f"t{n}") for n in range(16)]
+    many = ketl.Pipeline(ketl.Extractor("a.csv") >> ketl.Transformer() >> loaders)
+
+    Path("a.csv").write_text("n\n1\n")
+    assert many.run().rows == 16
+    Path("a.csv").write_text("n\n1\n2\n")
+    assert many.plan().ok
+    assert many.run().rows == 32
+    assert [table.rows for table in status(many).tables] == [2] * 16
