@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 MEMORY_BYTES = 96 * 2**20
+# A file costs a large block little, so those get only part of the room.
+_LARGE_BYTES, _LARGE_SHARE = 2**20, 1 / 3
 # A larger block reaches another process faster through its file than through a pipe.
 _PICKLED_BYTES = 2**20
 
@@ -38,8 +40,9 @@ class Block:
 
     def _hold(self, table: pa.Table) -> bool:
         size = table.get_total_buffer_size()
+        room = MEMORY_BYTES * (_LARGE_SHARE if size > _LARGE_BYTES else 1)
         with self._lock:
-            if self._in_memory + size > MEMORY_BYTES:
+            if self._in_memory + size > room:
                 return False
             Block._in_memory += size
             self._table, self._size = table, size

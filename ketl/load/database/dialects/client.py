@@ -28,6 +28,7 @@ class Client:
         # While it is open, SQLAlchemy's connection, if it has one, and the driver's.
         self.wrapper: Connection | None = None
         self.handle: Any = None
+        self.in_transaction = False
 
     @property
     def raw(self) -> Any:
@@ -70,6 +71,8 @@ class Client:
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
+        self.open()
+        self.in_transaction = True
         try:
             self.run(self.begin)
             yield
@@ -77,6 +80,8 @@ class Client:
         except BaseException as error:
             self.rollback(error)
             raise
+        finally:
+            self.in_transaction = False
 
     def restart(self, commit: bool) -> None:
         """End the transaction, and go on in another."""

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, MutableMapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cached_property
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, ClassVar
 from weakref import WeakValueDictionary
@@ -20,8 +21,7 @@ if TYPE_CHECKING:
 # DuckDB compresses a whole row group as it arrives, and gives each to a thread. It gathers smaller
 # batches uncompressed, and copies them again.
 _ROW_GROUP = 122_880
-_STATEMENT_ROWS = 2 * _ROW_GROUP
-_STATEMENT_BYTES = 48 << 20
+_STATEMENT_BYTES = 24 << 20
 # A constraint has no name, so this comment on its columns says that a primary key is ketl's.
 _KEY_MARK = "ketl primary key"
 _MEMBER = re.compile(r'("(?:[^"]|"")*"|\S+) (.*)', re.S)
@@ -54,6 +54,8 @@ class DuckDB(Shared):
         if self.address.is_plain_file:
             try:
                 self.handle = require("duckdb", "duckdb").connect(str(self.address.file))
+                # By default five row groups wait in memory, uncompressed.
+                self.run("SET write_buffer_row_group_count = 1")
                 return
             except Exception as error:
                 if "different configuration" not in str(error):
@@ -117,7 +119,20 @@ class DuckDB(Shared):
         about = self._about("duckdb_tables", "_ketl_", "left(table_name, 6)")
         return [name for (name,) in self.run(f"SELECT table_name {about}")]
 
+    @cached_property
+    def _path(self) -> list[str]:
+        ((database, schema),) = self.run("SELECT current_database(), current_schema()")
+        return [database, self.address.schema or schema]
+
     def fields(self, table: str) -> dict[str, SQLColumn]:
+        # The pragma looks at one table only. But it drops quotes, fails where there is no such
+        # table, and cannot tell whose NOT NULL a column has.
+        if not self.in_transaction and '"' not in "".join(path := [*self._path, table]):
+            name = self.literal(".".join(map(self.quote, path)))
+            with suppress(require("duckdb", "duckdb").CatalogException):
+                found = self.run(f"PRAGMA table_info({name})")
+                if not any(required for _, _, _, required, *_ in found):
+                    return {name: SQLColumn(sql) for _, name, sql, *_ in found}
         about = self._about("duckdb_columns", table)
         found = self.run(
             f"SELECT column_name, data_type, is_nullable OR comment = '{_KEY_MARK}' {about} "
@@ -203,27 +218,36 @@ class DuckDB(Shared):
         import pyarrow as pa
 
         for _, alike in groupby(batches, lambda batch: batch.schema):
-            held: list[pa.Table] = []
-            size = 0
-            for batch in alike:
-                held.append(batch)
-                size += batch.nbytes
-                count = sum(map(len, held))
-                if count >= _STATEMENT_ROWS or size >= _STATEMENT_BYTES:
-                    rows, whole = pa.concat_tables(held), count // _ROW_GROUP * _ROW_GROUP or count
-                    self._insert(target, rows[:whole])
-                    held, size = ([rows[whole:]], rows[whole:].nbytes) if whole < count else ([], 0)
-                    del rows
+            held, size = [], 0
+            for group in _row_groups(alike):
+                held.append(group)
+                size += group.nbytes
+                if size >= _STATEMENT_BYTES:
+                    self._insert(target, pa.concat_tables(held))
+                    held, size = [], 0
             if held:
                 self._insert(target, pa.concat_tables(held))
 
     def _insert(self, target: str, rows: pa.Table) -> None:
-        import pyarrow as pa
-
-        groups = (rows[at : at + _ROW_GROUP] for at in range(0, len(rows), _ROW_GROUP))
-        rows = pa.concat_tables(group.combine_chunks() for group in groups)
         numbered = rows.rename_columns([f"c{i}" for i in range(rows.num_columns)])
         # A bare stream, since for a table DuckDB would import pyarrow.dataset and pandas.
         self.raw.register("_ketl_batch", numbered.__arrow_c_stream__())
         self.run(f"INSERT INTO {target} ({self.listed(rows.column_names)}) FROM _ketl_batch")
         self.raw.unregister("_ketl_batch")
+
+
+def _row_groups(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Whole row groups, each in one piece, unless rows are so long that one would be too large."""
+    import pyarrow as pa
+
+    held: list[pa.Table] = []
+    for batch in batches:
+        held.append(batch)
+        while sum(map(len, held)) >= _ROW_GROUP:
+            rows = pa.concat_tables(held)
+            held = [rows[_ROW_GROUP:]] if len(rows) > _ROW_GROUP else []
+            yield rows[:_ROW_GROUP].combine_chunks()
+        if sum(each.nbytes for each in held) > _STATEMENT_BYTES:
+            yield from held
+            held = []
+    yield from held

@@ -49,7 +49,6 @@ class Generic(Database):
     # Several databases descend from PostgreSQL.
     reserved = Postgres.reserved
     has_primary_keys = False
-    _writing = False
 
     @property
     def connection(self) -> sa.Connection:
@@ -87,7 +86,7 @@ class Generic(Database):
     @contextmanager
     def _statement(self) -> Iterator[sa.Connection]:
         """Outside a transaction, each statement is its own."""
-        if self._writing:
+        if self.in_transaction:
             yield self.connection
         else:
             with self.transaction():
@@ -126,7 +125,7 @@ class Generic(Database):
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        self._writing = True
+        self.in_transaction = True
         try:
             yield
             self.connection.commit()
@@ -135,7 +134,7 @@ class Generic(Database):
                 self.connection.rollback()
             raise
         finally:
-            self._writing = False
+            self.in_transaction = False
 
     def restart(self, commit: bool) -> None:
         (self.connection.commit if commit else self.connection.rollback)()

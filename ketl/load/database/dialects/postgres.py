@@ -51,7 +51,6 @@ class Postgres(Server):
     name_limit = 63
     reserved = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
     begin = "BEGIN ISOLATION LEVEL READ COMMITTED"
-    _in_transaction = False
 
     @property
     def _psycopg(self) -> bool:
@@ -77,7 +76,7 @@ class Postgres(Server):
 
     def run(self, sql: str) -> list[Any]:
         # Statements that are sent together are one transaction.
-        return super().run(sql if self._in_transaction else f"{self._settings}; {sql}")
+        return super().run(sql if self.in_transaction else f"{self._settings}; {sql}")
 
     def rows_of(self, cursor: Any) -> list[Any]:
         while self._psycopg and cursor.nextset():
@@ -86,14 +85,9 @@ class Postgres(Server):
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        self.open()
-        self._in_transaction = True
-        try:
-            with super().transaction():
-                self.run(f"{self._settings}; SET CONSTRAINTS ALL DEFERRED")
-                yield
-        finally:
-            self._in_transaction = False
+        with super().transaction():
+            self.run(f"{self._settings}; SET CONSTRAINTS ALL DEFERRED")
+            yield
 
     def verdict(self, error: BaseException) -> str:
         state = getattr(error, "sqlstate", None) or getattr(error, "pgcode", None) or ""
@@ -289,7 +283,7 @@ class Postgres(Server):
     def probe(self, sql: str) -> list[Any]:
         # With few files in a table, the planner expects a scan to find each at once.
         found = self.run(f"SET LOCAL enable_seqscan = off; {sql}")
-        if self._in_transaction:
+        if self.in_transaction:
             self.run("SET LOCAL enable_seqscan TO DEFAULT")
         return found
 
