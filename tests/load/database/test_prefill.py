@@ -92,6 +92,28 @@ def test_a_merge_chooses_among_early_rows(site, adopted):
     assert sorted(site.rows()) == [(id, 7 if id < 100 else 8) for id in range(300)]
 
 
+@sharing
+def test_a_primary_key_holds_for_early_rows(site, adopted):
+    site.put(a=numbers(0), b=numbers(200), c=numbers(399))
+    assert "c.csv" in site.fail(CHUNKED, primary_key="id")
+    assert sorted(site.rows()) == [(id, 7) for id in range(400)]
+    site.put(c=numbers(400))
+    site.run(CHUNKED, primary_key="id", table="other")
+    assert len(site.rows("other")) == 600 and site.settled(CHUNKED, primary_key="id", table="other")
+
+
+@sharing
+def test_tables_that_commit_together(site, adopted):
+    site.put(a=numbers(0), b=numbers(200))
+    routes = [
+        ketl.Extractor(f"in/{name}.csv") >> CHUNKED >> ketl.DatabaseLoader(site.url, table=table)
+        for name, table in (("a", "t"), ("b", "u"))
+    ]
+    ketl.Pipeline(*routes, name="p", atomic=True).run()
+    assert adopted == [200, 200]
+    assert sorted(site.rows() + site.rows("u")) == [(id, 7) for id in range(400)]
+
+
 @on("postgres")
 def test_a_value_that_the_database_refuses_fails_only_its_file(site, adopted):
     site.put(a="id,v 1,x", b={"id": [2], "v": ["y\0"]}, c="id,v 3,z")
@@ -145,8 +167,8 @@ def test_the_next_run_sweeps_what_a_crash_left(site):
     site.put(a=numbers(0, 120_000))
     code = f"""
 import os, ketl
-from ketl.load.database.transaction import Transaction
-Transaction.commit = lambda self: os.kill(os.getpid(), 9)
+from ketl.load.database.prefill import Prefilled
+Prefilled.suits = lambda *_: os.kill(os.getpid(), 9)
 loader = ketl.DatabaseLoader({site.url!r}, table="t")
 ketl.Pipeline(ketl.Extractor("in/") >> ketl.Transformer() >> loader, name="p").run()
 """
