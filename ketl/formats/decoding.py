@@ -94,8 +94,6 @@ def _decoded(file: CachedFile, given: str | None, notes: list[str]) -> Iterator[
 
 
 def _detect(data: bytes, file: CachedFile) -> str:
-    import chardet
-
     sample = data
     if b"\0" not in data[:1024] and not data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         lines = filterfalse(bytes.isascii, data.splitlines())
@@ -104,6 +102,8 @@ def _detect(data: bytes, file: CachedFile) -> str:
             return "utf-8"  # chardet would read a damaged file as another code page.
         # Text that is cut short may end inside a character, and chardet allows for that.
         sample = b"\n".join(cells) + b"\n" * (len(data) <= PIECE)
+    import chardet
+
     found = chardet.detect_all(
         sample,
         ignore_threshold=True,

@@ -120,9 +120,9 @@ class CSV(Writer):
         return line and line + b"\n"
 
     def _header(self, columns: Columns) -> list[bytes]:
-        import pyarrow as pa
+        from ketl.arrays import strings
 
-        names = self._cells(pa.array(list(columns), pa.string())).to_pylist()
+        names = self._cells(strings(list(columns))).to_pylist()
         return [b'"' + name.encode().replace(b'"', b'""') + b'"' for name in names]
 
     def _records(self, source: Path) -> Iterator[list[bytes]]:

@@ -111,7 +111,9 @@ class Column:
         if isinstance(cells, Fitted):
             return list(cells.array.to_pylist())
         if load := self._load:
-            return [text if text is None else load(text) for text in pa.array(cells).to_pylist()]
+            # pa.array() would import pandas.
+            texts = cells.to_pylist() if isinstance(cells, pa.Array | pa.ChunkedArray) else cells
+            return [text if text is None else load(text) for text in texts]
         values: Sequence[Any] = cells
         return values
 
@@ -124,7 +126,7 @@ class Column:
         if not self._plain or not self._expected:
             return None
         if self.type == pa.bool_():
-            return pc.equal(text, "t")
+            return pc.starts_with(text, "t")
         with suppress(pa.ArrowInvalid, pa.ArrowNotImplementedError):
             if pa.types.is_time(self.type):
                 moments = pc.binary_join_element_wise("1970-01-01", text, " ")
