@@ -13,6 +13,7 @@ from ketl.load.database import prefill
 from ketl.run import runner
 from tests.load.database.conftest import on
 from tests.load.database.test_values import every_kind, read_back
+from tests.support.first_runs import DatabaseSite, check_first_runs
 
 sharing = on("postgres", "duckdb", "mariadb")
 CHUNKED = ketl.Transformer(chunk_bytes=400)
@@ -179,6 +180,12 @@ ketl.Pipeline(ketl.Extractor("in/") >> ketl.Transformer() >> loader, name="p").r
     site.put(a=numbers(0))
     site.run()
     assert len(site.rows()) == 200 and site.settled()
+
+
+@on("postgres", "duckdb")
+@pytest.mark.parametrize("mode", ["sync", "merge"])
+def test_tables_that_followed_their_files_equal_prefilled_ones(site, adopted, mode):
+    assert check_first_runs(DatabaseSite(site.db), mode, histories=1) and any(adopted)
 
 
 @on("pgbouncer")
