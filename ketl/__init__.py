@@ -17,8 +17,11 @@ from ketl.errors import (
 )
 from ketl.extract.extractor import Extractor
 from ketl.files import CachedFile, RemoteFile
+from ketl.ledger import Ledger
 from ketl.load.database.loader import DatabaseLoader
+from ketl.load.destination import Capabilities, Change, Destination, Refused, Stale
 from ketl.load.files.loaders import CSVLoader, JSONLinesLoader, ParquetLoader
+from ketl.load.lakes.loaders import DeltaLoader, IcebergLoader
 from ketl.load.loader import Loader
 from ketl.progress import Progress
 from ketl.run.pipeline import Pipeline
@@ -52,21 +55,27 @@ __all__ = [
     "CSVLoader",
     "CSVTransformer",
     "CachedFile",
+    "Capabilities",
+    "Change",
     "CookieAuth",
     "DataStore",
     "DatabaseLoader",
     "DatedSource",
     "DefinitionError",
+    "DeltaLoader",
+    "Destination",
     "ExcelTransformer",
     "Extractor",
     "FixedWidthTransformer",
     "FsspecDataStore",
     "HookError",
+    "IcebergLoader",
     "JSONLinesLoader",
     "JSONLinesTransformer",
     "JSONTransformer",
     "KetlError",
     "KeyAuth",
+    "Ledger",
     "LoadError",
     "Loader",
     "LocalDataStore",
@@ -78,6 +87,7 @@ __all__ = [
     "Progress",
     "RESTSource",
     "ReadError",
+    "Refused",
     "RemoteFile",
     "Report",
     "RunFailed",
@@ -86,6 +96,7 @@ __all__ = [
     "SQLSource",
     "Source",
     "SourceError",
+    "Stale",
     "StateError",
     "Transformer",
     "XMLTransformer",

@@ -98,13 +98,13 @@ def conform(table: pa.Table, columns: Columns) -> pa.Table:
         return table
     present = set(table.column_names)
     arrays = [
-        _cast(table[f.name], f.type) if f.name in present else pa.nulls(table.num_rows, f.type)
+        cast(table[f.name], f.type) if f.name in present else pa.nulls(table.num_rows, f.type)
         for f in schema
     ]
     return pa.table(arrays, schema=schema)
 
 
-def _cast(values: pa.ChunkedArray, to: pa.DataType) -> pa.ChunkedArray:
+def cast(values: pa.ChunkedArray, to: pa.DataType) -> pa.ChunkedArray:
     import pyarrow as pa
 
     if values.null_count == len(values):

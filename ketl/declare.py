@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
@@ -14,7 +15,8 @@ import yaml
 from ketl.errors import DefinitionError, KetlError
 from ketl.extract.extractor import Extractor
 from ketl.load.database.loader import DatabaseLoader
-from ketl.load.files.loaders import CSVLoader, JSONLinesLoader, ParquetLoader
+from ketl.load.files.loaders import CSVLoader, FileLoader, JSONLinesLoader, ParquetLoader
+from ketl.load.lakes.loaders import DeltaLoader, IcebergLoader
 from ketl.load.loader import Loader
 from ketl.redact import scrub
 from ketl.run.pipeline import Pipeline
@@ -43,6 +45,8 @@ _WRITERS: dict[str, type[Loader]] = {
     "parquet": ParquetLoader,
     "csv": CSVLoader,
     "jsonl": JSONLinesLoader,
+    "delta": DeltaLoader,
+    "iceberg": IcebergLoader,
 }
 _HOOKS = ("on_success", "on_failure")
 _TABLE_KEYS = ("path", "extension", "format", "api", "extractor", "transformer", "loaders")
@@ -198,18 +202,28 @@ class _Builder:
         block = self._settings_or_class(declared.value) | own
         base: type[Loader] = Loader if "class" in block else DatabaseLoader
         if "format" in block:
-            base = self._choice(block.pop("format"), _WRITERS)
+            base = self._loader_class(block.pop("format"))
         cls = self._class(base, block)
         defaults = {"name": declared.key.value}
         if "table" in setting_names(cls):
             defaults["table"] = getattr(cls, "table", None) or table
         else:
             defaults["name"] += f".{table}"
-        if issubclass(cls, tuple(_WRITERS.values())) and "url" in block and "url" not in own:
+        if issubclass(cls, FileLoader) and "url" in block and "url" not in own:
             # Tables have columns of their own, so each gets a folder.
             folder, mark, query = self._text(block.pop("url")).partition("?")
             defaults["url"] = f"{folder.rstrip('/')}/{table}{mark}{query}"
         return self._build(base, declared.key, block, defaults)
+
+    def _loader_class(self, format: _Item) -> type[Loader]:
+        installed = {entry.name: entry for entry in entry_points(group="ketl.loaders")}
+        cls = self._choice(format, installed | _WRITERS)
+        if isinstance(cls, EntryPoint):
+            with self._at(format.value):
+                cls = cls.load()
+        if not (isinstance(cls, type) and issubclass(cls, Loader)):
+            self._fail(format.value, f"the entry point {format.value.value!r} is no ketl.Loader.")
+        return cls
 
     def _build(
         self,

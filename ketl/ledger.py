@@ -120,6 +120,10 @@ class Ledger:
     # How many rows each child table shows, by its name.
     children: Mapping[str, int] = field(default_factory=dict)
 
+    def serves(self, pipeline: str, slot: str) -> bool:
+        """Whether this pipeline has entries here, through a destination with this `slot`."""
+        return any((entry.pipeline, entry.slot) == (pipeline, slot) for entry in self.entries)
+
     def apply(self, written: Iterable[Entry], removed: Iterable[int]) -> "Ledger":
         """The ledger without the `removed` ids, and then with the `written` entries."""
         gone = set(removed)

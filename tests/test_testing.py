@@ -56,9 +56,11 @@ def test_it_imports_without_pytest():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-class TestDatabaseLoader(testing.LoaderContract):
+class TestDatabaseLoader(testing.DestinationContract):
+    settings = {}
+
     def make_loader(self, folder):
-        return ketl.DatabaseLoader(f"sqlite:///{folder}/out.db", table="rows")
+        return ketl.DatabaseLoader(f"sqlite:///{folder}/out.db", table="rows", **self.settings)
 
     def stored_rows(self, folder):
         with closing(sqlite3.connect(folder / "out.db")) as connection:
@@ -66,7 +68,19 @@ class TestDatabaseLoader(testing.LoaderContract):
             return connection.execute('select * from "rows"').fetchall()
 
 
-class TestParquetLoader(testing.LoaderContract):
+class TestMerge(TestDatabaseLoader):
+    settings = {"mode": "merge", "key": "id"}
+
+
+class TestAppend(TestDatabaseLoader):
+    settings = {"mode": "append"}
+
+
+class TestReplace(TestDatabaseLoader):
+    settings = {"mode": "replace"}
+
+
+class TestParquetLoader(testing.DestinationContract, testing.LoaderContract):
     def make_loader(self, folder):
         return ketl.ParquetLoader(url=str(folder))
 
@@ -75,7 +89,7 @@ class TestParquetLoader(testing.LoaderContract):
         return [row for frame in frames for row in frame.to_dict("records")]
 
 
-class TestCSVLoader(testing.LoaderContract):
+class TestCSVLoader(testing.DestinationContract, testing.LoaderContract):
     def make_loader(self, folder):
         return ketl.CSVLoader(folder)
 
@@ -85,7 +99,7 @@ class TestCSVLoader(testing.LoaderContract):
                 yield from csv.DictReader(file)
 
 
-class TestJSONLinesLoader(testing.LoaderContract):
+class TestJSONLinesLoader(testing.DestinationContract, testing.LoaderContract):
     def make_loader(self, folder):
         return ketl.JSONLinesLoader(folder)
 

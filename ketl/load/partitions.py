@@ -1,9 +1,9 @@
-"""Splitting an input's rows by the values of some columns, for those that write files."""
+"""Dividing an input's rows into partitions and row groups, for those that write files."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 # Each column's value, as text.
 Partition = tuple[str | None, ...]
+_ROW_GROUP_BYTES = 32 * 2**20
 
 
 class Unwritable(LoadError):
@@ -65,3 +66,18 @@ def split(
                 "or raise `max_partitions`."
             )
     return found
+
+
+def row_groups(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Chunks joined to a size that suits Parquet."""
+    import pyarrow as pa
+
+    group, size = [], 0
+    for table in tables:
+        group.append(table)
+        size += table.nbytes
+        if size >= _ROW_GROUP_BYTES:
+            yield pa.concat_tables(group)
+            group, size = [], 0
+    if group:
+        yield pa.concat_tables(group)

@@ -88,13 +88,7 @@ class FileDestination(Destination):
     def tables(self, pipeline: str) -> list[str]:
         with self._folder.errors():
             ledgers = [record.ledger for record in self._ledgers.all()]
-        return sorted(
-            ledger.table
-            for ledger in ledgers
-            if any(
-                (entry.pipeline, entry.slot) == (pipeline, self.slot) for entry in ledger.entries
-            )
-        )
+        return sorted(ledger.table for ledger in ledgers if ledger.serves(pipeline, self.slot))
 
     def read(self, table: str) -> Ledger:
         with self._folder.errors():

@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ketl.columns import Columns, conform
+from ketl.load.partitions import row_groups
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_ROW_GROUP_BYTES = 32 * 2**20
 # Apostrophes in front are included, so that taking one off again always gives the original.
 _FORMULA = r"^('*(?:\s*[=+\-@]|[\t\r]))"
 _HARMLESS = r"^[+-]?[0-9]*\.?[0-9]*$"
@@ -59,15 +59,8 @@ class Parquet(Writer):
             pa.OSFile(str(target), "wb") as sink,
             pq.ParquetWriter(sink, schema, compression=self.compression) as writer,
         ):
-            group, size = [], 0
-            for table in tables:
-                group.append(conform(table, columns))
-                size += group[-1].nbytes
-                if size >= _ROW_GROUP_BYTES:
-                    writer.write_table(pa.concat_tables(group))
-                    group, size = [], 0
-            if group:
-                writer.write_table(pa.concat_tables(group))
+            for group in row_groups(conform(table, columns) for table in tables):
+                writer.write_table(group)
 
     def rewrite(self, sources: Sequence[Path], columns: Columns, target: Path) -> None:
         import pyarrow as pa
