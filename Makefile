@@ -2,6 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PEERS := .tools/bench
+DBT := .tools/dbt
 NEWEST := .tools/newest
 NEWEST_PYTHON ?= python3.14
 PIP := -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
@@ -15,7 +16,7 @@ demo: .venv/.core
 	$(BIN)/python examples/census/demo.py build/demo
 
 # For some of the tests: make test ARGS="-k census"
-test: .venv/.test
+test: .venv/.test $(DBT)/.ready
 	$(BIN)/python -m pytest -n 2 $(ARGS)
 
 # The core tests, with the newest Python and libraries instead of the pinned ones.
@@ -42,7 +43,7 @@ bench: .venv/.test $(PEERS)/.ready
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # The pip that comes with Python may be too old for --group.
-.venv/.pip $(PEERS)/.pip:
+.venv/.pip $(PEERS)/.pip $(DBT)/.pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "ketl needs Python 3.11 or later. Name one: make PYTHON=python3.11")'
 	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
 	$(@D)/bin/python $(PIP) 'pip>=25.1'
@@ -63,4 +64,9 @@ bench: .venv/.test $(PEERS)/.ready
 # The other loaders stay apart, so that ketl cannot come to lean on their dependencies.
 $(PEERS)/.ready: $(PEERS)/.pip $(PINS)
 	$(PEERS)/bin/python $(PIP) --group bench
+	@touch $@
+
+# dbt has pins of its own, which differ from those in constraints.txt.
+$(DBT)/.ready: $(DBT)/.pip pyproject.toml
+	$(DBT)/bin/python -m pip install --quiet --disable-pip-version-check --group dbt
 	@touch $@

@@ -24,6 +24,7 @@ _MODULES = {
     "history": "status",
     "trace": "status",
     "report": "status",
+    "dbt": "dbt",
     "cache": "home",
     "config": "home",
 }

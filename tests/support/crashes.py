@@ -1,6 +1,6 @@
 """Kills real runs at random moments, and checks that no row is lost or doubled.
 
-`python -m tests.support.crashes --kills 60` kills 60 runs on each database.
+`python -m tests.support.crashes --kills 60` kills 60 runs on each database and in each lake.
 """
 
 import argparse
@@ -22,6 +22,7 @@ from tests.support.interrupting import AtStatement
 from tests.support.servers.databases import Database, MariaDBServer, MySQLServer, PostgresServer
 
 FILES = 4
+PRELOADED = ["pandas", "sqlalchemy", "ketl.load.lakes.delta", "ketl.load.lakes.iceberg"]
 MODES = ("sync", "merge", "append", "replace", "history", "deletes", "increments")
 MERGE = {"mode": "merge", "key": "id"}
 SETTINGS = {
@@ -61,10 +62,10 @@ def files_of(table, mode):
     return ketl.Extractor(ketl.Source(url=table, pattern=r"(?P<number>\d)\.csv"))
 
 
-def work(url, table, mode, edit, folder, pipe, fatal, writes_only):
+def work(loader, table, mode, edit, folder, home, pipe, fatal, writes_only):
     os.chdir(folder)
+    os.environ["KETL_HOME"] = home
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    loader = ketl.DatabaseLoader(url, table=table, **SETTINGS.get(mode, {"mode": mode}))
     pipeline = ketl.Pipeline(files_of(table, mode) >> Stamp(edit=edit) >> loader, name=table)
     progress = Loading(pipe, fatal, writes_only)
     try:
@@ -88,11 +89,11 @@ class Trial:
         self.editions, self.edit = [0] * FILES, 0
         Path(self.table).mkdir()
         self.context = multiprocessing.get_context("forkserver")
-        self.context.set_forkserver_preload([__name__, "pandas", "pyarrow.compute", "sqlalchemy"])
+        self.context.set_forkserver_preload([__name__, *PRELOADED])
         self.expected = set()
         self.change(range(FILES))
         self.finish()
-        self.own_tables = self.database.tables(own=True)
+        self.own_tables = self.tables()
 
     def change(self, numbers):
         self.before = set(self.expected)
@@ -115,30 +116,34 @@ class Trial:
             self.edit += 1
         self.change(self.random.sample(range(FILES), self.random.randint(1, FILES)))
 
-    def start(self, fatal=None, writes_only=False):
+    def loader(self, **settings):
+        return ketl.DatabaseLoader(self.database.url, table=self.table, **settings)
+
+    def start(self, fatal=None, writes_only=False, home=".ketl"):
         self.pipe, theirs = self.context.Pipe()
-        arguments = (
-            self.database.url,
-            self.table,
-            self.mode,
-            self.edit,
-            os.getcwd(),
-            theirs,
-            fatal,
-            writes_only,
-        )
-        process = self.context.Process(target=work, args=arguments)
+        loader = self.loader(**SETTINGS.get(self.mode, {"mode": self.mode}))
+        arguments = (loader, self.table, self.mode, self.edit, os.getcwd(), home, theirs)
+        process = self.context.Process(target=work, args=(*arguments, fatal, writes_only))
         process.start()
         theirs.close()
         assert (word := self.pipe.recv()) == "loading", word
         return process
 
-    def state(self):
-        """Which editions of which files a reader sees. Each must be there in full."""
-        found = self.database.rows(
+    def tables(self):
+        return self.database.tables(own=True)
+
+    def stored_columns(self):
+        return self.database.columns(self.table)
+
+    def groups(self):
+        return self.database.rows(
             f"SELECT part, edition, edit, count(*), count(DISTINCT id) FROM {self.table} "
             "WHERE id >= 0 GROUP BY part, edition, edit"
         )
+
+    def state(self):
+        """Which editions of which files a reader sees. Each must be there in full."""
+        found = self.groups()
         assert all(row[3:] == (self.rows, self.rows) for row in found), found
         return {row[:3] for row in found}
 
@@ -160,11 +165,11 @@ class Trial:
         assert process.exitcode == 0, word
         assert self.state() == self.expected
         columns = [*self.columns, "edit", f"spare_{self.edit % 2}", *self.added]
-        assert self.database.columns(self.table) == columns
+        assert self.stored_columns() == columns
         return seconds, word
 
     def check_tidy(self):
-        assert self.database.tables(own=True) == self.own_tables
+        assert self.tables() == self.own_tables
         assert not list(Path(".ketl").rglob("*.arrow"))
 
     def kill(self, times):
@@ -268,6 +273,52 @@ class IncrementsTrial(Trial):
 TRIALS = {"history": HistoryTrial, "deletes": DeletesTrial, "increments": IncrementsTrial}
 
 
+class LakeTrial(Trial):
+    """The same for a site of `tests.support.lakes`, where no lock keeps writers apart."""
+
+    def loader(self, **settings):
+        return self.database.loader(self.table, **settings)
+
+    def tables(self):
+        return []
+
+    def stored_columns(self):
+        return list(self.database.types(self.table))
+
+    def groups(self):
+        table = self.database.arrow(self.table).group_by(["part", "edition", "edit"])
+        counts = table.aggregate([("id", "count"), ("id", "count_distinct")])
+        return [tuple(row.values()) for row in counts.to_pylist()]
+
+    def race(self, times):
+        """Two runs with a home each are let go together, and one is killed as it loads."""
+        self.change_something()
+        seconds, _ = self.finish()
+        while times:
+            self.change_something()
+            victim = self.start(home="victim")
+            os.kill(victim.pid, signal.SIGSTOP)
+            pipe, rival = self.pipe, self.start()
+            os.kill(victim.pid, signal.SIGCONT)
+            victim.join(self.random.uniform(0, seconds * 1.5))
+            victim.kill()
+            victim.join()
+            pipe.close()
+            times -= victim.exitcode != 0
+            self.check_interrupted()
+            rival.join()
+            assert rival.exitcode == 0, self.pipe.recv()
+            assert self.state() == self.expected
+            # A kill with no rival to cover for it.
+            self.change_something()
+            alone = self.start()
+            alone.join(self.random.uniform(0, seconds))
+            alone.kill()
+            alone.join()
+            self.check_interrupted()
+            self.finish()
+
+
 def kill_runs(database, kills, seed=0, rows=5_000, modes=MODES):
     chance = random.Random(f"{seed} {database.kind}")
     for number, mode in enumerate(modes):
@@ -316,6 +367,14 @@ def main():
                         trial = TRIALS.get(mode, Trial)(database, mode, None, 10, f"rebuilt_{mode}")
                         trial.kill_everywhere(rebuild=True)
             print(f"{database.kind}: {options.kills} kills, no row lost or doubled", flush=True)
+        from tests.support.lakes import SITES
+
+        for kind, site in SITES.items():
+            for mode in MODES[:4]:
+                with chdir(tempfile.mkdtemp(dir=folder)):
+                    chance = random.Random(f"{options.seed} {kind} {mode}")
+                    LakeTrial(site("."), mode, chance, 20_000).race(options.kills // 4)
+            print(f"{kind}: {options.kills} races, no row lost or doubled", flush=True)
         with chdir(tempfile.mkdtemp(dir=folder)):
             stop_server(postgres, options.stops, options.seed)
         print(f"postgres: stopped {options.stops} times in mid-load, no row lost or doubled")

@@ -52,12 +52,14 @@ class Delta(Site):
         there = self.native or Path(self.folder(table)).exists()
         return there and deltalake.DeltaTable.is_deltatable(self.folder(table), self.native)
 
-    def arrow(self, table="t"):
+    def arrow(self, table="t", condition=None):
         # deltalake's own read_all() holds Python's lock, which the S3 server in this process needs.
-        return pa.RecordBatchReader.from_stream(self.open(table).scan()).read_all()
+        return pa.RecordBatchReader.from_stream(
+            self.open(table).scan(predicate=condition)
+        ).read_all()
 
     def where(self, condition):
-        return self.open().scan(predicate=condition).read_all().num_rows
+        return self.arrow(condition=condition).num_rows
 
     def version(self):
         return self.open().version()

@@ -24,6 +24,7 @@ from ketl.load.database.faults import DryRunDone
 from ketl.load.database.keys import Keys, TableKeys
 from ketl.load.database.ledger_store import LedgerStore, TableRecord, statements_id
 from ketl.load.database.prefill import Prefills
+from ketl.load.database.relations import Relation, relation_of
 from ketl.load.database.table import SQLTable, count_rows
 from ketl.load.database.timeline import window_type
 from ketl.load.destination import (
@@ -257,6 +258,13 @@ class DatabaseDestination(Destination):
             if not self._has_ledgers() or not database.fields(visible):
                 return None
             return count_rows(database, visible)
+
+    def relations(self, ledger: Ledger) -> dict[str, Relation]:
+        """The table and its children, by name."""
+        parent = self._table(ledger.table)
+        with self._database.translating():
+            names = [ledger.table, *ledger.children]
+            return {name: relation_of(self._table(name), parent) for name in names}
 
     def rejects(self, table: str, limit: int) -> list[tuple[int, Reject]]:
         with self._database.translating():

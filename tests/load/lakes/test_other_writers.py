@@ -28,9 +28,15 @@ def test_compaction_and_expiry_change_nothing(lake, settings):
     version = lake.version()
     assert states(flow.run()) == {}
     assert lake.version() == version
-    put("in/1.csv", "k,n\n1,10\n")
+    put("in/3.csv", "k,n\n3,3\n")
+    flow.run()
+    put("in/1.csv", "k,n,note\n1,10,new\n")
     assert states(flow.run()) == {"1.csv": ("loaded", "changed")}
-    assert lake.values() == [0, 2, 10]
+    assert lake.values() == [0, 2, 3, 10]
+    put("in/3.csv", "k,n,more\n3,30,new\n")
+    flow.run()
+    assert lake.values() == [0, 2, 10, 30]
+    assert lake.values("more") == lake.values("note") == ["new", None, None, None]
 
 
 @SYNC_AND_MERGE

@@ -312,3 +312,28 @@ def test_delta_features_that_whole_files_would_pass_by_are_refused(workdir):
     put("in/a.csv", "n\n-1\n")
     assert "has constraints" in str(failure(pipeline(lake)))
     assert lake.rows() == []
+
+
+def test_features_of_databases_are_refused_before_anything_is_written(lake, sqlite):
+    put("in/a.json", '[{"n": 1, "tags": ["x"]}]')
+    sqlite.execute("CREATE TABLE r AS SELECT 1 AS n")
+    increments = ketl.SQLSource(url=sqlite.url, tables=["r"], incremental="n")
+    for flow in (
+        pipeline(lake, ketl.Transformer(children=True)),
+        pipeline(lake, source=increments, mode="merge", key="n"),
+    ):
+        with pytest.raises(ketl.DefinitionError, match="DatabaseLoader"):
+            flow.run()
+    assert not Path("lake").exists()
+
+
+def test_a_partition_column_changes_type_in_delta_and_is_refused_in_iceberg(workdir):
+    delta, iceberg = Delta(workdir), Iceberg(workdir)
+    put("in/a.csv", "n,year\n1,2031\n")
+    as_text = ketl.Transformer(dtypes={"year": "string"})
+    for lake in (delta, iceberg):
+        pipeline(lake, partition_by="year").run()
+    pipeline(delta, as_text, partition_by="year").run()
+    assert delta.values("year") == ["2031"]
+    assert "cannot drop or retype" in str(failure(pipeline(iceberg, as_text, partition_by="year")))
+    assert iceberg.values("year") == [2031]
