@@ -235,16 +235,25 @@ class Body:
         return delimiter == "\t" or (self.fields > 2 and not in_prose)
 
     def _swallows_any(self, columns: Sequence[pa.Array]) -> bool:
-        """Only a value that holds a row's worth of delimiters can."""
+        """Only a record of several lines can, if each has a row's worth of delimiters."""
+        delimiter, broken = self.dialect.delimiter, np.zeros(len(columns[0]), bool)
         for column in columns:
-            counts = pc.count_substring(column, self.dialect.delimiter)
-            full = (arrays.numbers(counts) >= max(1, self.fields - 1)) & arrays.present(counts)
-            if full.any():
-                full &= arrays.truths(pc.match_substring_regex(column, r"[\r\n]"))
-                rows = [each.filter(arrays.mask(full)).to_pylist() for each in columns]
-                if any(self._swallows([c or "" for c in row]) for row in zip(*rows, strict=True)):
-                    return True
-        return False
+            data, bounds = arrays.content(column)
+            breaks = np.flatnonzero(data <= ord("\r"))
+            breaks = breaks[np.isin(data[breaks], (ord("\n"), ord("\r")))]
+            broken[np.searchsorted(bounds, breaks, "right") - 1] = True
+        if not broken.any():
+            return False
+        cells = [column.filter(arrays.mask(broken)) for column in columns]
+        between = arrays.strings([delimiter])[0]
+        texts = pc.binary_join_element_wise(*cells, between, null_handling="replace")
+        if ord("\r") in arrays.content(texts)[0]:
+            texts = pc.replace_substring_regex(texts, _LINE_END.pattern, "\n")
+        lines = pc.split_pattern(texts, "\n")
+        full = arrays.numbers(pc.count_substring(lines.flatten(), delimiter)) == self.fields - 1
+        alike = arrays.mask(np.logical_and.reduceat(full, arrays.numbers(lines.offsets)[:-1]))
+        rows = zip(*(column.filter(alike).to_pylist() for column in cells), strict=True)
+        return any(self._swallows([cell or "" for cell in row]) for row in rows)
 
     def _swallowed(self, record: Record) -> ReadError:
         last = record.line + count_lines(record.text.encode())
