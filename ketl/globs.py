@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from functools import lru_cache
 
-_DIGITS = re.compile(r"([0-9]+)")
+_DIGITS = re.compile(r"[0-9]+")
 
 
 @lru_cache(maxsize=256)
@@ -20,8 +20,13 @@ def matches(path: str, pattern: str) -> bool:
     return _compiled(pattern)(path)
 
 
-def natural(path: str) -> tuple[list[str | int], str]:
-    """A sort key that puts `10.csv` after `9.csv`."""
-    parts = _DIGITS.split(path)
-    parts[1::2] = map(int, parts[1::2])
-    return parts, path
+# A run sorts its files once as it lists them, and again for each table.
+@lru_cache(maxsize=2**16)
+def natural(path: str) -> tuple[str, str]:
+    """A sort key that puts `10.csv` after `9.csv`: each number is led by its length."""
+    return _DIGITS.sub(_with_length, path), path
+
+
+def _with_length(number: re.Match[str]) -> str:
+    digits = number[0].lstrip("0")
+    return f"\0{chr(len(digits))}{digits}"

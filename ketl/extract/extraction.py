@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 import threading
 import time
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
@@ -395,7 +396,8 @@ def _is_within(value: object, wanted: str) -> bool:
 
 
 def _position(text: str) -> list[str | int]:
-    parts, _ = natural(text)
+    parts: list[Any] = re.split(r"([0-9]+)", text)
+    parts[1::2] = map(int, parts[1::2])
     return parts[:-1] if parts[-1] == "" else parts
 
 

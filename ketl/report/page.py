@@ -15,7 +15,7 @@ from ketl.globs import natural
 from ketl.ledger import Ledger
 from ketl.report import graph, wording
 from ketl.report.masking import mask_urls
-from ketl.report.status import TableRecord, gather, judge
+from ketl.report.status import KnownTable, gather, judge
 from ketl.run.pipeline import Pipeline, pipeline_secrets
 
 RUNS = 30
@@ -78,7 +78,7 @@ def render(pipeline: Pipeline, max_age: float | None = None) -> str:
     )
 
 
-def _files(name: str, table: TableRecord) -> Iterator[Sequence[Any]]:
+def _files(name: str, table: KnownTable) -> Iterator[Sequence[Any]]:
     """File, table, state, rows, rejected, load time, `_ketl_file`, URL and remark, for page.js."""
     latest = table.verdicts[-1][1].files if table.verdicts else []
     troubled = {(f.file, f.url): f.state for f in latest if f.state in ("failed", "held")}
@@ -104,7 +104,7 @@ def _files(name: str, table: TableRecord) -> Iterator[Sequence[Any]]:
         yield label, name, state, 0, 0, "", "", url, causes.get(label, "")
 
 
-def _rejects(tables: dict[str, TableRecord]) -> Iterator[dict[str, Any]]:
+def _rejects(tables: dict[str, KnownTable]) -> Iterator[dict[str, Any]]:
     for name, table in tables.items():
         if table.ledger and table.rejects:
             labels = {entry.id: entry.file.label for entry in table.ledger.entries}

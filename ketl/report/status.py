@@ -67,7 +67,7 @@ class Status:
 
 
 @dataclass
-class TableRecord:
+class KnownTable:
     """All that is known of one table."""
 
     ledger: Ledger | None = None
@@ -102,7 +102,7 @@ class TableRecord:
 
 @dataclass
 class Records:
-    tables: Mapping[Key, TableRecord]
+    tables: Mapping[Key, KnownTable]
     runs: Sequence[Report]
     error: str | None
 
@@ -113,7 +113,7 @@ def status(pipeline: Pipeline, max_age: float | None = None) -> Status:
 
 
 def gather(pipeline: Pipeline) -> Records:
-    known: dict[Key, TableRecord] = defaultdict(TableRecord)
+    known: dict[Key, KnownTable] = defaultdict(KnownTable)
     runs = pipeline.history()
     for run in runs:
         for report in run.tables:
@@ -145,7 +145,7 @@ def gather(pipeline: Pipeline) -> Records:
     return Records(ordered, runs, "\n".join(errors.values()) or None)
 
 
-def _read(opened: OpenDestination, known: Mapping[Key, TableRecord]) -> None:
+def _read(opened: OpenDestination, known: Mapping[Key, KnownTable]) -> None:
     opened.read_ledgers()
     if opened.error:
         raise opened.error
@@ -195,7 +195,7 @@ def judge(pipeline: Pipeline, records: Records, max_age: float | None) -> Status
     )
 
 
-def _table_status(key: Key, table: TableRecord, max_age: float | None) -> TableStatus:
+def _table_status(key: Key, table: KnownTable, max_age: float | None) -> TableStatus:
     entries = table.ledger.entries if table.ledger else ()
     last = table.verdicts[-1][1] if table.verdicts else None
     last_load = max((entry.loaded_at for entry in entries), default=None)

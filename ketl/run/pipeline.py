@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ketl.columns import unify
-from ketl.errors import DefinitionError, KetlError, StateError, calling
+from ketl.errors import DefinitionError, HookError, KetlError, StateError, calling
 from ketl.extract import extract
 from ketl.extract.listing import Listing
 from ketl.ledger import Ledger
@@ -117,9 +117,12 @@ class Pipeline:
             raise RunFailed(report) from report.failures[0].error
         try:
             self._tell("on_success", report)
-        except KetlError as error:
+        except (KetlError, SystemExit) as error:
+            if isinstance(error, SystemExit) and not error.code:
+                raise
             # The run was recorded first, since the hook may look at the history.
-            run.reporter.fail("on_success", error)
+            exited = HookError("on_success ended the run with sys.exit(). Raise an error.")
+            run.reporter.fail("on_success", error if isinstance(error, KetlError) else exited)
             with home:
                 self._record(home, report)
             self._tell_failure(report)

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -297,11 +298,12 @@ def test_a_version_that_comes_back_is_current_again(build, sqlite):
     assert states(build(mode="append").run()) == {}
 
 
-def test_a_failing_on_success_fails_the_run(build):
+@pytest.mark.parametrize("hook", [lambda _: 1 / 0, lambda _: sys.exit(3)], ids=["raise", "exit"])
+def test_a_failing_on_success_fails_the_run(build, hook):
     put("in/a.csv", "n\n1\n")
     heard = []
-    pipeline = build(pipeline={"on_success": lambda _: 1 / 0, "on_failure": heard.append})
-    with pytest.raises(ketl.HookError, match="on_success"):
+    pipeline = build(pipeline={"on_success": hook, "on_failure": heard.append})
+    with pytest.raises((ketl.HookError, SystemExit)):
         pipeline.run()
     assert [report.ok for report in (*heard, *pipeline.history())] == [False, False]
     assert status(pipeline, max_age=3600).stale

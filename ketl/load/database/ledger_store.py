@@ -7,7 +7,6 @@ import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from operator import itemgetter
 from typing import Any
 
 from ketl.columns import Column, Kind
@@ -207,7 +206,7 @@ class LedgerStore:
         texts = [str(text) for (text,) in self._select("details", FILES, self._is("table_id", id))]
         entries = self._parsed(f"[{','.join(texts)}]")
         try:
-            entries.sort(key=itemgetter("loaded_at", "source", "path", "member"))
+            entries.sort(key="{loaded_at}\0{source}\0{path}\0{member}".format_map)
             return parse_ledger(table, record.revision, record.head, entries)
         except (KeyError, TypeError, ValueError) as error:
             raise self._damaged(error) from None
