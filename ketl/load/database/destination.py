@@ -17,7 +17,7 @@ from ketl.ledger import Entry, Ledger
 from ketl.load.database.address import Address
 from ketl.load.database.children import child_mode, paths_in, with_children
 from ketl.load.database.dialects import open_database
-from ketl.load.database.dialects.base import SQLColumn, number
+from ketl.load.database.dialects.base import number
 from ketl.load.database.dialects.server import Server
 from ketl.load.database.dialects.shared import Shared
 from ketl.load.database.faults import DryRunDone
@@ -26,7 +26,7 @@ from ketl.load.database.ledger_store import LedgerStore, TableRecord, statements
 from ketl.load.database.prefill import Prefills
 from ketl.load.database.relations import Relation, relation_of
 from ketl.load.database.table import SQLTable, count_rows
-from ketl.load.database.timeline import window_type
+from ketl.load.database.timeline import has_wrong_windows, lost_history
 from ketl.load.destination import (
     Capabilities,
     Change,
@@ -160,9 +160,12 @@ class DatabaseDestination(Destination):
             # Only a reload brings back a column that was dropped by hand.
             damaged = not fields.keys() >= set(record.names.values())
             if isinstance(record.mode, History):
-                ledger = self._read_history(held, record, fields, replace(ledger, lost=lost))
-                # So too for rows of a history, which stand for later snapshots as well.
-                damaged, lost = damaged or not lost <= ledger.lost, ledger.lost
+                # So too for some of a history's rows, which stand for later snapshots as well.
+                absent, lost = lost, lost_history(held, ledger, self.mode)
+                damaged |= not absent <= lost
+                layout, frozen = record.layout(fields), self.capabilities.frozen
+                untidy = not frozen and has_wrong_windows(held, record.mode, entries, layout)
+                ledger = replace(ledger, untidy=untidy)
             if damaged:
                 entries = [replace(entry, code="") for entry in entries]
             rows = record.rows
@@ -225,27 +228,6 @@ class DatabaseDestination(Destination):
         if emptied or not self._database.fields(table.shadow):
             return filled
         return absent - set(record.hidden) | self._ledgers.absent(table.id, table.shadow)
-
-    def _read_history(
-        self, table: SQLTable, record: TableRecord, fields: Mapping[str, SQLColumn], ledger: Ledger
-    ) -> Ledger:
-        """Its entries are lost all together or not at all, since they share their rows."""
-        database, mode, ids = self._database, record.mode, {entry.id for entry in ledger.entries}
-        assert isinstance(mode, History)
-        rows = f"{database.file} FROM {database.named(table.visible)}"
-        rows += f" WHERE {database.file} IS NOT NULL"
-        filled = any(entry.rows for entry in ledger.entries)
-        lost = ids if filled and not database.first(f"SELECT {rows}") else set()
-        if mode.keeps_states and mode != self.mode:
-            # The rows of files that have left the ledger go with the others.
-            lost |= {id for (id,) in database.run(f"SELECT DISTINCT {rows}")} - ids
-        # A run may have died before it retyped the windows.
-        wanted, own = window_type(mode, ledger.entries), record.layout(fields).own
-        windows = [record.names.get(name, "") for name in mode.valid_columns]
-        wrong = {name for name in windows if own.get(name, wanted) != wanted}
-        untidy = bool(wrong) and not self.capabilities.frozen
-        untidy = untidy and wrong.isdisjoint(database.uses(table.visible, wrong).fixed)
-        return replace(ledger, lost=frozenset(lost), untidy=untidy)
 
     def _has_foreign_rows(self, table: SQLTable) -> bool:
         target, file = self._database.named(table.visible), self._database.file

@@ -141,7 +141,7 @@ class Merge:
         """Give a target for an entry's new rows, which then displace its others of their keys."""
         database, new = self._database, self._winners
         yield new
-        database.analyze(new)
+        database.analyze(new, self.key)
         # "+ 0" keeps the database from walking through all of the entry's rows.
         own = f"{self._shadow}.{database.file} + 0 = {id}"
         self.displaced[id] = self._count(self._shadow, new, own)
@@ -161,7 +161,8 @@ class Merge:
     def size(self, table: str) -> int:
         if self._untouched is None or self._untouched < 0:
             return count_rows(self._database, table)
-        return self._untouched + self._count(self._database.named(table), self._touched)
+        with self._database.looking_up_keys():
+            return self._untouched + self._count(self._database.named(table), self._touched)
 
     def _count(self, target: str, keys: str, where: str = "1 = 1") -> int:
         """How many of the target's rows have one of these keys."""
@@ -209,7 +210,10 @@ class Merge:
             columns = [arrays.integers(list(ranks)), arrays.integers(list(ranks.values()))]
             database.insert(self._ranks, [pa.Table.from_arrays(columns, [FILE_COLUMN, RANK])])
         database.analyze(self._ranks)
-        database.analyze(self._shadow if self._everything else self._touched)
+        if self._everything:
+            database.analyze(self._shadow, [*self.key, FILE_COLUMN])
+        else:
+            database.analyze(self._touched)
         if self._everything and has_unique_keys(database, self._shadow, self.key):
             self._uncontested = True
             return
@@ -319,7 +323,7 @@ class Merge:
         database = self._database
         target, file, other = database.named(table), database.file, database.other
         self._select_shown(self._winners)
-        database.analyze(self._winners)
+        database.analyze(self._winners, self.key)
         match = self._same(other, target)
         orphaned = self.orphaned(table)
         if self._everything:

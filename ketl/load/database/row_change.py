@@ -111,7 +111,8 @@ class RowChange:
     def write(self) -> None:
         """Insert and update. Rows that nothing can refer to are deleted here as well."""
         if self.merge:
-            self._write_merged(self.merge)
+            with self._database.looking_up_keys():
+                self._write_merged(self.merge)
         elif self._upsert:
             self._write_referred(self._upsert)
         else:

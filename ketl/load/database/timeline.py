@@ -1,4 +1,4 @@
-"""Where a change falls among the snapshots of a table in "history" mode."""
+"""What a table in "history" mode lacks, and where a change falls among its snapshots."""
 
 from __future__ import annotations
 
@@ -10,9 +10,11 @@ from itertools import groupby
 
 from ketl.columns import Column
 from ketl.files import canonical
-from ketl.ledger import Entry
+from ketl.ledger import Entry, Ledger
+from ketl.load.database.column_plan import TableColumns
+from ketl.load.database.table import SQLTable
 from ketl.load.destination import FileLoad, TableChange
-from ketl.modes import History
+from ketl.modes import History, Mode
 
 DATE, INSTANT = Column("date"), Column("instant")
 _TICK = timedelta(milliseconds=1)
@@ -32,9 +34,31 @@ class Span:
     end_id: int = 0
 
 
-def window_type(mode: History, entries: Iterable[Entry]) -> Column:
+def _window_type(mode: History, entries: Iterable[Entry]) -> Column:
     timed = not mode.as_of or any(isinstance(mode.stated(e.file), datetime) for e in entries)
     return INSTANT if timed else DATE
+
+
+def has_wrong_windows(
+    table: SQLTable, mode: History, entries: Iterable[Entry], layout: TableColumns
+) -> bool:
+    """Whether they are due for another type, as when a run died before it could retype them."""
+    wanted = _window_type(mode, entries)
+    names = [layout.names.get(name, "") for name in mode.valid_columns]
+    wrong = {name for name in names if layout.own.get(name, wanted) != wanted}
+    return bool(wrong) and wrong.isdisjoint(table.database.uses(table.visible, wrong).fixed)
+
+
+def lost_history(table: SQLTable, ledger: Ledger, mode: Mode) -> frozenset[int]:
+    """Entries share their rows, so they are lost all together or not at all."""
+    database, ids = table.database, frozenset(entry.id for entry in ledger.entries)
+    rows = f"{database.file} FROM {database.named(table.visible)} WHERE {database.file} IS NOT NULL"
+    if any(entry.rows for entry in ledger.entries) and not database.first(f"SELECT {rows}"):
+        return ids
+    if ledger.mode and ledger.mode.keeps_states and ledger.mode != mode:
+        # The rows of files that have left the ledger must go with the others.
+        return frozenset(id for (id,) in database.run(f"SELECT DISTINCT {rows}")) - ids
+    return frozenset()
 
 
 def mended(change: TableChange) -> TableChange:
@@ -57,8 +81,8 @@ class Timeline:
         self._converts = mode.converts_from(change.ledger.mode or mode)
         self._earlier = change.ledger.entries if self._converts else ()
         # The windows' type during the change, and whether another commit can make them dates.
-        self.window = window_type(mode, [*self._earlier, *change.after.entries])
-        self.narrows = self.window != window_type(mode, change.after.entries)
+        self.window = _window_type(mode, [*self._earlier, *change.after.entries])
+        self.narrows = self.window != _window_type(mode, change.after.entries)
         self.latest = latest if self._converts else None
         self._staying = [e for e in change.ledger.entries if e.id not in change.cleared]
         # None of the rows that the entries have now is of any use.

@@ -42,6 +42,18 @@ def steps_of_a_run(site, server):
 
 
 @on("postgres")
+def test_one_changed_file_of_a_hundred_reads_no_whole_table(site, postgres_server):
+    site.settings |= {"mode": "merge", "key": "id"}
+    put(site, 1, files=100)
+    site.run()
+    put(site, 2, files=1)
+    found = steps_of_a_run(site, postgres_server)
+    assert site.db.rows("SELECT count(*) FROM t WHERE edition = 2") == [(ROWS,)]
+    read = [s["Actual Rows"] + s.get("Rows Removed by Filter", 0) for s in found]
+    assert max(read) <= 2 * ROWS
+
+
+@on("postgres")
 @pytest.mark.parametrize("emptied", [False, True])
 def test_a_merge_does_not_compare_every_row_with_every_other(site, postgres_server, emptied):
     site.settings |= {"mode": "merge", "key": "id"}

@@ -358,6 +358,10 @@ class Database(Client, ABC):
         """A condition, never null: two rows have the same value in this column, or both none."""
         return f"{left}.{self.quote(name)} IS NOT DISTINCT FROM {right}.{self.quote(name)}"
 
+    def looking_up_keys(self) -> AbstractContextManager[None]:
+        """Goes round statements that find some keys' rows in large tables."""
+        return nullcontext()
+
     def joining_whole_tables(self) -> AbstractContextManager[None]:
         """Goes round statements that join most of their tables' rows."""
         return nullcontext()
@@ -381,8 +385,8 @@ class Database(Client, ABC):
         changes = ", ".join(f"{self.quote(n)} = {self.other}.{self.quote(n)}" for n in names)
         self.run(f"UPDATE {target} SET {changes} FROM {source} {self.other} WHERE {match}")
 
-    def analyze(self, target: str) -> None:
-        """Tell the planner what a table holds now, where it needs telling."""
+    def analyze(self, target: str, names: Sequence[str] = ()) -> None:
+        """Tell the planner what a table holds now, in these or all columns, if it needs telling."""
 
     def sweep(self, spare: int | None = None) -> None:
         """Drop the scratch tables of runs that have ended, but not those under the lock `spare`."""

@@ -302,12 +302,19 @@ class Postgres(Server):
         column = self.quote(name) + ("::text" if sql in ("json", "xml") else "")
         return f"{left}.{column} IS NOT DISTINCT FROM {right}.{column}"
 
-    @contextmanager
-    def joining_whole_tables(self) -> Iterator[None]:
+    def looking_up_keys(self) -> AbstractContextManager[None]:
+        # By default it would read a whole table in each statement, to find one key in a hundred.
+        return self._planning(random_page_cost="0.25")
+
+    def joining_whole_tables(self) -> AbstractContextManager[None]:
         # Statistics know nothing of this transaction's rows, and would make loops look cheap.
-        self.run("SET LOCAL enable_nestloop = off; SET LOCAL work_mem = '64MB'")
+        return self._planning(enable_nestloop="off", work_mem="64MB")
+
+    @contextmanager
+    def _planning(self, **settings: str) -> Iterator[None]:
+        self.run("; ".join(f"SET LOCAL {name} = '{value}'" for name, value in settings.items()))
         yield
-        self.run("SET LOCAL enable_nestloop TO DEFAULT; SET LOCAL work_mem TO DEFAULT")
+        self.run("; ".join(f"SET LOCAL {name} TO DEFAULT" for name in settings))
 
     @contextmanager
     def refilling(self, name: str, types: Mapping[str, str], key: Sequence[str]) -> Iterator[str]:
@@ -316,10 +323,10 @@ class Postgres(Server):
         self.run(f"TRUNCATE {name}")
         yield name
         if key:
-            self.run(f"ANALYZE {name} ({self.listed(key)})")
+            self.analyze(name, key)
 
-    def analyze(self, target: str) -> None:
-        self.run(f"ANALYZE {target}")
+    def analyze(self, target: str, names: Sequence[str] = ()) -> None:
+        self.run(f"ANALYZE {target} ({self.listed(names)})" if names else f"ANALYZE {target}")
 
     def fit(self, values: pa.Array, sql: str) -> pa.Array:
         import pyarrow as pa
