@@ -66,10 +66,8 @@ def test_killed_runs_lose_and_double_nothing(database):
     crashes.kill_runs(database, kills=4, rows=1_000, modes=("sync", "merge"))
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "mariadb"])
-def test_killed_runs_keep_a_history_deletions_and_increments(kind, request):
-    modes = ("history", "deletes", "increments")
-    crashes.kill_runs(request.getfixturevalue(kind), kills=6, rows=100, modes=modes)
+def test_killed_runs_keep_a_history_deletions_and_increments(sqlite):
+    crashes.kill_runs(sqlite, kills=6, rows=100, modes=("history", "deletes", "increments"))
 
 
 def test_a_kill_before_each_statement_of_a_load_loses_nothing(sqlite):

@@ -160,13 +160,18 @@ class History:
         if self.mode != "append":
             moves += [self.delete, self.break_and_mend]
             moves += [self.edit_code, self.change_input] * self.hooked
-        self.check()
-        for _ in range(steps):
-            move = self.random.choice(moves)
-            self.steps.append(move.__name__)
-            move()
-            if self.random.random() < 0.7:
-                self.check()
+        play_moves(self, moves, steps)
+
+
+def play_moves(history, moves, steps):
+    """Make random moves, note them in the history's `steps`, and `check` it after most."""
+    history.check()
+    for _ in range(steps):
+        move = history.random.choice(moves)
+        history.steps.append(move.__name__)
+        move()
+        if history.random.random() < 0.7:
+            history.check()
 
 
 def check_first_runs(site, mode, histories, first_seed=0):

@@ -1,6 +1,5 @@
 """A register whose snapshots come late, change, break and go, checked against a model."""
 
-import os
 import random
 import shutil
 from contextlib import suppress
@@ -8,9 +7,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import ketl
+from tests.support.first_runs import play_moves
 from tests.support.interrupting import AtStatement
 
-HISTORIES = int(os.environ.get("KETL_TEST_HISTORIES", "0"))
 DATES = ["2031-01-01", "2031-01-02", "2031-01-03", "2031-01-03T12", "2031-01-05", "2031-01-06"]
 
 
@@ -147,12 +146,6 @@ class Register:
         moves += [self.publish_beside_a_broken_file, self.be_interrupted]
         for _ in range(3):
             self.publish()
-        self.check()
-        for _ in range(steps):
-            move = self.random.choice(moves)
-            self.steps.append(move.__name__)
-            move()
-            if self.random.random() < 0.7:
-                self.check()
+        play_moves(self, moves, steps)
         self.check()
         assert not self.run().tables[0].count("loaded")

@@ -241,7 +241,7 @@ class HistoryChange:
 
             def stage(target: str, loads: Sequence[FileLoad] = loads) -> None:
                 for batches in batches_of(database, target, loads, layout, self._fields):
-                    database.insert(target, batches)
+                    database.fill_temporary(target, batches)
 
             rows = self._fill(f"s{position % 2}", [*self._values, FILE_COLUMN], stage, keyed=True)
             self._check(rows, loads)

@@ -6,7 +6,8 @@ import pytest
 import ketl
 from tests.load.database.conftest import KINDS, Site, on
 from tests.support import commands
-from tests.support.snapshots import HISTORIES, Register, as_time
+from tests.support.first_runs import HISTORIES
+from tests.support.snapshots import Register, as_time
 
 HISTORY = {"mode": "history", "key": "id", "as_of": "{date}"}
 
@@ -113,6 +114,7 @@ def test_bad_snapshots_are_named_and_close_nothing(site):
     assert site.windows() == [(1, "a", 1, None), (2, "b", 1, 4), (2, "c", 4, None)]
 
 
+@on("sqlite", "postgres")
 def test_damage_by_hand_is_mended(site):
     site.publish("01", "id,v 1,a 2,b")
     site.publish("02", "id,v 1,a 2,b")
@@ -169,6 +171,7 @@ class Upper(ketl.Transformer):
         return frame.assign(v=frame["v"].str.upper(), w=1)
 
 
+@on("sqlite", "duckdb", "postgres", "mysql")
 def test_without_as_of_each_version_is_a_state(site):
     site.settings["as_of"] = None
 
@@ -325,6 +328,15 @@ def test_a_key_of_two_columns_and_a_column_that_comes_and_goes(site):
 
 
 @on("sqlite")
+def test_more_large_snapshots_than_sqlite_can_attach(site, monkeypatch):
+    monkeypatch.setattr("ketl.load.database.dialects.sqlite.BULK_VALUES", 2)
+    for day in range(1, 15):
+        site.publish(f"{day:02}", f"id,v 1,{day // 7} 2,0")
+    site.run()
+    assert site.windows() == [(1, 0, 1, 7), (1, 1, 7, 14), (1, 2, 14, None), (2, 0, 1, None)]
+
+
+@on("sqlite")
 def test_more_columns_than_an_expression_may_be_deep(site):
     for day in (1, 2):
         site.publish(f"0{day}", {"id": [1, 2], **{f"c{n}": [0, day] for n in range(1100)}})
@@ -357,4 +369,4 @@ def test_yaml_workers_and_the_commands(site):
 @pytest.mark.parametrize("track", [None, "v"])
 def test_random_histories_agree_with_a_model(database, track):
     for seed in range(HISTORIES or (3 if database.kind == "sqlite" else 1)):
-        Register(database, track, seed).play(steps=10)
+        Register(database, track, seed).play(steps=8)

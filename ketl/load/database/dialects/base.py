@@ -346,6 +346,10 @@ class Database(Client, ABC):
         """Add a load of any size. `scratch` says that the table came from `create_scratch`."""
         self.insert(self.named(table), batches)
 
+    def fill_temporary(self, target: str, batches: Batches) -> None:
+        """Add a load of any size to a table from `refilling`."""
+        self.insert(target, batches)
+
     def sortable(self, expression: str, column: Column | None, sql: str) -> str:
         """An expression that sorts by value, whatever the locale."""
         return expression

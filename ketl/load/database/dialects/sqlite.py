@@ -304,7 +304,8 @@ class SQLite(Database):
         values = batches.count * len(batches.names)
         if values < BULK_VALUES or room < 1:
             return super().fill(table, batches, scratch)
-        held = {name: field.sql for name, field in self.fields(table).items()}
+        # With no schema, this finds a temporary table too.
+        held = {row[1]: row[2] for row in self.run(f"PRAGMA table_info({self.quote(table)})")}
         # With the same columns and no list of them, SQLite copies records without decoding them.
         whole = held.keys() == set(batches.names) and set(held.values()) <= set(self.types.values())
         types = held if whole else dict.fromkeys(batches.names, "")
@@ -321,6 +322,9 @@ class SQLite(Database):
             except BaseException:
                 batches.stop.set()
                 raise
+
+    def fill_temporary(self, target: str, batches: Batches) -> None:
+        self.fill(target, batches, scratch=True)
 
     def _ingest(self, path: Path, batches: Batches, types: Mapping[str, str]) -> Path:
         """ADBC has a SQLite of its own, which must never share a file with Python's."""
