@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ketl.arrays import as_text, whole
+from ketl.arrays import as_text, integers, whole
 from ketl.columns import FILE_COLUMN, Columns, cast, conform
 from ketl.errors import KetlError, LoadError
 from ketl.files import NULL_PARTITION, digest
@@ -188,7 +188,7 @@ def labelled(tables: Iterable[pa.Table], entry_id: int, load: int) -> Iterator[p
     for table in tables:
         arrays = dict(zip(table.column_names, table.columns, strict=True))
         for own, value in zip(OWN_FIELDS, (entry_id, load), strict=True):
-            arrays[own.name] = pa.repeat(pa.scalar(value, own.type), table.num_rows)
+            arrays[own.name] = pa.repeat(integers([value])[0], table.num_rows)
         yield pa.table(arrays)
 
 
