@@ -47,20 +47,18 @@ class FolderTransaction:
             d.entry.id: drafter.columns_for(d.rows, names.output(d.file)) for d in change.loads
         }
         self._schemas: dict[int, Columns] = {}
-        self._drafts: dict[int, tuple[Columns, list[Draft]]] = {}
+        self._drafts: dict[int, list[Draft]] = {}
+        self._choices: dict[int, list[str]] = {}
         self._placed: dict[int, Placed] = {}
 
     def prepare(self, settings: str) -> tuple[FolderRecord, list[Move], list[str]]:
         """The next ledger, and the moves and deletions that make the folder agree with it."""
-        for step in (self._decide_columns, self._draft, self._name):
+        naming = self._choose_names, self._settle_clashes, self._spare_strangers
+        for step in (self._decide_columns, self._draft, *naming):
             step()
             if self._refused:
                 raise Refused.of(self._refused)
         return self._finish(settings)
-
-    @property
-    def _accepted(self) -> list[FileLoad]:
-        return [load for load in self._change.loads if load.entry.id not in self._refused]
 
     @property
     def _staying(self) -> dict[int, Written]:
@@ -81,7 +79,7 @@ class FolderTransaction:
             )
             for id, one in self._staying.items()
         ]
-        new = {load.entry.id: load for load in self._accepted}
+        new = {load.entry.id: load for load in self._change.loads}
         members += [
             datasets.Member(id, self._names.output(d.file), self._own[id]) for id, d in new.items()
         ]
@@ -99,45 +97,38 @@ class FolderTransaction:
     def _draft(self) -> None:
         def draft(load: FileLoad) -> None:
             id = load.entry.id
-            columns = self._schemas[id]
-            if id not in self._drafts or self._drafter.differ(self._drafts[id][0], columns):
-                try:
-                    self._drafts[id] = (
-                        columns,
-                        self._drafter.draft(load.rows, columns, self._work),
-                    )
-                except Unwritable as error:
-                    self._refuse(load, str(error))
+            try:
+                self._drafts[id] = self._drafter.draft(load.rows, self._schemas[id], self._work)
+            except Unwritable as error:
+                self._refuse(load, str(error))
 
-        self._folder.each(draft, self._accepted)
+        self._folder.each(draft, self._change.loads)
 
-    def _name(self) -> None:
-        accepted = self._accepted
+    def _choose_names(self) -> None:
+        for load in self._change.loads:
+            id, file = load.entry.id, load.file
+            try:
+                self._choices[id] = [
+                    self._names.output(file, x.partition) for x in self._drafts[id]
+                ]
+                for name in self._choices[id]:
+                    check_length(self._names.renamed(name, file), file)
+            except LoadError as error:
+                self._refused[id] = error
+
+    def _settle_clashes(self) -> None:
         # An input keeps the names that it has, whichever other input would like them.
         owners = {_key(o.name): id for id, one in self._staying.items() for o in one.files}
-        for load in accepted:
+        for load in self._change.loads:
             if earlier := self._before.written.get(load.entry.id):
                 owners |= dict.fromkeys((_key(o.name) for o in earlier.files), load.entry.id)
-        choices = {
-            d.entry.id: [
-                self._names.output(d.file, x.partition) for x in self._drafts[d.entry.id][1]
-            ]
-            for d in accepted
-        }
-        for load in accepted:
-            try:
-                for name in choices[load.entry.id]:
-                    check_length(self._names.renamed(name, load.file), load.file)
-            except LoadError as error:
-                self._refused[load.entry.id] = error
-        accepted = self._accepted
-        wanted = [name for load in accepted for name in choices[load.entry.id]]
+        wanted = [name for names in self._choices.values() for name in names]
         if self._strangers(wanted):
             owners |= self._other_tables
         taken: set[str] = set()
-        for load in accepted:
+        for load in self._change.loads:
             id, self._placed[load.entry.id] = load.entry.id, []
-            for draft, name in zip(self._drafts[id][1], choices[id], strict=True):
+            for draft, name in zip(self._drafts[id], self._choices[id], strict=True):
                 second = self._names.renamed(name, load.file)
                 clash = owners.get(_key(name), id) != id or _key(name) in taken
                 if clash and not self._names.may_rename:
@@ -147,10 +138,10 @@ class FolderTransaction:
                     self._refuse(load, _CLASH.format(self._where(name)))
                 taken.add(_key(name))
                 self._placed[id].append((draft, name))
-        strangers = self._strangers(
-            [n for d in self._accepted for _, n in self._placed[d.entry.id]]
-        )
-        for load in self._accepted:
+
+    def _spare_strangers(self) -> None:
+        strangers = self._strangers([name for each in self._placed.values() for _, name in each])
+        for load in self._change.loads:
             for name in strangers.intersection(name for _, name in self._placed[load.entry.id]):
                 self._refuse(load, _STRANGER.format(self._where(name)))
 
@@ -185,7 +176,7 @@ class FolderTransaction:
 
     def _finish(self, settings: str) -> tuple[FolderRecord, list[Move], list[str]]:
         written, placed = self._rewritten(settings)
-        for load in self._accepted:
+        for load in self._change.loads:
             id, sidecars = load.entry.id, []
             if rejects := [reject for rows in load.rows for reject in rows.rejects]:
                 draft = self._drafter.rejects(load.file.label, rejects, self._work)

@@ -1,9 +1,12 @@
 """A lake during one run."""
 
+import glob
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from string import Formatter
 
 from ketl.errors import KetlError, LoadError
 from ketl.files import CachedFile
@@ -35,8 +38,16 @@ class LakeDestination(Destination):
 
     @property
     def paths(self) -> Sequence[str]:
-        folder = self._lake.local_folder
-        return [folder] if folder and not Path.cwd().is_relative_to(folder) else []
+        """Only the tables' own folders, since a hook's inputs may lie beside them."""
+        if not (folder := self._lake.local_folder):
+            return []
+        parts = (
+            glob.escape(text) + "*" * bool(field)
+            for text, field, *_ in Formatter().parse(self.slot)
+        )
+        pattern = re.sub(r"\*+", "*", "".join(parts)).replace(self._lake.separator, "/")
+        found = Path(folder).glob(f"{pattern}/{ledger_store.LEDGERS}")
+        return [str(path.parent) for path in found]
 
     def table_for(self, file: CachedFile) -> str:
         table = table_name(self.slot, file)
@@ -49,6 +60,9 @@ class LakeDestination(Destination):
                 "source's `pattern` or `meta`."
             )
         return table
+
+    def terms(self, table: str) -> object:
+        return self._partition_by
 
     def output_for(self, file: CachedFile) -> str | None:
         folder = self._lake.local_folder or self.place
@@ -76,7 +90,6 @@ class LakeDestination(Destination):
             contents = ledger_store.survey(held, record)
             kept = held.storage.list(KEPT) if record.kept else {}
         present = {load for loads in contents.values() for load in loads}
-        expected = {one.load for one in record.stored.values()}
 
         ledger, lost = record.ledger, set()
         for entry in ledger.entries:
@@ -93,6 +106,7 @@ class LakeDestination(Destination):
             else entry
             for entry in ledger.entries
         ]
+        expected = {one.load for id, one in record.stored.items() if id not in lost}
         differs = bool((present ^ expected) - {None}) or not self._suits(held, record)
         return replace(
             ledger,

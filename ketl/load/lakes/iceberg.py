@@ -60,8 +60,13 @@ class IcebergLake(Lake):
         self._name, self._properties, self._given = name, properties, given
         uri = public_url(properties.get("uri", ""))
         self.place = f"{name or 'default'} catalog" + (f" at {uri}" if uri else "")
-        if warehouse := properties.get("warehouse"):
+        warehouse = properties.get("warehouse")
+        # To other kinds of catalog, a bare word is a warehouse's name.
+        if warehouse and uri.startswith(("sqlite", "postgresql")):
             self.local_folder = local_path(warehouse)
+            # A table lists its files by their paths, which must hold in any working folder.
+            if "://" not in warehouse:
+                self._properties = {**properties, "warehouse": str(self.local_folder)}
         # A catalog may choose another folder each time that it is asked about a new table.
         self._locations: dict[str, str] = {}
 
@@ -166,10 +171,15 @@ class IcebergTable(LakeTable):
             yield table.cast(_small(table.schema))
 
     def begin(self, schema: pa.Schema, partition_by: tuple[str, ...]) -> pa.Schema:
+        for field in (name for name in self.partition_by if name not in self.schema.names):
+            raise LoadError(
+                f"Table {self._name} is partitioned by {field}, and ketl partitions only by a "
+                "column's own values. Remove that field from the table, or load into a new one."
+            )
         if partition_by != self.partition_by:
             with self._transaction.update_spec() as update:
-                for field in self._transaction.table_metadata.spec().fields:
-                    update.remove_field(field.name)
+                for old in self._transaction.table_metadata.spec().fields:
+                    update.remove_field(old.name)
         self._alter(schema)
         if partition_by != self.partition_by:
             with self._transaction.update_spec() as update:

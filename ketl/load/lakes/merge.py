@@ -1,5 +1,6 @@
 """Which rows a merged table shows. Only the key and `order_by` columns are held in memory."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 import numpy as np
@@ -80,19 +81,17 @@ class Winners:
         )
         on_top = pc.is_in(levels[f"{_RANK}_min"], tops.combine_chunks())
         tied = levels.filter(pc.and_(on_top, pc.greater(levels[f"{_RANK}_count"], 1)))
-        suspects = _by_entry(self._ranked.take(pc.list_flatten(tied[f"{_RANK}_list"])))
-        for place, culprit in blamed.items():
-            self._compare(
-                {id: at for id, at in suspects.items() if self._places[id] == place}, culprit
-            )
+        suspects: dict[int, dict[int, Indices]] = defaultdict(dict)
+        for id, at in _by_entry(self._ranked.take(pc.list_flatten(tied[f"{_RANK}_list"]))).items():
+            suspects[self._places[id]][id] = at
+        for place, some in suspects.items():
+            self._compare(some, blamed[place])
 
     def _compare(self, tied: dict[int, Indices], culprit: int) -> None:
         own = [field.name for field in OWN_FIELDS]
         plain = [f for f in self._schema if f.name not in own and not pa.types.is_nested(f.type)]
         schema = pa.schema([field.with_nullable(True) for field in plain])
         tables = [fit(table, schema) for id, at in tied.items() for table in self.take(id, at)]
-        if not tables:
-            return
         distinct = pa.concat_tables(tables).group_by(schema.names).aggregate([])
         counts = distinct.group_by(self._key).aggregate([([], "count_all")])
         clashes = counts.filter(pc.greater(counts.column(counts.num_columns - 1), 1))

@@ -42,7 +42,11 @@ class LakeTransaction:
         self._mode, self._storage = change.destination.mode, table.storage
         self._token = uuid.uuid4().hex
         self._contents = ledger_store.survey(table, before)
-        self._present = {load for loads in self._contents.values() for load in loads}
+        # The data files with each load's rows.
+        self._present: dict[int | None, list[str]] = {}
+        for name, loads in self._contents.items():
+            for number in loads:
+                self._present.setdefault(number, []).append(name)
         self._loads = {load.entry.id: load for load in change.loads}
         self._stored = {
             entry.id: Stored(None) if entry.id in self._loads else before.stored[entry.id]
@@ -65,7 +69,8 @@ class LakeTransaction:
         table, name = self._table, self._change.ledger.table
         if self._before.ledger.mode or not table.schema.names:
             return
-        if table.partition_by != partition_by:
+        by_columns = {*table.partition_by} <= {*table.schema.names}
+        if by_columns and table.partition_by != partition_by:
             raise LoadError(
                 f"Table {name} is partitioned by {list(table.partition_by)}, and the loader has "
                 f"partition_by={list(partition_by)}. Give the loader the table's."
@@ -219,7 +224,7 @@ class LakeTransaction:
         else:
             # It was loaded in another mode, so all of its rows are in the table.
             number = self._stored[id].load
-            names = [name for name, loads in self._contents.items() if number and number in loads]
+            names = self._present.get(number, []) if number else []
             rows = (table for name in names for table in self._rows_in(name, [number]))
             files = writer.write(rows, self._schema)
         self._stored[id] = self._stored[id]._replace(copies=[file.name for file in files])

@@ -4,6 +4,8 @@ import datetime
 import fnmatch
 import os
 import pickle
+import random
+from collections import Counter
 from decimal import Decimal
 from pathlib import Path
 
@@ -272,6 +274,7 @@ loaders:
 """,
     )
     declare.load("pipeline.yaml").run()
+    os.chdir("in")
     assert Delta(workdir).values() == Iceberg(workdir).values() == [1]
 
 
@@ -337,3 +340,49 @@ def test_a_partition_column_changes_type_in_delta_and_is_refused_in_iceberg(work
     assert delta.values("year") == ["2031"]
     assert "cannot drop or retype" in str(failure(pipeline(iceberg, as_text, partition_by="year")))
     assert iceberg.values("year") == [2031]
+
+
+def test_partitions_of_somebody_elses_are_left_alone(workdir):
+    lake = Iceberg(workdir)
+    lake.create(pa.schema([("n", pa.int64()), ("day", pa.date32())]), ["n"])
+    put("in/a.csv", "n,day\n1,2031-01-02\n")
+    assert "Give the loader the table's" in str(failure(pipeline(lake)))
+    pipeline(lake, partition_by="n").run()
+    with lake.open().update_spec() as update:
+        update.add_field("day", "month")
+    assert "partitioned by month(day)" in str(failure(pipeline(lake, partition_by="n")))
+    assert lake.partitions() == ["n", "day_month"]
+
+
+class Rated(ketl.Transformer):
+    def transform(self, frame, file):
+        return frame * int(Path("lake/rate.txt").read_text())
+
+
+def test_a_file_beside_the_table_is_still_a_hooks_input(lake):
+    put("in/a.csv", "n\n1\n")
+    for rate in (2, 3):
+        put("lake/rate.txt", str(rate))
+        pipeline(lake, Rated()).run()
+        assert lake.values() == [rate]
+
+
+@pytest.mark.parametrize("prefer", ["greatest", "least"])
+def test_random_merges_equal_a_plain_model(prefer, workdir):
+    lake, chance, files = Delta(workdir), random.Random(prefer), {}
+    flow = pipeline(lake, mode="merge", key="k", order_by="at", prefer=prefer)
+    for step in range(8):
+        number = chance.randrange(8, 12)
+        pairs = {(chance.randrange(6), chance.choice([None, 1, 2])) for _ in range(6)}
+        files[number] = [(k, at, step) for k, at in chance.choices(sorted(pairs, key=str), k=8)]
+        lines = (f"{k},{at or ''},{step}\n" for k, at, step in files[number])
+        put(f"in/{number}.csv", "k,at,step\n" + "".join(lines))
+        flow.run()
+        sign = 1 if prefer == "greatest" else -1
+        ranked = sorted(
+            (row[1] is not None, sign * (row[1] or 0), number, row)
+            for number, rows in files.items()
+            for row in rows
+        )
+        winners = {row[0]: row for *_, row in ranked}
+        assert Counter(tuple(row.values()) for row in lake.rows()) == Counter(winners.values())
