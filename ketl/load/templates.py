@@ -27,6 +27,10 @@ def needs_members(template: str, file: CachedFile) -> bool:
     return bool(fields_of(template) & {"name", "stem", "folder", "sheet"} - file.meta.keys())
 
 
+def child_name(table: str, path: str) -> str:
+    return f"{table}_{path.replace('.', '_')}"
+
+
 def _path_fields(file: CachedFile) -> dict[str, str]:
     folder = PurePosixPath(file.whole.member or file.path).parent.name
     return {"name": file.name, "stem": PurePosixPath(file.name).stem, "folder": folder}

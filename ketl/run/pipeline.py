@@ -15,6 +15,7 @@ from ketl.extract import extract
 from ketl.extract.listing import Listing
 from ketl.ledger import Ledger
 from ketl.load.loader import Loader
+from ketl.load.templates import child_name
 from ketl.progress import Progress
 from ketl.redact import scrub_error
 from ketl.rows import Rows, as_table
@@ -175,9 +176,12 @@ class Pipeline:
         frames: dict[str, pd.DataFrame] = {}
 
         def show(table: TableReport, made: Sequence[Rows]) -> None:
-            name = table.name
-            key = f"{name} ({table.destination})" if name in frames else name
-            frames[key] = _head(made, rows)
+            family = {table.name: [*made]}
+            for path, child in (pair for each in made for pair in each.children.items()):
+                family.setdefault(child_name(table.name, path), []).append(child)
+            for name, own in family.items():
+                key = f"{name} ({table.destination})" if name in frames else name
+                frames[key] = _head(own, rows)
 
         options = self._options(batches, only, where, offline=offline)
         with Home() as home:

@@ -34,7 +34,7 @@ from ketl.load.destination import (
     Stager,
     TableChange,
 )
-from ketl.load.templates import table_name
+from ketl.load.templates import child_name, table_name
 from ketl.modes import History, Merge, Mode
 from ketl.rows import Reject, Rows
 
@@ -126,7 +126,7 @@ class DatabaseDestination(Destination):
         return SQLTable(self._database, name, number(self.fold(name)))
 
     def _child(self, table: str, path: str) -> tuple[SQLTable, Keys]:
-        name = f"{table}_{path.replace('.', '_')}"
+        name = child_name(table, path)
         return self._table(name), self._keys(name, child=True)
 
     @property

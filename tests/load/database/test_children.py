@@ -88,6 +88,7 @@ def test_children_follow_hooks(site):
             return frame[frame["id"] > 1].assign(id=7, made=[[{"n": 1}, {"n": 2}]])
 
     publish("a", order(1, "x"), order(2, "yy"))
+    assert site.pipeline(Some()).preview()["t_made"]["n"].tolist() == [1, 2]
     site.run(Some())
     assert joined(site) == [(7, 0, "yy", 2)]
     assert site.rows("t_made") == [(1,), (2,)]
