@@ -24,12 +24,16 @@ from tests.support.servers.databases import Database, MariaDBServer, MySQLServer
 FILES = 4
 PRELOADED = ["pandas", "sqlalchemy", "ketl.load.lakes.delta", "ketl.load.lakes.iceberg"]
 MODES = ("sync", "merge", "append", "replace", "history", "deletes", "increments")
+MODES += ("children", "merged_children", "atomic")
 MERGE = {"mode": "merge", "key": "id"}
 SETTINGS = {
     "merge": MERGE,
     "history": {"mode": "history", "key": "id", "as_of": "203{number}"},
     "deletes": MERGE | {"deleted": "gone"},
     "increments": MERGE,
+    "children": {"primary_key": "id"},
+    "merged_children": MERGE,
+    "atomic": {"primary_key": "id"},
 }
 
 
@@ -66,7 +70,12 @@ def work(loader, table, mode, edit, folder, home, pipe, fatal, writes_only):
     os.chdir(folder)
     os.environ["KETL_HOME"] = home
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    pipeline = ketl.Pipeline(files_of(table, mode) >> Stamp(edit=edit) >> loader, name=table)
+    stamp = Stamp(edit=edit, children="marks" if "children" in mode else None)
+    loaders = [loader]
+    if mode == "atomic":
+        loaders.append(ketl.DatabaseLoader(loader.url, table=f"{table}_twin", **SETTINGS[mode]))
+    wiring = files_of(table, mode) >> stamp >> loaders
+    pipeline = ketl.Pipeline(wiring, name=table, atomic=mode == "atomic")
     progress = Loading(pipe, fatal, writes_only)
     try:
         pipeline.run(progress=progress)
@@ -164,8 +173,8 @@ class Trial:
         seconds, word = time.monotonic() - started, self.pipe.recv()
         assert process.exitcode == 0, word
         assert self.state() == self.expected
-        columns = [*self.columns, "edit", f"spare_{self.edit % 2}", *self.added]
-        assert self.stored_columns() == columns
+        own = (name for name in self.columns if name != "marks")
+        assert self.stored_columns() == [*own, "edit", f"spare_{self.edit % 2}", *self.added]
         return seconds, word
 
     def check_tidy(self):
@@ -270,7 +279,47 @@ class IncrementsTrial(Trial):
         return done
 
 
-TRIALS = {"history": HistoryTrial, "deletes": DeletesTrial, "increments": IncrementsTrial}
+class ChildrenTrial(Trial):
+    """Each row has a list of two marks, which tell its edition."""
+
+    columns = (*Trial.columns, "marks")
+
+    def records(self, number):
+        return [(*row, f"[{row[2]}, {row[2]}]") for row in super().records(number)]
+
+    def state(self):
+        parents, children = self.table, f"{self.table}_marks"
+        counts = self.database.rows(
+            f"SELECT count(*), count(p.id) FROM {children} c LEFT JOIN {parents} p "
+            "ON p._ketl_row = c._ketl_parent AND p.edition = c.value"
+        )
+        assert counts == [(2 * FILES * self.rows,) * 2]
+        return super().state()
+
+
+class AtomicTrial(Trial):
+    """The files go to two tables, which a reader must always find alike."""
+
+    def state(self):
+        state = super().state()
+        twin = self.database.rows(
+            f"SELECT part, edition, edit, count(*) FROM {self.table}_twin GROUP BY 1, 2, 3"
+        )
+        assert sorted(twin) == sorted((*each, self.rows) for each in state)
+        return state
+
+    def check_interrupted(self):
+        assert self.state() in (self.before, self.expected)
+
+
+TRIALS = {
+    "history": HistoryTrial,
+    "deletes": DeletesTrial,
+    "increments": IncrementsTrial,
+    "children": ChildrenTrial,
+    "merged_children": ChildrenTrial,
+    "atomic": AtomicTrial,
+}
 
 
 class LakeTrial(Trial):
@@ -363,7 +412,7 @@ def main():
             with chdir(tempfile.mkdtemp(dir=folder)):
                 kill_runs(database, options.kills, options.seed, rows=20_000)
                 if options.everywhere:
-                    for mode in ("sync", "merge", "history"):
+                    for mode in ("sync", "merge", "history", "children", "atomic"):
                         trial = TRIALS.get(mode, Trial)(database, mode, None, 10, f"rebuilt_{mode}")
                         trial.kill_everywhere(rebuild=True)
             print(f"{database.kind}: {options.kills} kills, no row lost or doubled", flush=True)
