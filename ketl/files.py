@@ -95,31 +95,14 @@ class CachedFile:
     @property
     def name(self) -> str:
         """The last part of the member's path, or else the server's name or the path's last part."""
-        return (self.whole.member or self.served_name or self.path).rpartition("/")[2]
+        return (workbook_of(self).member or self.served_name or self.path).rpartition("/")[2]
 
     @property
     def label(self) -> str:
         """How messages name this file."""
-        if (sheet := self.sheet) is not None:
-            return f"{self.whole.label}[{sheet}]"
+        if sheet := sheet_of(self):
+            return f"{workbook_of(self).label}[{sheet}]"
         return f"{self.path}/{self.member}" if self.member else self.path
-
-    @property
-    def sheet(self) -> str | None:
-        """The one sheet of a workbook that it stands for, with which its `member` then ends."""
-        sheet = self.meta.get("sheet") if self.member else None
-        return sheet if isinstance(sheet, str) and self.member.endswith(f"[{sheet}]") else None
-
-    @property
-    def whole(self) -> "CachedFile":
-        """The workbook of a sheet, and otherwise the file itself."""
-        if (sheet := self.sheet) is None:
-            return self
-        meta = {key: value for key, value in self.meta.items() if key != "sheet"}
-        return replace(self, member=self.member.removesuffix(f"[{sheet}]"), meta=meta)
-
-    def with_sheet(self, sheet: str) -> "CachedFile":
-        return replace(self, member=f"{self.member}[{sheet}]", meta={**self.meta, "sheet": sheet})
 
     @property
     def identity(self) -> Identity:
@@ -151,6 +134,26 @@ class CachedFile:
                 f"{self.label} changed while it was being read, so it was not loaded. "
                 "Run again, or have its writer leave a `marker` when it has finished."
             )
+
+
+def with_sheet(workbook: CachedFile, sheet: str) -> CachedFile:
+    """One sheet, as a file of its own."""
+    meta = {**workbook.meta, "sheet": sheet}
+    return replace(workbook, member=f"{workbook.member}[{sheet}]", meta=meta)
+
+
+def sheet_of(file: CachedFile) -> str | None:
+    """None unless the file came from `with_sheet`. A source's meta may have that key too."""
+    sheet = file.meta.get("sheet") if file.member else None
+    return sheet if isinstance(sheet, str) and file.member.endswith(f"[{sheet}]") else None
+
+
+def workbook_of(file: CachedFile) -> CachedFile:
+    """The file itself, unless it is one sheet."""
+    if not (sheet := sheet_of(file)):
+        return file
+    meta = {key: value for key, value in file.meta.items() if key != "sheet"}
+    return replace(file, member=file.member.removesuffix(f"[{sheet}]"), meta=meta)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from pathlib import PurePosixPath
 from string import Formatter
 
 from ketl.errors import LoadError
-from ketl.files import CachedFile
+from ketl.files import CachedFile, workbook_of
 from ketl.settings import suggest
 
 
@@ -32,7 +32,7 @@ def child_name(table: str, path: str) -> str:
 
 
 def _path_fields(file: CachedFile) -> dict[str, str]:
-    folder = PurePosixPath(file.whole.member or file.path).parent.name
+    folder = PurePosixPath(workbook_of(file).member or file.path).parent.name
     return {"name": file.name, "stem": PurePosixPath(file.name).stem, "folder": folder}
 
 

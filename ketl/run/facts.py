@@ -10,7 +10,7 @@ from itertools import zip_longest
 
 from ketl.errors import KetlError, SourceError
 from ketl.extract import Listing
-from ketl.files import CachedFile, Identity, RemoteFile
+from ketl.files import CachedFile, Identity, RemoteFile, workbook_of
 from ketl.ledger import Entry, Ledger
 from ketl.plan.model import COMBINED, Facts, Missing, RoutedFile, Version, version_of
 from ketl.run.inputs import Inputs
@@ -202,7 +202,7 @@ class _Missing:
 
     def _routed(self, entry: Entry, taking: Sequence[Feed]) -> RoutedFile:
         listing = taking[0].listing
-        copy = listing.cached_copy(entry.path, entry.file.whole.member, entry.sha256)
+        copy = listing.cached_copy(entry.path, workbook_of(entry.file).member, entry.sha256)
         file = (
             replace(copy, member=entry.member, meta=entry.meta, url=entry.url)
             if copy
@@ -241,7 +241,7 @@ class _Missing:
         destination, file = self._versions.destination(route), entry.file
         try:
             return (
-                listing.selects(RemoteFile(entry.path, entry.meta), file.whole.member)
+                listing.selects(RemoteFile(entry.path, entry.meta), workbook_of(file).member)
                 and route.takes(file)
                 and destination.fold(destination.table_for(file))
                 == destination.fold(self._table.name)
@@ -310,7 +310,7 @@ def fail_if_never_matched(listing: Listing, ledgers: Iterable[Ledger]) -> None:
         return
     for entry in (entry for ledger in ledgers for entry in ledger.entries):
         remote = RemoteFile(entry.path, entry.meta)
-        if entry.source == listing.url and listing.selects(remote, entry.file.whole.member):
+        if entry.source == listing.url and listing.selects(remote, workbook_of(entry.file).member):
             return
     seen = f" It holds {', '.join(listing.unmatched[:3])}." if listing.unmatched else ""
     listing.error = SourceError(

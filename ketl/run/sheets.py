@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ketl.errors import KetlError
-from ketl.files import CachedFile, digest
+from ketl.files import CachedFile, digest, sheet_of, with_sheet, workbook_of
 from ketl.formats.options import ExcelOptions, names_one_sheet
 from ketl.ledger import Ledger
 from ketl.load.templates import fields_of
@@ -44,7 +44,7 @@ class Sheets:
         self._used[key] = names
         if names == [options.sheet] and "sheet" not in fields_of(slot):
             return [workbook]  # What looked like a glob is the very name of a sheet.
-        return [workbook.with_sheet(name) for name in names]
+        return [with_sheet(workbook, name) for name in names]
 
     def save(self) -> None:
         """A copy that is lost or cut short only costs another look."""
@@ -57,5 +57,5 @@ class Sheets:
 def loaded_sheets(workbook: CachedFile, ledgers: Iterable[Ledger]) -> list[CachedFile]:
     """A workbook that cannot be opened cannot say which sheets it has, but the ledgers can."""
     files = (entry.file for ledger in ledgers for entry in ledger.entries)
-    names = {file.sheet for file in files if file.whole.identity == workbook.identity}
-    return [workbook.with_sheet(name) for name in sorted(filter(None, names))]
+    names = {sheet_of(file) for file in files if workbook_of(file).identity == workbook.identity}
+    return [with_sheet(workbook, name) for name in sorted(filter(None, names))]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from ketl.columns import Kind
 from ketl.errors import DefinitionError, ReadError
-from ketl.files import CachedFile, partition_values
+from ketl.files import CachedFile, partition_values, workbook_of
 from ketl.settings import as_list, suggest
 
 # A column's name as typed, and how many earlier columns have the same one.
@@ -72,7 +72,7 @@ def folder_columns(file: CachedFile) -> dict[str, str | None]:
     """The values that its folders give to all of a file's rows."""
     # ketl itself names the first folder of a run-time batch, after its identifiers.
     path = file.path.partition("/")[2] if file.source.startswith("batch://") else file.path
-    return partition_values(path) | partition_values(file.whole.member)
+    return partition_values(path) | partition_values(workbook_of(file).member)
 
 
 @lru_cache(maxsize=4096)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 from ketl import globs
 from ketl.errors import DefinitionError
-from ketl.files import CachedFile
+from ketl.files import CachedFile, workbook_of
 from ketl.formats.options import Options
 from ketl.formats.registry import Reader
 from ketl.settings import Configurable, as_list, check_settings, overrides, suggest
@@ -189,7 +189,7 @@ def splitter_of(transformers: Iterable[Transformer]) -> Transformer | None:
 def matches(transformer: Transformer, file: CachedFile) -> bool:
     if transformer.match is None:
         return True
-    file = file.whole
+    file = workbook_of(file)
     paths = {file.path, file.member or file.path, file.label}
     return any(globs.matches(path, glob) for glob in as_list(transformer.match) for path in paths)
 

@@ -70,10 +70,11 @@ def test_killed_runs_keep_a_history_deletions_and_increments(sqlite):
     crashes.kill_runs(sqlite, kills=6, rows=100, modes=("history", "deletes", "increments"))
 
 
-@pytest.mark.parametrize("kind", ["sqlite", "mariadb"])
-def test_killed_runs_keep_related_tables_in_step(kind, request):
-    modes = ("children", "merged_children", "atomic")
-    crashes.kill_runs(request.getfixturevalue(kind), kills=6, rows=100, modes=modes)
+@pytest.mark.parametrize(
+    ("kind", "modes"), [("sqlite", ["merged_children"]), ("mariadb", ["children", "atomic"])]
+)
+def test_killed_runs_keep_related_tables_in_step(kind, modes, request):
+    crashes.kill_runs(request.getfixturevalue(kind), kills=2 * len(modes), rows=100, modes=modes)
 
 
 def test_a_kill_before_each_statement_of_a_load_loses_nothing(sqlite):

@@ -91,6 +91,13 @@ def test_a_sheet_that_goes_takes_its_rows(sqlite, sheet):
     assert numbers(sqlite) == [1, 3]
 
 
+def test_each_sheet_gets_an_output_file_of_its_own():
+    book(north=1, south=2)
+    sheets = ketl.Extractor("in/") >> ketl.ExcelTransformer(sheet="*")
+    ketl.Pipeline(sheets >> ketl.CSVLoader("out/")).run()
+    assert sorted(path.read_text().split()[1] for path in Path("out").rglob("*.csv")) == ["1", "2"]
+
+
 def test_sheets_in_an_archive(sqlite):
     book("b.xlsx", north=1)
     Path("in").mkdir()

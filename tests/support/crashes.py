@@ -49,10 +49,11 @@ class Stamp(ketl.Transformer):
 class Loading(AtStatement):
     def __init__(self, pipe, fatal, writes_only):
         super().__init__(fatal, lambda: os.kill(os.getpid(), signal.SIGKILL), writes_only)
-        self.pipe = pipe
+        self.pipe, self.started = pipe, False
 
     def expect(self, phase, files):
-        if phase == "load":
+        if phase == "load" and not self.started:
+            self.started = True
             self.pipe.send("loading")
         super().expect(phase, files)
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from ketl import arrays
 from ketl.arrays import Vector
 from ketl.errors import ReadError
-from ketl.files import CachedFile
+from ketl.files import CachedFile, sheet_of, workbook_of
 from ketl.formats.cells import MAX_CELLS, must_stay_text
 from ketl.formats.excel.grid import ERROR, TEXT, Cells, Grid
 from ketl.formats.excel.workbook import chosen_sheets, read_sheet
@@ -21,11 +21,11 @@ from ketl.formats.text import no_table
 
 
 def read(file: CachedFile, options: ExcelOptions) -> Iterator[Chunk]:
-    sheets: list[Any] = [file.sheet or options.sheet]
-    if not (file.sheet or names_one_sheet(options.sheet)):
+    sheets: list[Any] = [sheet_of(file) or options.sheet]
+    if not (sheet_of(file) or names_one_sheet(options.sheet)):
         sheets = chosen_sheets(file, options)
     for sheet in sheets:
-        yield from _read_one(file.whole, options, sheet)
+        yield from _read_one(workbook_of(file), options, sheet)
 
 
 def _read_one(file: CachedFile, options: ExcelOptions, sheet: str | int | None) -> Iterator[Chunk]:
