@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -69,29 +69,48 @@ class Stores(NamedTuple):
 
     visible: str
     shadow: str
+    # As `Merge.affected`. None if any row may have won or lost.
+    affected: str | None = None
 
 
-def follow(database: Database, parent: Stores, child: Stores, extended: Iterable[int]) -> None:
-    """Show exactly the children of the rows that the table above shows."""
-    visible, shadow, other = *map(database.named, child), database.other
-    row, link = database.quote(ROW_COLUMN), database.quote(PARENT_COLUMN)
+def follow(database: Database, parent: Stores, child: Stores, extended: Collection[int]) -> Stores:
+    """Show exactly the children of the rows that the table above shows.
+
+    The result is the child as its own children must follow it.
+    """
+    visible, shadow = database.named(child.visible), database.named(child.shadow)
+    row, link, above = map(database.quote, (ROW_COLUMN, PARENT_COLUMN, "_ketl_above"))
+    affected = child.affected and parent.affected
 
     def has(table: str, id: str) -> str:
-        return f"EXISTS (SELECT 1 FROM {database.named(table)} {other} WHERE {other}.{row} = {id})"
+        return f"EXISTS (SELECT 1 FROM {database.named(table)} {above} WHERE {above}.{row} = {id})"
 
-    if extended := [*extended]:
-        displaced = f"NOT {has(parent.shadow, f'{shadow}.{link}')}"
-        delete_where(database, child.shadow, f"{among(database.file, extended)} AND {displaced}")
-    orphaned = f"NOT {has(parent.visible, f'{visible}.{link}')}"
-    delete_where(database, child.visible, f"{database.file} IS NOT NULL AND {orphaned}")
+    def delete_orphans(target: str, parents: str, where: str) -> None:
+        where = f"{where} AND NOT {has(parents, f'{target}.{link}')}"
+        if affected:
+            database.delete_keys(target, affected, [PARENT_COLUMN], where)
+        else:
+            database.run(f"DELETE FROM {target} WHERE {where}")
+
+    candidates = f"{shadow} s WHERE 1 = 1"
+    if affected:
+        database.analyze(affected)
+        ids = f"(SELECT DISTINCT {link} FROM {affected}) k"
+        candidates = f"{ids} CROSS JOIN {shadow} s WHERE s.{link} = k.{link}"
+        database.run(f"INSERT INTO {child.affected} ({link}) SELECT s.{row} FROM {candidates}")
+    # "+ 0" keeps the database from walking through all of an entry's rows.
+    if extended:
+        delete_orphans(shadow, parent.shadow, among(f"{shadow}.{database.file} + 0", extended))
+    delete_orphans(visible, parent.visible, f"{visible}.{database.file} + 0 IS NOT NULL")
     shown = database.fields(child.visible)
-    names = database.listed(name for name in database.fields(child.shadow) if name in shown)
+    names = [name for name in database.fields(child.shadow) if name in shown]
     wanted = has(parent.visible, f"s.{link}")
     # PostgreSQL would scan an empty table once for each row, while it fills.
     if database.first(f"SELECT 1 FROM {visible}"):
         wanted += f" AND NOT {has(child.visible, f's.{row}')}"
-    rows = f"SELECT {names} FROM {shadow} s WHERE {wanted}"
-    database.run(f"{database.insert_into} {visible} ({names}) {rows}")
+    rows = f"SELECT {database.listed(names, 's.')} FROM {candidates} AND {wanted}"
+    database.run(f"{database.insert_into} {visible} ({database.listed(names)}) {rows}")
+    return child if affected else child._replace(affected=None)
 
 
 class Departing:

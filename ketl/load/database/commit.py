@@ -151,10 +151,10 @@ class _Family:
 
     def follow(self) -> None:
         extended = [load.entry.id for load in self.member.change.loads if load.extends]
+        stores = {"": self.parent.stores}
         for path, child in self.children.items():
-            above = self.children.get(path.rpartition(".")[0], self.parent)
-            if child.stores and above.stores:
-                follow(self._database, above.stores, child.stores, extended)
+            if child.stores and (above := stores.get(path.rpartition(".")[0])):
+                stores[path] = follow(self._database, above, child.stores, extended)
         for departing in self._departing:
             departing.empty()
 

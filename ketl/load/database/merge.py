@@ -10,7 +10,7 @@ from difflib import get_close_matches
 import pyarrow as pa
 
 from ketl import arrays, modes
-from ketl.columns import FILE_COLUMN, Column
+from ketl.columns import FILE_COLUMN, PARENT_COLUMN, ROW_COLUMN, Column
 from ketl.globs import natural
 from ketl.ledger import Entry, as_columns
 from ketl.load.database.column_plan import PLACE, RANK, TableColumns
@@ -76,6 +76,8 @@ class Merge:
         self._everything = everything
         # For each entry that was extended, how many of its earlier rows have gone.
         self.displaced: dict[int, int] = {}
+        # A table of the ids of the rows that may have won or lost, for their children to follow.
+        self.affected: str | None = None
         self._untouched: int | None = None
         # Each key has one row in the shadow, so there is nothing to rank.
         self._uncontested = False
@@ -121,6 +123,9 @@ class Merge:
         self._touched = temporary("keys", keys, self.key if referred else [])
         self._winners = temporary("winners", {name: self._types[name] for name in self._names}, [])
         self._temporary = [self._ranks, self._touched, self._winners]
+        if ROW_COLUMN in self._layout.names and not self._everything:
+            self.affected = temporary("affected", {PARENT_COLUMN: integer}, [])
+            self._temporary.append(self.affected)
         if self._deletes:
             self._deleted = temporary("deleted", keys, self.key)
             self._temporary.append(self._deleted)
@@ -145,12 +150,19 @@ class Merge:
         # "+ 0" keeps the database from walking through all of the entry's rows.
         own = f"{self._shadow}.{database.file} + 0 = {id}"
         self.displaced[id] = self._count(self._shadow, new, own)
+        self._note_affected(new)
         database.delete_keys(self._shadow, new, self.key, own)
         names, key = database.listed(self._names), database.listed(self.key)
         database.run(f"INSERT INTO {self._shadow} ({names}) SELECT {names} FROM {new}")
         if not self._everything:
             database.run(f"INSERT INTO {self._touched} ({key}) SELECT {key} FROM {new}")
         database.run(f"DELETE FROM {new}")
+
+    def _note_affected(self, keys: str) -> None:
+        if self.affected:
+            row, link = map(self._database.quote, (ROW_COLUMN, PARENT_COLUMN))
+            rows = f"SELECT {self._shadow}.{row} FROM {self._having(self._shadow, keys)}"
+            self._database.run(f"INSERT INTO {self.affected} ({link}) {rows}")
 
     def note_size(self, table: str) -> None:
         """Call it before the table changes, and `size` will need to count only touched keys."""
@@ -166,10 +178,13 @@ class Merge:
 
     def _count(self, target: str, keys: str, where: str = "1 = 1") -> int:
         """How many of the target's rows have one of these keys."""
+        rows = f"{self._having(target, keys)} AND {where}"
+        return int(self._database.run(f"SELECT COUNT(*) FROM {rows}")[0][0])
+
+    def _having(self, target: str, keys: str) -> str:
         other = self._database.other
         distinct = f"(SELECT DISTINCT {self._database.listed(self.key)} FROM {keys}) {other}"
-        rows = f"{distinct} CROSS JOIN {target} WHERE {self._same(target, other)} AND {where}"
-        return int(self._database.run(f"SELECT COUNT(*) FROM {rows}")[0][0])
+        return f"{distinct} CROSS JOIN {target} WHERE {self._same(target, other)}"
 
     def _same(self, left: str, right: str) -> str:
         return " AND ".join(
@@ -214,6 +229,7 @@ class Merge:
             database.analyze(self._shadow, [*self.key, FILE_COLUMN])
         else:
             database.analyze(self._touched)
+        self._note_affected(self._touched)
         if self._everything and has_unique_keys(database, self._shadow, self.key):
             self._uncontested = True
             return

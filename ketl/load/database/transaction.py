@@ -59,7 +59,7 @@ class Transaction:
     @property
     def stores(self) -> Stores | None:
         """Where its rows are at this step, if it is merged."""
-        return self._stores if self.found.key else None
+        return self._stores._replace(affected=self._merged.affected) if self._merged else None
 
     @property
     def _file_column(self) -> dict[str, str]:

@@ -102,6 +102,13 @@ def test_a_repeated_key_refuses_its_file_and_names_both_lines(site):
     assert site.settled(primary_key="id")
 
 
+@on("mariadb", "postgres")
+def test_a_key_that_two_connections_repeat(site, monkeypatch):
+    monkeypatch.setattr("ketl.load.database.dialects.server.PARALLEL_ROWS", 2)
+    site.put(a="id 1 2", b="id 1 3")
+    assert "b.csv cannot be in table t" in site.fail(primary_key="id", lock_timeout=2)
+
+
 def test_rows_that_are_there_must_fit_a_new_key(site):
     site.put(a="id,n 1,1 1,")
     site.run()

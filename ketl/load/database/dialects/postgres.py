@@ -47,7 +47,6 @@ class Postgres(Server):
         "timestamp": "timestamp", "instant": "timestamptz", "binary": "bytea",
     }  # fmt: skip
     synonyms = {"money": "numeric(19,2)", "name": "varchar(63)", '"char"': "varchar(1)"}
-    keys_first = False
     name_limit = 63
     reserved = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
     begin = "BEGIN ISOLATION LEVEL READ COMMITTED"

@@ -19,6 +19,8 @@ PARALLEL_ROWS = 100_000
 
 
 class Server(Shared):
+    # Two connections that fill one table would wait for each other at a repeated key.
+    keys_first = False
     _watchdog: Watchdog | None = None
 
     def connect(self) -> None:
