@@ -169,7 +169,10 @@ class LakeDestination(Destination):
                     raise stale from error
                 raise
 
+    def disconnect(self) -> None:
+        self._lake.disconnect()
+
     def close(self) -> None:
         for writer in self._writers.values():
             writer.storage.discard(writer.unclaimed)
-        self._lake.close()
+        self.disconnect()

@@ -107,10 +107,10 @@ class IcebergLake(Lake):
         self._locations[name] = transaction.table_metadata.location
         return transaction
 
-    def close(self) -> None:
+    def disconnect(self) -> None:
         if "catalog" in vars(self) and not self._given:
             with suppress(Exception):
-                self.catalog.close()
+                vars(self).pop("catalog").close()
 
 
 class IcebergTable(LakeTable):

@@ -89,8 +89,8 @@ class Lake(ABC):
     @abstractmethod
     def open(self, name: str) -> LakeTable: ...
 
-    def close(self) -> None:  # noqa: B027
-        """Release connections."""
+    def disconnect(self) -> None:  # noqa: B027
+        """Give up connections until it is next used."""
 
 
 def matching(template: str, names: Collection[str]) -> list[str]:

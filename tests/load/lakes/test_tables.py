@@ -6,6 +6,7 @@ import os
 import pickle
 import random
 from collections import Counter
+from contextlib import closing
 from decimal import Decimal
 from pathlib import Path
 
@@ -386,3 +387,14 @@ def test_random_merges_equal_a_plain_model(prefer, workdir):
         )
         winners = {row[0]: row for *_, row in ranked}
         assert Counter(tuple(row.values()) for row in lake.rows()) == Counter(winners.values())
+
+
+def test_a_catalog_connects_again_after_it_has_disconnected(workdir):
+    lake = Iceberg(workdir)
+    put("in/a.csv", "n\n1\n")
+    pipeline(lake).run()
+    with closing(lake.loader().make_destination()) as destination:
+        destination.open(workdir)
+        before = destination.read("shop.t")
+        destination.disconnect()
+        assert destination.read("shop.t") == before != ketl.Ledger("shop.t")
