@@ -7,6 +7,7 @@ import openpyxl
 import pytest
 
 import ketl
+from ketl.declare import load
 from ketl.formats.excel import workbook
 from ketl.report.trace import trace
 from tests.support.projects import failure, numbers, put, states
@@ -146,8 +147,6 @@ def test_yaml(sqlite):
             post_sql: CREATE TABLE copied AS SELECT zone FROM north
         """,
     )
-    from ketl.declare import load
-
     load("p.yaml").run()
     assert sqlite.table("copied") == [{"zone": "A"}]
     assert numbers(sqlite, "north_tags", "value") == [1, 2]

@@ -82,6 +82,11 @@ class DatabaseLoader(TableLoader):
                 'indexes takes a list such as ["day", ["shop", "day"]], in which each is a column '
                 "or a list of columns, or a mapping of such lists by table."
             )
+        for setting in ("primary_key", "indexes"):
+            mapping, table = getattr(self, setting), str(self.table)
+            for name in mapping if isinstance(mapping, Mapping) and "{" not in table else ():
+                if not f"{name}_".lower().startswith(f"{table}_".lower()):
+                    return f"{setting} has an entry for {name!r}, and the table is {table!r}."
         if self.primary_key and self.mode == "history":
             return 'a key has many rows in mode="history", so use indexes in place of primary_key.'
         for sql in as_list(self.post_sql):

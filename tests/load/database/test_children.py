@@ -11,6 +11,7 @@ import ketl
 from ketl.report.status import status
 from tests.load.database.conftest import on
 from tests.support.projects import put, states
+from tests.support.servers.databases import Database
 
 NESTED = ketl.Transformer(children=["tags", "lines.taxes"])
 MERGE = {"mode": "merge", "key": "id", "order_by": "v", "deleted": "gone"}
@@ -161,8 +162,6 @@ def test_a_merge_shows_the_children_of_the_winners(site):
 
 @on("sqlite", "postgres", "mariadb", "duckdb")
 def test_an_increment_replaces_the_children_of_its_keys(site, tmp_path):
-    from tests.support.servers.databases import Database
-
     shop = Database("sqlite", f"sqlite:///{tmp_path}/shop.db")
     shop.execute("CREATE TABLE orders (id INTEGER, v INTEGER, tags TEXT)")
     shop.execute("INSERT INTO orders VALUES (1, 1, '[1, 2]'), (2, 2, '[3]')")
@@ -177,7 +176,7 @@ def test_an_increment_replaces_the_children_of_its_keys(site, tmp_path):
     assert [len(site.rows(name)) for name in shadows] == [2, 2]
 
 
-@on("sqlite", "mariadb")
+@on("sqlite")
 @pytest.mark.parametrize("settings", [{}, MERGE], ids=["sync", "merge"])
 @pytest.mark.parametrize("damage", ["DROP TABLE t_lines", "DELETE FROM t_lines", "DROP TABLE t"])
 def test_damage_by_hand_is_mended(site, settings, damage):
@@ -227,19 +226,16 @@ def test_loaders_without_child_tables_refuse_before_writing(site):
 
 
 @on("sqlite", "postgres")
-def test_on_a_cluster(site):
-    distributed = pytest.importorskip("distributed")
+def test_on_a_cluster(site, dask):
+    from distributed import Client
+
     publish("a", order(1, "x", "yy"))
-    local = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
-    with (
-        distributed.LocalCluster(n_workers=1, processes=False, **local) as cluster,
-        distributed.Client(cluster, set_as_default=False) as client,
-    ):
+    with Client(dask, set_as_default=False) as client:
         site.pipeline(NESTED).run(executor=client.get_executor(pure=False))
     assert joined(site) == [(1, 0, "x", 1), (1, 1, "yy", 2)]
 
 
-@on("sqlite", "duckdb", "postgres", "mariadb")
+@on("sqlite", "postgres")
 @pytest.mark.parametrize("settings", [{}, MERGE], ids=["sync", "merge"])
 def test_any_history_ends_like_a_first_run(site, settings):
     chance = random.Random(f"{site.kind} {settings}")

@@ -182,6 +182,7 @@ def test_a_statement_that_would_commit_is_owed_until_it_succeeds(site):
     [
         {"primary_key": [1]},
         {"primary_key": ["a", "a"]},
+        {"primary_key": {"other": "id"}},
         {"indexes": [[]]},
         {"indexes": {"t": [["a", ["b"]]]}},
         {"post_sql": [None]},

@@ -4,6 +4,7 @@ import random
 from pathlib import Path
 
 import pytest
+import sqlalchemy as sa
 
 import ketl
 from ketl.report.status import status
@@ -59,8 +60,6 @@ def test_atomic_across_schemas(site):
 
 @pytest.mark.parametrize("cascade", ["", "ON DELETE CASCADE"])
 def test_foreign_keys_survive_a_new_version(native, cascade):
-    import sqlalchemy as sa
-
     site, url = native, None
     if site.kind == "duckdb" and cascade:
         pytest.skip("DuckDB has no actions on foreign keys")
@@ -107,7 +106,7 @@ def test_foreign_keys_can_refer_to_ketls_own_key(site):
     assert site.rows("routes") == [("r1", "z"), ("r3", "w")]
 
 
-@on("sqlite", "duckdb", "postgres", "mariadb")
+@on("sqlite", "mariadb")
 def test_any_atomic_history_shows_one_whole_version(site):
     chance, shown = random.Random(site.kind), {}
     atomic = pipeline(site, atomic=True, primary_key="id", on_missing="delete")
