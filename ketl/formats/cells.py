@@ -6,9 +6,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ketl import arrays
+
 # Rows that are held as Python objects take many times their size in the file.
 MAX_CELLS = 1 << 19
-_LOOKS_TYPED = r"(?i)\d|^[\s\pZ]*[-+]?(true|false|inf|infinity)[\s\pZ]*$"
+_TYPED_WORD = r"(?i)^[\s\pZ]*[-+]?(true|false|inf|infinity)[\s\pZ]*$"
 
 
 def strings(values: Sequence[str] | Sequence[bytes]) -> pa.Array:
@@ -32,11 +34,10 @@ def must_stay_text(texts: pa.Array) -> bool:
 
     Other words need no protection, and `N/A` among numbers must not make them text.
     """
-    # The first few usually settle it.
-    return bool(
-        pc.match_substring_regex(texts[:9], _LOOKS_TYPED).true_count
-        or pc.match_substring_regex(texts[9:].unique(), _LOOKS_TYPED).true_count
-    )
+    if texts.null_count == len(texts):
+        return False
+    has_digit = (arrays.content(texts.drop_null())[0] - np.uint8(ord("0")) < 10).any()
+    return bool(has_digit or pc.match_substring_regex(texts, _TYPED_WORD).true_count)
 
 
 def columns_of(rows: Sequence[Sequence[str]], width: int) -> list[pa.Array]:

@@ -1,16 +1,16 @@
 """JSON documents."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from ketl.errors import ReadError
 from ketl.files import CachedFile
 from ketl.formats.json_cursor import Cursor
 from ketl.formats.json_records import Records, is_keyed
-from ketl.formats.json_scan import COMMA, SPACE
+from ketl.formats.json_scan import ITEMS, MEMBERS, VALUES, Separator
 from ketl.formats.options import JSONOptions
 from ketl.formats.raw import Chunk
 from ketl.formats.text import no_table
@@ -47,8 +47,9 @@ def _document(
     if options.records is None and cursor.peek() == "{":
         with _first_look(file, options) as ahead:
             outline = _Outline(ahead)
-        one_row = outline.several
-        if not one_row and (path := outline.records(file.label)):
+            one_row = outline.several
+            path = () if one_row else outline.records(file.label)
+        if path:
             records.path = path
             if len(outline.shape) > 1 or len(path) > 1:
                 table.notes.append(
@@ -106,12 +107,17 @@ def _walk(
         for row in records.under(value, done, parent, item):
             yield line, text, row
 
-    def items(separator: re.Pattern[bytes]) -> Iterator[Entry | Batch]:
-        if done == len(path) and (batch := cursor.objects(separator, parent)):
-            records.objects = True
+    def items(separator: Separator) -> Iterator[Entry | Batch]:
+        regular = done == len(path) and records.is_row(cursor.peek())
+        if regular and (batch := cursor.batch(separator, partial(records.row, parent=parent))):
             yield batch
         else:
             yield from decoded(item=True)
+
+    def member_rows(member: tuple[str, Any]) -> Iterator[Flat | str]:
+        if done == len(path):
+            return records.keyed_row(*member, parent)
+        return records.member(*member, done, parent)
 
     path = records.path
     records.arrived |= done == len(path)
@@ -119,14 +125,15 @@ def _walk(
         empty = True
         for _ in cursor.items():
             empty = False
-            yield from items(COMMA)
+            yield from items(ITEMS)
         records.arrived |= empty
     elif one_row and cursor.peek() == "{":
-        yield from items(SPACE)
+        yield from items(VALUES)
     elif cursor.peek() != "{" or one_row:
         yield from decoded(item=one_row)
     elif done < len(path) and path[done] != "*":
-        for key in cursor.members():
+        for _ in cursor.members():
+            key = cursor.key()
             if len(records.passed) < 100:
                 records.passed.add(records.dotted(done, key))
             if key == path[done]:
@@ -136,14 +143,13 @@ def _walk(
     elif done == len(path) and not _looks_keyed(cursor):
         yield from decoded(item=True)
     else:
-        for key in cursor.members():
-            line = cursor.line
+        for _ in cursor.members():
+            if done + 1 >= len(path) and (batch := cursor.batch(MEMBERS, member_rows)):
+                yield batch
+                continue
+            key, line = cursor.key(), cursor.line
             value, text = cursor.value()
-            if done == len(path):
-                rows = records.keyed_row(key, value, parent)
-            else:
-                rows = records.member(key, value, done, parent)
-            for row in rows:
+            for row in member_rows((key, value)):
                 yield line, text, row
 
 
@@ -159,7 +165,8 @@ def _wrapper_fields(cursor: Cursor, records: Records, done: int) -> Flat:
         if done:
             cursor.pass_value(done, check=False)
         return fields
-    for key in cursor.members():
+    for _ in cursor.members():
+        key = cursor.key()
         name = records.dotted(done, key)
         if key == records.path[done]:
             fields |= _wrapper_fields(cursor, records, done + 1)
@@ -191,15 +198,19 @@ class _Outline:
         if len(path) >= cursor.options.max_depth:
             raise cursor.too_deep()
         shape = []
-        for number, key in enumerate(cursor.members()):
+        for number, _ in enumerate(cursor.members()):
             self.count += 1
+            if number >= _OUTLINED and cursor.pass_records(MEMBERS):
+                continue
+            key = cursor.key()
             value: Any = True
             if cursor.peek() == "{" and number < _OUTLINED:
                 value = self._scan((*path, key))
             elif cursor.peek() == "[":
                 kinds = set()
                 for _ in cursor.items():
-                    kinds.add(tuple if cursor.pass_objects() else type(cursor.value()[0]))
+                    kind = tuple if cursor.peek() == "{" else list
+                    kinds.add(kind if cursor.pass_records(ITEMS) else type(cursor.value()[0]))
                 self.kinds |= kinds
                 if kinds & {tuple, list} and len(self.lists) < _OUTLINED:
                     self.lists.append((*path, key))

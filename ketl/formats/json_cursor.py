@@ -11,15 +11,17 @@ from typing import Any
 
 from ketl.errors import ReadError
 from ketl.files import CachedFile
-from ketl.formats import json_scan
 from ketl.formats.decoding import PIECE, pieces
 from ketl.formats.json_records import DECODER
+from ketl.formats.json_scan import ITEMS, MEMBERS, RowsOf, Scan, Separator, scan
 from ketl.formats.options import JSONOptions
 from ketl.formats.templates import Window
 from ketl.formats.text import excerpt
-from ketl.formats.trees import Batch, Flat
+from ketl.formats.trees import Batch
 
+_NEAR_TOKEN = re.compile(rb" *+[^\t\r\n]")
 _TOKEN = re.compile(rb"[^ \t\r\n]")
+_PLAIN_KEY = re.compile(rb'"([^"\\\0-\x1f]{0,200}+)":')
 _KEYED = re.compile(rb'\{\s*"(?:[^"\\]|\\.)*+"\s*:\s*\{')
 # A number or an escape that the window's end cuts can look whole, or wrong, this close to it.
 _MARGIN = 16
@@ -40,7 +42,8 @@ class Cursor(Window[JSONOptions]):
 
     def peek(self) -> str:
         """The next character that is not white space, or "" at the end."""
-        if self.at < len(self.data) and self.data[self.at] > ord(" "):
+        if near := _NEAR_TOKEN.match(self.data, self.at):
+            self.at = near.end() - 1
             return chr(self.data[self.at])
         while not (found := _TOKEN.search(self.data, self.at)):
             # The last byte may be half of a CRLF.
@@ -70,13 +73,15 @@ class Cursor(Window[JSONOptions]):
         """Consume the value that comes next. Gives it and its text."""
         self.peek()
         limit = self.options.max_row_bytes
-        size = 1024 + 2 * self._usual_size
+        size = 256 + 2 * self._usual_size
         while True:
-            text, ended = self._text(size), self.fill(size) < size
+            ended = self.fill(size) < size
+            text = codecs.utf_8_decode(self.data[self.at : self.at + size])[0]
             try:
                 value, end = DECODER.raw_decode(text)
                 if end + _MARGIN < len(text) or ended:
-                    size = len(text[:end].encode())
+                    text = text[:end]
+                    size = len(text.encode())
                     break
             except json.JSONDecodeError as error:
                 cut = error.pos + _MARGIN > len(text) or error.msg.startswith("Unterminated")
@@ -91,26 +96,29 @@ class Cursor(Window[JSONOptions]):
         if size > limit:
             raise self.options.past("max_row_bytes", self.where, "the record is longer")
         self._usual_size = size
-        self.take(size)
-        return value, text[:end]
+        if "\n" in text or "\r" in text:
+            self.take(size)
+        else:
+            self.at += size
+        return value, text
 
-    def objects(self, separator: re.Pattern[bytes], parent: Flat) -> Batch | None:
-        """Consume many objects at once, if they are regular, and give their rows."""
+    def batch(self, separator: Separator, rows_of: RowsOf) -> Batch | None:
+        """Consume many records at once, if they are regular, and give their rows."""
         if found := self._scan(separator):
-            if batch := found.batch(self.line, parent):
+            if batch := found.batch(self.line, rows_of):
                 self.accept(len(found.data))
             return batch
         return None
 
-    def pass_objects(self) -> bool:
-        """Pass many objects of an array at once, without checking that they are valid."""
-        if found := self._scan(json_scan.COMMA):
+    def pass_records(self, separator: Separator) -> bool:
+        """Pass many records at once, without checking that they are valid."""
+        if found := self._scan(separator):
             self.accept(len(found.data))
         return bool(found)
 
-    def _scan(self, separator: re.Pattern[bytes]) -> json_scan.Objects | None:
-        block = self.peek() == "{" and self.offer()
-        return json_scan.objects(block, separator, self.options) if block else None
+    def _scan(self, separator: Separator) -> Scan | None:
+        block = self.peek() in ('"' if separator is MEMBERS else "{[") and self.offer()
+        return scan(block, separator, self.options) if block else None
 
     def small_value(self) -> Any:
         """The next value if it is short, and otherwise None. It is not consumed."""
@@ -131,15 +139,21 @@ class Cursor(Window[JSONOptions]):
         """Stop at each item of the array that comes next. The caller consumes it."""
         return self._each("[", "]")
 
-    def members(self) -> Iterator[str]:
-        """Stop at each value of the object that comes next, and give its key."""
-        for _ in self._each("{", "}"):
-            if self.peek() != '"':
-                raise self.invalid("expected a key in double quotes")
-            key, _text = self.value()
+    def members(self) -> Iterator[None]:
+        """Likewise for an object. The caller consumes each key and its value."""
+        return self._each("{", "}")
+
+    def key(self) -> str:
+        """Consume a key and its colon, and stop at its value."""
+        if self.peek() != '"':
+            raise self.invalid("expected a key in double quotes")
+        if plain := _PLAIN_KEY.match(self.data, self.at):
+            self.at, key = plain.end(), plain[1].decode()
+        else:
+            key = self.value()[0]
             self._expect(":")
-            self.peek()
-            yield key
+        self.peek()
+        return key
 
     def _each(self, opening: str, closing: str) -> Iterator[None]:
         self._expect(opening)
@@ -156,11 +170,12 @@ class Cursor(Window[JSONOptions]):
         if depth > self.options.max_depth:
             raise self.too_deep()
         if self.peek() == "{":
-            for _key in self.members():
+            for _ in self.members():
+                self.key()
                 self.pass_value(depth + 1, check=check)
         elif self.peek() == "[":
             for _ in self.items():
-                if check or not self.pass_objects():
+                if check or not self.pass_records(ITEMS):
                     self.value()
         else:
             self.value()

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from json import JSONDecodeError
 
 from ketl.files import CachedFile
 from ketl.formats import json
 from ketl.formats.json_cursor import Cursor
 from ketl.formats.json_records import DECODER, Records
-from ketl.formats.json_scan import LINE_END
+from ketl.formats.json_scan import LINES
 from ketl.formats.options import JSONOptions
 from ketl.formats.raw import Chunk
 from ketl.formats.trees import Batch, Entry, Flat, Table, TooDeep
@@ -30,8 +31,9 @@ def _entries(cursor: Cursor, records: Records, table: Table) -> Iterator[Entry |
     # A file of blank lines has no rows, and so no path to check.
     records.arrived = not cursor.peek()
     while cursor.peek():
-        if not records.path and (batch := cursor.objects(LINE_END, {})):
-            any_rows = records.objects = True
+        regular = not records.path and records.is_row(cursor.peek())
+        if regular and (batch := cursor.batch(LINES, partial(records.row, parent={}))):
+            any_rows = True
             yield batch
             continue
         source = cursor.ahead(size := cursor.line_end()).decode().strip()

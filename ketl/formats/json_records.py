@@ -100,6 +100,10 @@ class Records:
         first: Flat = {(CARRIED, self.options.key_column): key}
         yield first | row | parent
 
+    def is_row(self, opening: str) -> bool:
+        """Whether a value that starts so is an object, or an array whose header has been read."""
+        return opening == "{" or (opening == "[" and self.names is not None)
+
     def row(self, value: Any, parent: Flat) -> Iterator[Flat | str]:
         if type(value) is list:
             if self.names is None and self.objects:

@@ -1,14 +1,15 @@
-"""Finds the objects in a block of JSON, and their values, for `templates`.
+"""Finds the records in a block of JSON, and their values, for `templates`.
 
-Arrow's JSON reader would round numbers and lose their spelling, so it only unescapes strings and
-checks lists here.
+Arrow's JSON reader cannot give a number as it is spelled, a list as text, or a column of mixed
+types, so it only unescapes strings and checks lists here.
 """
 
 import re
+from collections.abc import Callable, Iterable
 from functools import reduce
 from itertools import chain
 from json import JSONDecodeError
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -20,77 +21,109 @@ from ketl.arrays import Vector
 from ketl.formats.json_records import DECODER
 from ketl.formats.options import Options
 from ketl.formats.templates import Spans, Templates, holding, joined, line_finder, replaced
-from ketl.formats.trees import BARE, STRING, Batch, Flat, check_names, flatten, to_json
+from ketl.formats.trees import BARE, STRING, Batch, Flat, check_names, to_json
 
-# What may stand between two objects.
-COMMA = re.compile(rb"[ \t\r\n]*,[ \t\r\n]*")
-SPACE = re.compile(rb"[ \t\r\n]*")
-LINE_END = re.compile(rb"[ \t]*[\r\n][ \t\r\n]*")
+# What stands between two records: an array's items, an object's members, values, and lines.
+ITEMS = re.compile(rb"[ \t\r\n]*,[ \t\r\n]*")
+MEMBERS = re.compile(rb"[ \t\r\n]*,")
+VALUES = re.compile(rb"[ \t\r\n]*")
+LINES = re.compile(rb"[ \t]*[\r\n][ \t\r\n]*")
+Separator = re.Pattern[bytes]
+# Gives the rows of a decoded record. A member comes as a pair of its key and value.
+RowsOf = Callable[[Any], Iterable[Flat | str]]
 
 _BARE = r"^((-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?|true|false|null|NaN|-?Infinity)\x00)*$"
-_QUOTE, _BACKSLASH, _SPACE = b'"\\ '
+_QUOTE, _BACKSLASH, _SPACE, _COLON = b'"\\ :'
 _DEEPEST = 100
+# How each byte changes the depth.
+_STEPS = np.zeros(256, np.int8)
+_STEPS[list(b"{[]}")] = 1, 1, -1, -1
 
 
 class _Irregular(Exception):
     """The text is invalid, or is laid out in a way that is not worth providing for."""
 
 
-def objects(block: bytes, separator: re.Pattern[bytes], options: Options) -> "Objects | None":
-    """The whole objects with which a block starts, up to the end of any array that they are in."""
-    by_line = separator is LINE_END
+def scan(block: bytes, separator: Separator, options: Options) -> "Scan | None":
+    """The whole objects or arrays with which a block starts, up to the end of what holds them."""
+    by_line, keyed = separator is LINES, separator is MEMBERS
     data = np.frombuffer(block, np.uint8, block.rfind(b"\n") + 1 if by_line else len(block))
     marks = _outside_strings(data, b"{}[],:")
     signs = data.take(marks)
-    brackets = marks.compress(signs > ord(":"))
-    # One bit makes a square bracket curly, and "|" lies between the two of those.
-    steps = ord("|") - (data.take(brackets) | 0x20).astype(int)
+    brackets = np.flatnonzero(signs > _COLON)
+    steps = _STEPS.take(signs.take(brackets))
     depths = np.cumsum(steps)
     inside = np.logical_and.accumulate(depths >= 0)
-    ends = brackets[inside & (depths == 0)] + 1
-    if not len(ends) or depths[inside].max() > min(options.max_depth, _DEEPEST):
+    closing = brackets[inside & (depths == 0)]
+    if not len(closing) or depths[inside].max() > min(options.max_depth, _DEEPEST):
         return None
-    starts = brackets[(depths == 1) & (steps == 1)][: len(ends)]
-    gaps = Spans(ends[:-1], starts[1:]).of(data)
+    opening = brackets[(depths == 1) & (steps == 1)][: len(closing)]
+    bodies = records = Spans(marks[opening], marks[closing] + 1)
+    if keyed:
+        # A key lies between a comma and a colon.
+        records = Spans(np.append(0, marks[opening[1:] - 2] + 1), bodies.ends)
+        if (opening != np.append(1, closing[:-1] + 3)).any():
+            return None
+    gaps = Spans(records.ends[:-1], records.starts[1:]).of(data)
     distinct = (gap.encode() for gap in gaps.unique().to_pylist())
-    if not (data[starts] == ord("{")).all() or not all(map(separator.fullmatch, distinct)):
+    alike = signs[opening] == (ord("{") if keyed else block[0])
+    if not alike.all() or not all(map(separator.fullmatch, distinct)):
         return None
-    data, count = data[: ends[-1]], np.searchsorted(marks, ends[-1])
+    size, count = bodies.ends[-1], closing[-1] + 1
     if by_line and (
-        _controls(data) != _controls(arrays.content(gaps)[0]) or not LINE_END.match(block, ends[-1])
+        _controls(data[:size]) != _controls(arrays.content(gaps)[0]) or not LINES.match(block, size)
     ):
         return None
-    return Objects(block, data, Spans(starts, ends), marks[:count], signs[:count])
+    marks, signs = marks[:count], signs[:count]
+    if keyed:
+        signs[closing[:-1] + 1] = _COLON
+        marks, signs = np.append(-1, marks), np.append(np.uint8(_COLON), signs)
+    elif block.startswith(b"["):
+        signs[(signs == ord(",")) & (np.cumsum(_STEPS.take(signs)) == 1)] = _COLON
+        signs[opening], signs[closing] = _COLON, ord("}")
+    return Scan(block, data[:size], keyed, records, bodies, marks, signs)
 
 
-class Objects(NamedTuple):
+class Scan(NamedTuple):
     block: bytes
-    # As much of the block as they take up.
+    # As much of the block as the records take up.
     data: Vector
+    keyed: bool
+    # With their keys, if they have any, and without.
     records: Spans
-    # Where its brackets, commas and colons are, and which each is.
+    bodies: Spans
+    # Where its brackets, commas and colons are, and which each is. Any that starts a cell, as a
+    # comma does in a row that is an array, is given as a colon.
     marks: Vector
     signs: Vector
 
-    def batch(self, line: int, parent: Flat) -> Batch | None:
-        """Their rows, given the first one's line. None unless all are valid."""
+    def batch(self, line: int, rows_of: RowsOf) -> Batch | None:
+        """Their rows, given the first one's line. None unless each is valid and gives one."""
         try:
             spans = self._values()
-            values, kinds = _cells(self.data, spans)
             if not (templates := Templates.of(self.data, self.records, spans, quote='"')):
                 return None
-            decoded = (DECODER.decode(text.decode()) for text in templates.texts)
-            rows = [flatten(value, _DEEPEST) | parent for value in decoded]
+            values, kinds = _cells(self.data, spans)
+            if self.keyed and (kinds[templates.firsts] != STRING).any():
+                return None
+            rows = [self._row(text.decode(), rows_of) for text in templates.texts]
             check_names(chain.from_iterable(rows))
-            line_at = line_finder(self.block, line)
-            block, (starts, ends) = self.block, self.records
-
-            def locate(index: int) -> tuple[int, str]:
-                return line_at(starts[index]), block[starts[index] : ends[index]].decode()
-
-            return templates.batch(rows, values, kinds, locate)
         except (_Irregular, JSONDecodeError, UnicodeError, pa.ArrowInvalid):
             return None
+        line_at = line_finder(self.block, line)
+        block, (starts, ends) = self.block, self.bodies
+
+        def locate(index: int) -> tuple[int, str]:
+            return line_at(starts[index]), block[starts[index] : ends[index]].decode()
+
+        return templates.batch(rows, values, kinds, locate)
+
+    def _row(self, template: str, rows_of: RowsOf) -> Flat:
+        record = DECODER.decode(f"{{{template}}}")[0] if self.keyed else DECODER.decode(template)
+        match list(rows_of(record)):
+            case [dict() as row]:
+                return row
+        raise _Irregular
 
     def _values(self) -> Spans:
         """What follows each colon, unless that is an object. A list is one value."""
@@ -101,7 +134,7 @@ class Objects(NamedTuple):
             if not outside[-1]:
                 raise _Irregular
             marks, signs = marks.compress(outside), signs.compress(outside)
-        colons = np.flatnonzero((signs[:-1] == ord(":")) & (signs[1:] != ord("{")))
+        colons = np.flatnonzero((signs[:-1] == _COLON) & (signs[1:] != ord("{")))
         starts, lasts = marks.take(colons) + 1, marks[1:].take(colons) - 1
         starts += self.data.take(starts) == _SPACE
         found = Spans(starts, lasts + 1)
@@ -125,8 +158,7 @@ def list_items(lists: pa.Array) -> tuple[pa.Array, Vector, Vector] | None:
         return None
     data, bounds = arrays.content(lists)
     marks = _outside_strings(data, b"{}[],")
-    signs = data.take(marks)
-    steps = np.where(signs == ord(","), 0, ord("|") - (signs | 0x20).astype(np.int32))
+    steps = _STEPS.take(data.take(marks))
     depths = np.cumsum(steps)
     closing = depths == 0
     whole = np.array_equal(marks[closing] + 1, bounds[1:])

@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple
+from uuid import uuid4
 
 import numpy as np
 import pyarrow as pa
@@ -22,8 +23,8 @@ from ketl.formats.trees import Batch, Flat, Key, pooled
 
 # Less text than this is read sooner a record at a time.
 LEAST_BYTES = 1 << 14
-# A template has this, and a number, for each value. Unicode keeps it for such uses.
-_MARK = "\ufdd0"
+# A template has this, and a number, for each value. No file holds it.
+_MARK = f"x{uuid4().hex}"
 PLACEHOLDER = re.compile(rf"{_MARK}(\d+){_MARK}")
 
 
@@ -113,8 +114,6 @@ class Templates(NamedTuple):
             return None
         texts = []
         for text in encoded.dictionary.to_pylist():
-            if _MARK in text:
-                return None
             *parts, last = text.split("\0")
             filled = (f"{part}{quote}{_MARK}{n}{_MARK}{quote}" for n, part in enumerate(parts))
             texts.append(("".join(filled) + last).encode())

@@ -228,7 +228,7 @@ class Table:
                 continue
             column = batch.values.take(arrays.integers(places))
             has_strings = self.typed and greatest == STRING
-            if has_strings and must_stay_text(column.filter(arrays.mask(kinds == STRING))):
+            if has_strings and must_stay_text(arrays.without(column, kinds == BARE)):
                 text.add(len(names))
             names.append(name)
             columns.append(column)

@@ -8,11 +8,12 @@ import pytest
 
 import ketl
 from ketl.files import CachedFile
+from ketl.formats import json as json_format
 from ketl.formats import templates
 from ketl.transform.transformer import reader_of
 from tests.support.reading import load, place
 
-SEEDS = 400
+SEEDS = 600
 BARE = [
     *["0", "-0", "7", "1.50", "1e3", "-2.5E-7", "9007199254740993", "89440000000000000017"],
     *["0.12345678901234567890123", "true", "false", "null", "NaN", "-Infinity"],
@@ -22,7 +23,7 @@ TEXTS = [
     *["{[", "]},", "x\ny\t", "a/b", " pad\u00a0", "1 < 2 > 0 & 'q'", "xmlns=", "]]", "NA"],
 ]
 KEYS = ["id", "a", "b", "a.b", "é", 'k"', "#text", ""]
-JSON_DAMAGE = [*'"\\{}[],: \n\r\t\0x0.-', "\\ud83d", "\\/", "\ufdd0", "null", " " * 9, "}{"]
+JSON_DAMAGE = [*'"\\{}[],: \n\r\t\0x0.-', "\\ud83d", "\\/", "null", " " * 9, "}{"]
 XML_DAMAGE = [*"<>&\"'/= \r\nx", "&ouml;", "&#32;", "<!-- <x> -->", "<![CDATA[<x>]]>", "<?p >?>"]
 
 
@@ -37,20 +38,31 @@ def json_value(rng, gap, depth=0):
     return json.dumps(rng.choice(TEXTS), ensure_ascii=rng.random() < 0.5)
 
 
-def json_file(rng):
-    name = rng.choice(["a.jsonl", "a.jsonl", "a.json", "a.json", "lines.json", "wrapped.json"])
-    gap = rng.choice(["", " "] if name == "a.jsonl" else ["", " ", "\r\n  "])
+def json_records(rng, gap, form):
     colon = rng.choice([":", ": ", " : "])
     shapes = [rng.choices(KEYS, k=rng.randrange(1, 5)) for _ in range(2)]
-    records = []
-    for _ in range(rng.randrange(1, 25)):
+    if form == "arrays":
+        yield json.dumps(shapes[0])
+    for number in range(rng.randrange(1, 25)):
+        if form == "arrays":
+            yield "[" + gap + f",{gap}".join(json_value(rng, gap) for _ in shapes[0]) + gap + "]"
+            continue
         pairs = [json.dumps(key) + colon + json_value(rng, gap) for key in rng.choice(shapes)]
-        records.append("{" + gap + f",{gap}".join(pairs) + gap + "}")
-    if name in ("a.jsonl", "lines.json"):
+        key = json.dumps(rng.choice(TEXTS) + str(number)) + colon if form == "keyed" else ""
+        yield key + "{" + gap + f",{gap}".join(pairs) + gap + "}"
+
+
+def json_file(rng):
+    name = rng.choice(["a.jsonl", "a.jsonl", "a.json", "a.json", "lines.json", "wrapped.json"])
+    by_line = name in ("a.jsonl", "lines.json")
+    gap = rng.choice(["", " "] if name == "a.jsonl" else ["", " ", "\r\n  "])
+    form = rng.choice(["objects", "arrays", "objects" if by_line else "keyed"])
+    records = json_records(rng, gap, form)
+    if by_line:
         return name, rng.choice(["\n", "\r\n", "\n\n"]).join(records) + rng.choice(["", "\n"]), {}
-    text = "[" + f",{gap}".join(records) + "]"
+    text = f",{gap}".join(records).join("{}" if form == "keyed" else "[]")
     if name == "a.json":
-        return name, text, {}
+        return name, text, rng.choice([{}, {"records": "*"}]) if form == "keyed" else {}
     settings = rng.choice([{}, {"records": "in.rows", "parent_fields": ["id", "in.n"]}])
     return name, f'{{"id": "x", "in": {{"rows": {text}, "n": 1.0}}}}', settings
 
@@ -107,6 +119,8 @@ def test_both_ways_agree(make, damage, monkeypatch):
     monkeypatch.setattr(
         templates.Templates, "batch", lambda *args: batches.append(batch(*args)) or batches[-1]
     )
+    # The first look at an object then passes most of its members at once.
+    monkeypatch.setattr(json_format, "_OUTLINED", 5)
     for seed in range(SEEDS):
         rng = random.Random(seed)
         name, text, settings = make(rng)
