@@ -105,9 +105,9 @@ def _head(text: Text, delimiter: str, sample: str) -> Head:
     if options.skip_initial_space is None and delimiter != " " and _is_padded(head):
         head = _sample(text, head.dialect._replace(padded=True))
     for other, _ in _variants(head.dialect, options, sample):
-        gain = _count_misfits(text, head.dialect) - _count_misfits(text, other)
-        aligned = delimiter == " " and other.padded and not gain
-        if gain > 0 or aligned or _leaves_quotes(head, other):
+        # Between spaces, the padded dialect also wins a tie.
+        to_beat = _count_misfits(text, head.dialect) + (delimiter == " " and other.padded)
+        if (to_beat and _count_misfits(text, other) < to_beat) or _leaves_quotes(head, other):
             return _sample(text, other)
     return head
 

@@ -41,6 +41,7 @@ from ketl.transform.names import (
     normalize,
 )
 from ketl.transform.schema import FileStatistics
+from ketl.transform.sparse import examine_sparse
 from ketl.transform.statistics import ColumnParser, Statistics
 
 # Files with fewer cells than the first are examined together, up to the second.
@@ -295,8 +296,10 @@ class Profiler:
         starts = np.cumsum([0, *counts[:-1]])
         found = [_Found(count, delimiter=chunk.delimiter) for count in counts]
         parsers, typed = {}, {}
-        for name, values, rules, mode in self.columns(chunk, header):
-            cells = examine(values, rules, mode, None if self.settings.max_bad_rows else starts)
+        columns, strict = list(self.columns(chunk, header)), not self.settings.max_bad_rows
+        sparse = examine_sparse(columns, strict) if len(counts) == 1 else {}
+        for name, values, rules, mode in columns:
+            cells = sparse.get(name) or examine(values, rules, mode, starts if strict else None)
             each = cells.statistics(starts)
             merged = st.merge(each)
             mixed = merged.flags & st.TEXT and not rules.declared

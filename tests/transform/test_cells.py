@@ -13,6 +13,8 @@ from ketl.transform import statistics as st
 from ketl.transform.cell_parser import parse_cell
 from ketl.transform.cells import examine
 from ketl.transform.names import Rules
+from ketl.transform.profiles import _likely as likely
+from ketl.transform.sparse import examine_sparse
 
 SEEDS = [
     *["0", "7", "-12", "007", "1.5", "-0.25", "1.234", "1,234", "12,7", "1.234.567", "1,234.5"],
@@ -69,3 +71,24 @@ def test_vectorised_parsers_agree_with_the_cell_parser(rules):
                 if moment and statistics.flags & st.DATE:
                     value = cells.convert(st.ColumnParser(Column("instant"), order), others)[place]
                     assert value.as_py() == datetime.fromisoformat(moment).replace(tzinfo=UTC), text
+
+
+@pytest.mark.parametrize("rules", [*RULES, Rules(markers=("7", "x")), Rules(declared="text")])
+def test_sparse_columns_read_together_as_they_do_apart(rules):
+    rng, starts = random.Random(str(rules)), np.zeros(1, int)
+    for _ in range(20):
+        mode, strict = rng.choice(["spelled", "plain", "text"]), rng.random() < 0.5
+        columns = {}
+        for name in "abcdef":
+            seeds = rng.sample([*SEEDS, "x", "word"], rng.choice([1, 1, 2]))
+            texts = [mutated(rng, rng.choice(seeds)) for _ in range(rng.choice([1, 3]))]
+            columns[name] = arrays.strings(rng.sample(texts + [None] * 30, len(texts) + 30))
+        together = examine_sparse([(*each, rules, mode) for each in columns.items()], strict)
+        for name, values in columns.items():
+            cells, apart = together[name], examine(values, rules, mode, starts if strict else None)
+            parser = likely(apart.merged(), rules.declared, None)
+            assert likely(cells.merged(), rules.declared, None) == parser, values
+            if not strict and apart.merged().flags & st.TEXT:
+                assert cells.tallies(starts) == apart.tallies(starts), values
+            if not st.misfit(apart.merged(), parser, rules.declared):
+                assert cells.convert(parser) == apart.convert(parser), values
