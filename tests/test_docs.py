@@ -1,4 +1,4 @@
-"""The manual's code runs, its links lead somewhere, and it leaves nothing public out."""
+"""The manual's code runs, its links lead somewhere, and it has every setting and hook."""
 
 import importlib.util
 import inspect
@@ -13,8 +13,13 @@ import ketl
 from ketl.settings import setting_names
 from tests.support.needs import ROOT
 
-MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-PAGES = [*MANUAL, *sorted(ROOT.glob("examples/*/README.md")), ROOT / "benchmarks/README.md"]
+MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [*MANUAL, *sorted(ROOT.glob("examples/*/README.md"))]
+PAGES += [ROOT / "benchmarks/README.md", ROOT / "CHANGELOG.md"]
+# ketl builds these and hands them to users. The manual names only the members that are of use.
+RECORDS = {"CachedFile", "Ledger"}
+# 0.1.0 documented these, so they stay, though no program should need them.
+RELEASED_INTERNALS = ["content", "stamp", "check_unchanged"]
 FENCE = re.compile(r"^( *)(`{3,})(\w*).*\n((?:.*\n)*?)\1\2$", re.MULTILINE)
 SALES = """\
 id,region,amount,day
@@ -51,7 +56,7 @@ def test_the_python_blocks_run(page, workdir, monkeypatch):
     script = workdir / f"docs_{page.stem.replace('-', '_')}.py"
     script.write_text(code(page), encoding="utf-8")
 
-    # Imported, as `ketl run` would: the README's pipeline is built, and does not go to census.gov.
+    # Imported, as `ketl run` would: a pipeline is built, and contacts no source.
     spec = importlib.util.spec_from_file_location(script.stem, script)
     module = importlib.util.module_from_spec(spec)
     monkeypatch.setitem(sys.modules, script.stem, module)
@@ -99,14 +104,21 @@ def members(cls):
     return {name for name in names if not name.startswith("_")}
 
 
-def test_everything_public_is_in_the_manual():
+def test_every_setting_and_hook_is_in_the_manual():
     spans = [span for page in MANUAL for span in re.findall(r"`([^`]+)`", prose(page))]
     mentioned = set(re.findall(r"\w+", " ".join(spans)))
-    exported = [name for name in ketl.__all__ if not name.startswith("_")]
-    assert "Pipeline" in exported
+    assert "Pipeline" in ketl.__all__
 
-    missing = [name for name in exported if name not in mentioned]
-    for name in exported:
+    missing = [name for name in ketl.__all__ if name not in mentioned]
+    for name in set(ketl.__all__) - RECORDS:
         if inspect.isclass(cls := getattr(ketl, name)):
-            missing += [f"{name}.{member}" for member in sorted(members(cls) - mentioned)]
-    assert not missing, "No page has these in backticks: " + ", ".join(missing)
+            missing += [f"{name}.{member}" for member in members(cls) - mentioned]
+    assert not missing, "No page has these in backticks: " + ", ".join(sorted(missing))
+
+
+def test_the_members_of_a_file_in_the_manual_exist_and_so_do_the_released_ones():
+    table = prose(ROOT / "docs/extracting.md").partition("## Files")[2].partition("\n## ")[0]
+    first_cells = " ".join(re.findall(r"^\| (`.+?) \|", table, re.MULTILINE))
+    documented = set(re.findall(r"`(\w+)", first_cells))
+    assert {"name", "meta", "open", "identity"} <= documented
+    assert documented | set(RELEASED_INTERNALS) <= members(ketl.CachedFile)

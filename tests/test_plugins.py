@@ -61,8 +61,8 @@ def test_four_parts_from_another_package_make_a_pipeline(workdir):
     put("site/plug-1.dist-info/METADATA", "Name: plug\nVersion: 1\n")
     put("site/plug-1.dist-info/entry_points.txt", ENTRY_POINTS)
     put("site/tiny_database.py", DATABASE)
-    put("site/ketl_pairs.py", example("formats.md", "Formats from other packages"))
-    put("site/ketl_shelf.py", example("stores.md", "Stores from other packages"))
+    put("site/ketl_pairs.py", example("plugins.md", "A format"))
+    put("site/ketl_shelf.py", example("plugins.md", "A store"))
     put("site/ketl_document.py", DESTINATION)
     put("in/a.pairs", "kilns=2\n")
 

@@ -6,6 +6,7 @@ import re
 import zipfile
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 
 from tests.support.commands import ketl, ketl_json, query, write
@@ -181,7 +182,7 @@ def test_a_lake(recipe):
     ketl("run")
 
     after = DeltaTable("lake/sales")
-    assert sorted(after.to_pyarrow_table()["id"].to_pylist()) == [1, 3]
+    assert sorted(pq.read_table(after.file_uris(), partitioning=None)["id"].to_pylist()) == [1, 3]
     assert after.version() == before.version() + 1
     (untouched,) = set(after.file_uris()) & set(before.file_uris())
     assert "region=North" in untouched

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-DOCS = Path(__file__).parents[2] / "docs" / "formats.md"
+DOCS = Path(__file__).parents[2] / "docs" / "plugins.md"
 PROGRAM = """
 import sqlite3, ketl
 
@@ -36,7 +36,7 @@ def run_with(module):
 
 
 def test_a_format_is_one_module_and_an_entry_point():
-    section = DOCS.read_text().partition("## Formats from other packages")[2]
+    section = DOCS.read_text().partition("## A format")[2]
     done = run_with(re.search(r"```python\n(.*?)```", section, re.DOTALL)[1])
     assert done.stdout == "[('kilns', 2), ('ovens', 30)]\n", done.stderr
 

@@ -468,7 +468,7 @@ def test_a_server_that_accepts_and_stays_silent(scheme):
 
 
 def test_a_store_is_one_module_and_an_entry_point(tmp_path):
-    section = (ROOT / "docs/stores.md").read_text().partition("## Stores from other packages")[2]
+    section = (ROOT / "docs/plugins.md").read_text().partition("## A store")[2]
     (info := Path("site/ketl_shelf-1.dist-info")).mkdir(parents=True)
     (info / "METADATA").write_text("Name: ketl-shelf\nVersion: 1\n")
     (info / "entry_points.txt").write_text("[ketl.stores]\nshelf = ketl_shelf:Shelf\n")
