@@ -62,7 +62,7 @@ def test_the_python_blocks_run(page, workdir, monkeypatch):
     monkeypatch.setitem(sys.modules, script.stem, module)
     spec.loader.exec_module(module)
 
-    for name, test in vars(module).items():
+    for name, test in list(vars(module).items()):
         if name.startswith("test_") and callable(test) and not inspect.signature(test).parameters:
             test()
 
