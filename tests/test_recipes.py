@@ -147,7 +147,7 @@ def test_an_agency_workbook(recipe, web):
             sheet.write_row(2, 0, ["Area code", "Area", "Men", "Women"])
             sheet.write_row(3, 0, ["01", "North", men, 131])
             sheet.write_row(4, 0, ["02", "South", "..", 98])
-            sheet.write(5, 0, "Source: made-up figures")
+        book.get_worksheet_by_name("2030").write(5, 0, "Source: made-up figures")
     web.put("population.xlsx", content.getvalue())
     ketl("run")
     assert rows("select year, area_code, men from population order by 1, 2") == [
