@@ -282,6 +282,39 @@ def test_mysql_floats_keep_their_digits_and_timestamps_their_zone(kind, request)
     assert read(url, query="SELECT f, '%' FROM a ORDER BY id LIMIT 1")["f"].to_pylist() == [1234567]
 
 
+MYSQL_VALUES = {
+    "TINYINT": ["-128", "1"],
+    "INT(6) ZEROFILL": ["7", "0"],
+    "BIGINT UNSIGNED": ["1", "18446744073709551615"],
+    "DECIMAL(12, 3)": ["-0.5", "123456789.12"],
+    "DECIMAL(60, 12)": ["0.00000001", "1" * 45],
+    "DATE": ["'2031-07-04'", "'0000-01-01'", "'2031-00-00'"],
+    "DATETIME": ["'0001-01-01 00:00:00'", "'0000-00-00 00:00:00'"],
+    "DATETIME(3)": ["'2031-07-04 09:30:00.12'", "'2031-07-04'", "'0000-00-00 00:00:00'"],
+    "DOUBLE": ["-1.2345678901234567e-300"],
+    "TEXT": ["'a,b\\n'", "''"],
+}
+
+
+@pytest.mark.parametrize("kind", ["mysql", "mariadb"])
+def test_a_mysql_table_gives_the_values_that_a_query_for_it_does(kind, request, monkeypatch):
+    monkeypatch.setattr("ketl.sources.sql.reading._CHUNK_ROWS", 2)
+    monkeypatch.setattr("ketl.sources.sql.spool._SAMPLE", 2)
+    database, rng = request.getfixturevalue(kind), random.Random(kind)
+    types = [*MYSQL_VALUES] * 8
+    columns = [[rng.choice([*MYSQL_VALUES[t], "NULL"]) for _ in range(4)] for t in types]
+    columns = [[*own, MYSQL_VALUES[t][0]] for t, own in zip(types, columns, strict=True)]
+    rows = (f"({n}, {', '.join(row)})" for n, row in enumerate(zip(*columns, strict=True)))
+    with closing(database.engine.raw_connection()) as raw, raw.cursor() as cursor:
+        cursor.execute("SET SESSION sql_mode = ''")
+        listed = ", ".join(f"`{n} ``:a %` {each}" for n, each in enumerate(types))
+        cursor.execute(f"CREATE TABLE a (id INT PRIMARY KEY, {listed})")
+        cursor.execute(f"INSERT INTO a VALUES {', '.join(rows)}")
+        raw.commit()
+    expected = read(database.url, query="SELECT * FROM a ORDER BY id")
+    assert read(database.url).to_pydict() == expected.to_pydict()
+
+
 @pytest.mark.parametrize("value", ["'infinity'::timestamptz", "'-infinity'::date", "'24:00'::time"])
 def test_a_time_that_no_table_can_hold_names_its_column(postgres, value):
     postgres.execute(

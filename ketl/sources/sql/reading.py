@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import closing
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import pyarrow as pa
@@ -19,6 +21,9 @@ _CHUNK_ROWS = 20_000
 _STREAM = {"stream_results": True, "max_row_buffer": _CHUNK_ROWS}
 _CHUNK_BYTES = 2**21
 _MYSQL_FLOAT, _MYSQL_TIMESTAMP = 4, 7
+# The codes of MySQL's integers, decimals and dates, whose text Arrow reads as PyMySQL does.
+_MYSQL_DATES = {10, 12}
+_MYSQL_PLAIN = {1, 2, 3, 8, 9, 246, *_MYSQL_DATES, _MYSQL_TIMESTAMP}
 # PostgreSQL's types whose text Arrow reads as psycopg does.
 _PLAIN_TYPES = {
     *("bool", "int2", "int4", "int8", "float4", "float8", "numeric"),
@@ -55,37 +60,72 @@ def _compiled(connection: sa.Connection, statement: Any) -> Any:
 
 
 def _read_mysql(connection: sa.Connection, statement: Any, declared: Mapping[str, Any]) -> Result:
-    """The server prints a FLOAT with six digits, and a TIMESTAMP in the session's zone."""
+    """The server prints a FLOAT with six digits, and a TIMESTAMP in the session's zone.
+
+    PyMySQL parses each cell in Python, so a table's numbers and dates come as one cell of CSV.
+    """
+    kinds = _mysql_kinds(connection, statement)
+    is_select = isinstance(statement, sa.Select)
+    driver: Any = connection.connection.driver_connection
+    loads = driver.decoders if is_select and connection.dialect.driver == "pymysql" else {}
+    columns, selected = [], []
+    for number, (name, kind) in enumerate(kinds):
+        cell = "`" + name.replace("`", "``") + "`" if is_select else f"c{number}"
+        known = declared.get(name)
+        finish = {_MYSQL_FLOAT: _as_written, _MYSQL_TIMESTAMP: _as_utc}.get(kind)
+        if kind == _MYSQL_FLOAT:
+            cell, known = f"{cell} + 0e0", sa.Float()
+        elif kind == _MYSQL_TIMESTAMP:
+            # Setting the session's zone would change what the user's query means.
+            micros = f"NULLIF(UNIX_TIMESTAMP({cell}), 0) * 1000000"
+            cell = f"TIMESTAMP '1970-01-01 00:00:00' + INTERVAL {micros} MICROSECOND"
+            known = sa.DateTime()
+        load = loads.get(kind) if kind in _MYSQL_PLAIN else None
+        zeros = kind in _MYSQL_DATES
+        columns.append(Column(name, known, load=load, plain=bool(load), zeros=zeros, finish=finish))
+        selected.append(cell)
+    if is_select:
+        packed = [column.plain for column in columns]
+        return columns, _fetch_packed(connection, statement, selected, packed)
+    if any(column.finish for column in columns):
+        return columns, _fetch_wrapped(connection, statement, selected)
+    return columns, _fetch(connection.execute(statement, execution_options=_STREAM))[1]
+
+
+def _mysql_kinds(connection: sa.Connection, statement: Any) -> list[tuple[str, Any]]:
     connection.exec_driver_sql("SET SESSION sql_select_limit = 0")
     try:
         with connection.execute(statement) as empty:
-            kinds = [(name, kind) for name, kind, *_ in empty.cursor.description or ()]
+            return [(name, kind) for name, kind, *_ in empty.cursor.description or ()]
     finally:
         connection.exec_driver_sql("SET SESSION sql_select_limit = DEFAULT")
-    columns, selected = [], []
-    for number, (name, kind) in enumerate(kinds):
-        if kind == _MYSQL_FLOAT:
-            columns.append(Column(name, sa.Float(), finish=_as_written))
-            selected.append(f"c{number} + 0e0")
-        elif kind == _MYSQL_TIMESTAMP:
-            # Setting the session's zone would change what the user's query means.
-            columns.append(Column(name, sa.DateTime(), finish=_as_utc))
-            micros = f"NULLIF(UNIX_TIMESTAMP(c{number}), 0) * 1000000"
-            selected.append(f"TIMESTAMP '1970-01-01 00:00:00' + INTERVAL {micros} MICROSECOND")
-        else:
-            columns.append(Column(name, declared.get(name)))
-            selected.append(f"c{number}")
-    if not any(kind in (_MYSQL_FLOAT, _MYSQL_TIMESTAMP) for _, kind in kinds):
-        return columns, _fetch(connection.execute(statement, execution_options=_STREAM))[1]
-    compiled = _compiled(connection, statement)
-    inner, names = str(compiled), ", ".join(f"c{number}" for number in range(len(kinds)))
+
+
+def _fetch_packed(
+    connection: sa.Connection, select: Any, cells: Sequence[str], packed: Sequence[bool]
+) -> Chunks:
+    """Those of the cells that are `packed` come as Arrow arrays of their text."""
+    fields = [f"CONCAT_WS('', {cell})" for cell in compress(cells, packed)]
+    others = [cell for cell, is_packed in zip(cells, packed, strict=True) if not is_packed]
+    line = f"CONCAT_WS(',', {', '.join(fields)})" if fields else "''"
+    select = select.with_only_columns(*map(sa.literal_column, [line, *others]))
+    with closing(_fetch(connection.execute(select, execution_options=_STREAM))[1]) as chunks:
+        for lines, *objects in chunks:
+            texts = _parse("\n".join(["", *lines, ""]).encode(), len(fields)) if fields else []
+            yield [(texts if is_packed else objects).pop(0) for is_packed in packed]
+
+
+def _fetch_wrapped(connection: sa.Connection, query: Any, cells: Sequence[str]) -> Chunks:
+    """The cells call the query's columns c0, c1 and so on."""
+    compiled = _compiled(connection, query)
+    inner, names = str(compiled), ", ".join(f"c{number}" for number in range(len(cells)))
     if re.search(r"(?is)\border\s+by\b(?!.*\b(limit|fetch|for|lock)\b)", inner):
         inner += f"\nLIMIT {2**63}"  # MariaDB ignores the order of a subquery that has none.
-    outer = f"WITH _ketl_q ({names}) AS ({inner}\n) SELECT {', '.join(selected)} FROM _ketl_q"
+    outer = f"WITH _ketl_q ({names}) AS ({inner}\n) SELECT {', '.join(cells)} FROM _ketl_q"
     values = compiled.params
     if compiled.positional:
         values = tuple(values[name] for name in compiled.positiontup)
-    return columns, _fetch(connection.exec_driver_sql(outer, values, _STREAM))[1]
+    return _fetch(connection.exec_driver_sql(outer, values, _STREAM))[1]
 
 
 def _as_written(floats: pa.Array) -> pa.Array:
@@ -157,7 +197,7 @@ def _copy(cursor: Any, statement: str, width: int) -> Chunks:
         yield _parse(block, width)
 
 
-def _parse(block: bytearray, width: int) -> list[Cells]:
+def _parse(block: bytes | bytearray, width: int) -> list[Cells]:
     from pyarrow import csv
 
     names = list(map(str, range(width)))

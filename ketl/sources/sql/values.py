@@ -41,13 +41,16 @@ class Column:
         *,
         load: Callable[[str], Any] | None = None,
         plain: bool = False,
+        zeros: bool = False,
         finish: Callable[[pa.Array], pa.Array] | None = None,
     ) -> None:
         """Cells that come as text have a `load` for each, and are `plain` if Arrow can do that.
 
+        Dates that may have `zeros`, as in 0000-00-00, are text if one does.
         `finish` changes each array just before it is written.
         """
-        self.name, self.finish, self._load, self._plain = name, finish, load, plain
+        self.name, self.finish, self._load, self.plain = name, finish, load, plain
+        self._zeros = zeros
         self.type = pa.null()
         self._change: Callable[[Any], Any] | None = None
         self.declared: type | None = None
@@ -104,7 +107,7 @@ class Column:
         """Whether a fitted array is as good as its cells, should the type change later."""
         if self.finish or pa.types.is_decimal(self.type):
             return False
-        # A PostgreSQL column of any other type changes only from having held no value.
+        # Text of any other type gives back the values that `load` would make of it.
         return bool(self._load) or (not self._change and len(self._types) == 1)
 
     def _values(self, cells: Cells) -> Sequence[Any]:
@@ -122,8 +125,10 @@ class Column:
         return [v if v is None else change(v) for v in values] if change else values
 
     def _parsed(self, text: Cells) -> pa.Array | None:
-        """PostgreSQL's text in the present type, or None if Arrow refuses some of it."""
-        if not self._plain or not self._expected:
+        """The server's text in the present type, or None if Arrow refuses some of it."""
+        if not self.plain or not self._expected:
+            return None
+        if self._zeros and (self.type == pa.string() or pc.starts_with(text, "0000").true_count):
             return None
         if self.type == pa.bool_():
             return pc.starts_with(text, "t")
