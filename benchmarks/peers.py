@@ -37,7 +37,7 @@ def _into_duckdb(job, parts):
         for number, part in enumerate(parts):
             connection.register("part", part)
             connection.execute(
-                f"{'INSERT INTO bench' if number else 'CREATE TABLE bench AS'} FROM part"
+                f"{'INSERT INTO bench BY NAME' if number else 'CREATE TABLE bench AS'} FROM part"
             )
 
 
