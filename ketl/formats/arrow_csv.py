@@ -112,6 +112,8 @@ def _is_odd(data: bytes, quote: bytes, start: int, end: int) -> bool:
 
 def _well_formed(block: bytes, dialect: Dialect) -> bool:
     """Whether every quoted value closes, and does so at the end of its field."""
+    if _quotes_pair_up(block, dialect):
+        return True
     delimiter, quote = (
         f"\\x{mark.encode()[0]:02x}" for mark in (dialect.delimiter, str(dialect.quote))
     )
@@ -121,3 +123,14 @@ def _well_formed(block: bytes, dialect: Dialect) -> bool:
     whole = pa.Array.from_buffers(pa.large_binary(), 1, buffers)
     # Arrow's regular expressions run several times faster than Python's, and outside its lock.
     return bool(pc.match_substring_regex(whole, rf"\A(?:{field}[{ends}])*{field}\z").true_count)
+
+
+def _quotes_pair_up(block: bytes, dialect: Dialect) -> bool:
+    """Whether each pair of quotes lies between the ends of fields or other pairs, as is usual."""
+    data, quote = np.frombuffer(block, np.uint8), str(dialect.quote).encode()[0]
+    borders = np.zeros(256, bool)
+    borders[[quote, dialect.delimiter.encode()[0], *b"\r\n"]] = True
+    quotes = np.flatnonzero(data == quote)
+    # At either end of the block, a quote stands in for its own neighbour.
+    outside = data.take(np.append(quotes[::2] - 1, quotes[1::2] + 1), mode="clip")
+    return len(quotes) % 2 == 0 and bool(borders.take(outside).all())

@@ -155,7 +155,7 @@ class Spelled(Cells):
 
     def __init__(self, array: pa.Array, rules: Rules, mode: str, starts: Vector | None) -> None:
         self.array, self._rules, self._mode, self._starts = array, rules, mode, starts
-        self._values = _trimmed(array)
+        self._values = array
         self._found: list[Found] = []
         self._dates: list[Dates] = []
         # The values that are still to be read, and those that may be more than null.
@@ -165,17 +165,15 @@ class Spelled(Cells):
         self._parsed: list[Parsed] = []
         self._places = np.zeros(0, np.int32)
 
-        if self._values is not array:
-            lengths = [arrays.numbers(pc.binary_length(each)) for each in (array, self._values)]
-            self._found.append(Found.flag((lengths[0] != lengths[1]) & self._rest, st.ODD))
         if not arrays.content(array)[0].min(initial=1):
             self._found.append(Found.flag(vectorised.matching(array, r"\x00", self._rest), st.NUL))
 
         if rules.declared == "text" or mode == "settled" or self._looks_like_text():
-            steps = [self._drop_markers, self._all_text]
+            steps = [self._trim, self._drop_markers] if rules.markers else []
+            steps += [self._all_text]
         else:
             # Markers such as "D" need only be looked for among what is not a number.
-            steps = [self._drop_markers] if _has_digits(rules.markers) else []
+            steps = [self._trim, self._drop_markers] if _has_digits(rules.markers) else [self._trim]
             steps += [self._read_iso, self._read_numbers, self._drop_markers, self._read_soft]
             steps += [self._stop_at_text, self._read_iso, self._read_clocks, self._read_grouped]
             steps += [self._read_distinct]
@@ -205,8 +203,14 @@ class Spelled(Cells):
         self._found.append(found)
         self._rest = self._rest & (found.codes == 0)
 
+    def _trim(self) -> None:
+        self._values = _trimmed(self.array)
+        if self._values is not self.array:
+            before, after = (np.diff(arrays.content(a)[1]) for a in (self.array, self._values))
+            self._found.append(Found.flag((before != after) & self._rest, st.ODD))
+
     def _are_text(self, places: list[int]) -> bool:
-        texts = (self._values[place].as_py() for place in places)
+        texts = (self._values[place].as_py().strip() for place in places)
         return all(
             text not in self._rules.markers
             and parse_cell(text, self._rules, self._mode).statistics.flags & st.TEXT
