@@ -375,3 +375,30 @@ def test_a_flag_that_is_absent_on_the_last_page_ends_paging(web):
         settings |= {"records": "d", "page_param": "offset", "more_at": "further"}
         assert read(ketl.RESTSource(url=url, **settings)) == ALL
     assert len(web.requests) == 6
+
+
+LAST_LINKS = [
+    lambda records, url: (200, {"Link": f'<{url}>; rel="last"'}, {"items": records}),
+    lambda records, url: {"items": records, "links": {"last": url}},
+    lambda records, url: {"items": records, "_links": {"last": {"href": url}}},
+    lambda records, url: {"items": records, "links": [{"rel": "last", "href": url}]},
+]
+
+
+@pytest.mark.parametrize("reply", LAST_LINKS)
+def test_a_link_to_a_later_last_page_says_that_there_is_more(web, reply):
+    url = shaped(web, lambda records, _: reply(records, "/items?offset=20"))
+    assert "says that there is more" in refusal(ketl.RESTSource(url=url, records="items"))
+    assert read(ketl.RESTSource(url=url, records="items", paging="offset")) == ALL
+    for last in ("/items?page=1&per_page=30", "/items?offset=0", "/items"):
+        url = serve(web, reply(ALL, last))
+        assert read(ketl.RESTSource(url=url, records="items")) == ALL
+
+
+@pytest.mark.parametrize("total", [25.0, "25.0"])
+def test_a_total_may_be_written_as_a_fraction(web, total):
+    url = shaped(web, lambda records, _: {"items": records, "total": total})
+    assert "10 of 25 records came" in refusal(ketl.RESTSource(url=url, records="items"))
+    assert read(ketl.RESTSource(url=url, records="items", paging="offset", total_at="total")) == ALL
+    url = serve(web, {"items": ALL, "total": 99.5})
+    assert read(ketl.RESTSource(url=url, records="items")) == ALL

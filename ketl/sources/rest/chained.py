@@ -8,8 +8,8 @@ from ketl.files import canonical
 from ketl.json_path import MISSING
 from ketl.sources.rest.advice import settings_for
 from ketl.sources.rest.endpoint import Endpoint, Page, PageReader, Request
-from ketl.sources.rest.paging import Paging, is_position
-from ketl.sources.rest.signs import Field, count_in, roles_of
+from ketl.sources.rest.paging import Paging
+from ketl.sources.rest.signs import Field, count_in, is_position, roles_of
 from ketl.sources.urls import decoded, parameters
 
 # Where many APIs cut a list without a word.

@@ -1,13 +1,11 @@
 """One pass over an endpoint's pages."""
 
-import re
 from collections.abc import Iterator
-from typing import Any
 
 from ketl.errors import SourceError
 from ketl.json_path import MISSING
 from ketl.sources.rest.endpoint import Endpoint, Page, PageReader, Request
-from ketl.sources.rest.signs import Field, count_in, flag_in, roles_of
+from ketl.sources.rest.signs import Field, count_in, first_position, flag_in, is_position
 
 
 class Paging:
@@ -27,7 +25,7 @@ class Paging:
         self.positional = False
         # Whether the request itself skips records, which totals still count.
         self.starts_late = any(
-            (count_in(value) or 0) > ("page" in roles_of(name))
+            (count_in(value) or 0) > first_position(name)
             for name, value in endpoint.parameters.items()
             if is_position(name, value)
         ) or (endpoint.paging == "cursor" and bool(endpoint.given(endpoint.page_param)))
@@ -125,10 +123,3 @@ class Paging:
             return pointer if opaque else None
         counted = not self.starts_late and self.endpoint.total_at is not False
         return pointer or (signs.pages if counted and not self.totals else None)
-
-
-def is_position(name: str, value: Any) -> bool:
-    """Whether a parameter counts pages or records. A larger number is a time or an id."""
-    number = count_in(value)
-    roles = roles_of(re.sub(r"^page\[(?=offset)", "", name))
-    return number is not None and number < 10**7 and bool({"page", "offset"} & set(roles))

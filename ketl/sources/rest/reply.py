@@ -30,14 +30,13 @@ class Reply:
         except (ValueError, RecursionError):
             return MISSING
 
-    @property
-    def next_link(self) -> str | None:
+    def link(self, relation: str) -> str | None:
         for link in _LINK.finditer(self.response.headers.get("Link", "")):
             # Of two parameters with one name, the first counts.
             found = reversed(_PARAMETER.findall(link[2]))
             named = {name.lower(): value.strip("\"' ") for name, value in found}
             # A link with an anchor leads on from some other resource.
-            if "next" in named.get("rel", "").lower().split() and not named.get("anchor"):
+            if relation in named.get("rel", "").lower().split() and not named.get("anchor"):
                 return link[1].strip()
         return None
 

@@ -8,12 +8,14 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ketl.json_path import find
-from ketl.sources.records import from_json, is_fraction
+from ketl.sources.records import exact, from_json, is_fraction
 from ketl.sources.rest.reply import Reply
+from ketl.sources.urls import decoded, parameters
 
 _THINGS = (
     "(result|record|item|element|entry|entries|row|hit|match|matches|object|feature|doc|document"
@@ -74,6 +76,8 @@ class Signs:
     more: Field | None = None
     done: bool = False
     link: Field | None = None
+    # The link to the last page, which may be this one.
+    last: Field | None = None
     # What to ask for next, where that is no URL.
     token: Field | None = None
     # The same, under a name that does not promise another page.
@@ -96,8 +100,12 @@ def read_signs(reply: Reply, path: str, *, first: bool) -> Signs:
             _note(signs, role, field)
         elif (number := count_in(field.value)) is not None:
             counts[role].append(field._replace(value=number))
-    if link := reply.next_link:
+    if link := reply.link("next"):
         signs.link = Field("Link", link, True)
+    if link := reply.link("last"):
+        signs.last = Field("Link", link, True)
+    if first and signs.last and not (signs.link or signs.token or signs.more or signs.done):
+        signs.more = signs.last if _lies_ahead(signs.last.value, reply) else None
     if signs.listed is None:
         signs.pages = None
         return signs
@@ -123,6 +131,8 @@ def _note(signs: Signs, role: str, field: Field) -> None:
             signs.more = field
         else:
             signs.done = True
+    elif role == "done" and isinstance(value, str) and _URL.match(value):
+        signs.last = field
     elif role == "next" and (not value or flag is False or value in (-1, "null")):
         signs.no_next = True
     elif role == "next" and isinstance(value, str) and _URL.match(value):
@@ -135,9 +145,36 @@ def _note(signs: Signs, role: str, field: Field) -> None:
         signs.cursor = field
 
 
+def _lies_ahead(link: str, reply: Reply) -> bool:
+    """Whether a link counts more pages or records than the request for this first page did."""
+    here = _positions(reply.link("first") or "") | _positions(reply.response.url)
+    return any(n > here.get(name, first_position(name)) for name, n in _positions(link).items())
+
+
+def _positions(url: str) -> dict[str, int]:
+    pairs = map(decoded, parameters(url))
+    return {name: count_in(value) or 0 for name, value in pairs if is_position(name, value)}
+
+
+def first_position(name: str) -> int:
+    """Pages mostly count from 1, and records from 0."""
+    return int("page" in roles_of(name))
+
+
+def is_position(name: str, value: Any) -> bool:
+    """Whether a parameter counts pages or records. A larger number is a time or an id."""
+    number = count_in(value)
+    roles = roles_of(re.sub(r"^page\[(?=offset)", "", name))
+    return number is not None and number < 10**7 and bool({"page", "offset"} & set(roles))
+
+
 def count_in(value: Any) -> int | None:
-    """A count, which may be written as text."""
-    text = str(value) if isinstance(value, int | str) else ""
+    """A count, which may be written as text, or as a fraction such as 25.0."""
+    if isinstance(value, str) and is_fraction(value):
+        value = exact(value)
+    if isinstance(value, Decimal):
+        return int(value) if 0 <= value < 10**19 and value == int(value) else None
+    text = re.sub(r"\.0$", "", str(value)) if isinstance(value, int | str) else ""
     if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", text):
         text = text.replace(",", "")
     return int(text) if text.isdecimal() and len(text) < 20 else None
@@ -215,13 +252,15 @@ def _fields(
     for name, value in holder.items():
         path, roles = prefix + name, roles_of(name, things)
         if isinstance(value, list):
-            yield from _next_links(value, path)
+            yield from _links(value, path)
         elif not isinstance(value, dict):
             clear = (role for role in roles if near or role in ("total", "pages", "more", "next"))
             yield from ((role, Field(path, value)) for role in clear)
         elif "next" in roles:
             key = next((k for k in ("href", "url", "uri", "link", "path") if k in value), None)
             yield "next", Field(f"{path}.{key}", value[key]) if key else Field(path, value)
+        elif "done" in roles and near and "href" in value:
+            yield "done", Field(f"{path}.href", value["href"])
         elif "sum" in roles and near and "value" in value:
             yield "total", Field(f"{path}.value", value["value"])
             if value.get("relation") == "gte":  # The count stopped at this value.
@@ -231,12 +270,12 @@ def _fields(
             yield from _fields(value, f"{path}.", things, near and bool(paged), depth - 1)
 
 
-def _next_links(items: list[Any], path: str) -> Iterator[tuple[str, Field]]:
+def _links(items: list[Any], path: str) -> Iterator[tuple[str, Field]]:
     for index, item in enumerate(items[:50]):
         relation = item.get("rel") or item.get("relation") if isinstance(item, dict) else None
-        if str(relation).lower() == "next":
+        if role := {"next": "next", "last": "done"}.get(str(relation).lower()):
             key = "href" if "href" in item else "url"
-            yield "next", Field(f"{path}.{index}.{key}", item.get(key))
+            yield role, Field(f"{path}.{index}.{key}", item.get(key))
 
 
 def _is_collection(holder: dict[str, Any]) -> bool:
