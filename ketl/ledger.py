@@ -107,8 +107,8 @@ class Ledger:
     # The rest is what the destination finds when it reads the ledger, and is not stored.
     # Entries whose rows are no longer there, as in a table emptied by hand.
     lost: frozenset[int] = frozenset()
-    # Entries that have their rows, but have lost those of a child table.
-    childless: frozenset[int] = frozenset()
+    # Entries to be read again, since rows have gone from a child table or from their history.
+    damaged: frozenset[int] = frozenset()
     # Entries that are stored with a secret, and need writing again.
     scrubbed: Sequence[Entry] = ()
     # In an exclusive mode: the table has rows that came from no file.

@@ -45,7 +45,7 @@ def headline(report: Report) -> str:
 
 
 def _total(table: TableReport) -> int | None:
-    return table.table_rows if table.merged else table.total_rows
+    return table.table_rows if table.merged or table.table_rows is not None else table.total_rows
 
 
 def _notes(report: Report) -> list[str]:

@@ -71,7 +71,10 @@ class _Planner:
                 self._update(entry, outdated=True)
 
         loads = [*self.loads.values()]
-        edited = any(load.reason in _EDITS for load in loads)
+        edited = any(
+            load.reason in _EDITS or any(map(self._has_lost_history, load.replaces))
+            for load in loads
+        )
         due = Plan(
             updates=tuple(self.updates.values()),
             whole=edited or combines or self.mode.exclusive or self.mode != self.earlier_mode,
@@ -115,7 +118,7 @@ class _Planner:
         elif len(own) > 1 and not keeps:
             reason = "changed"  # They are the versions that an earlier mode kept.
         elif self._is_outdated(same) and not self._edit(same, routed):
-            reason = "rows missing" if same.id in self.ledger.childless else "types changed"
+            reason = "rows missing" if same.id in self.ledger.damaged else "types changed"
         elif file.increment and file.increment.position is not None:
             reason = "refreshed"  # Its version covers only its latest records.
 
@@ -146,8 +149,12 @@ class _Planner:
         if self.facts.force:
             return "forced"
         if entry.code != routed.code:
-            return "code changed"
+            return "rows missing" if self._has_lost_history(entry) else "code changed"
         return "input changed" if entry.inputs and self._changed_inputs(entry) else None
+
+    def _has_lost_history(self, entry: Entry) -> bool:
+        """Its table has lost rows that entries share, and is redone as after an edit."""
+        return not entry.code and entry.id in self.ledger.damaged
 
     def _changed_inputs(self, entry: Entry) -> list[str]:
         changed = self.facts.changed_inputs

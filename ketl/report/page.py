@@ -90,7 +90,7 @@ def _files(name: str, table: KnownTable) -> Iterator[Sequence[Any]]:
         if file.notes
     }
     ledger = table.ledger or Ledger(name)
-    entries, lost = ledger.entries, ledger.lost | ledger.childless
+    entries, lost = ledger.entries, ledger.lost | ledger.damaged
     unlisted = dict(troubled)
     for entry in entries:
         label = entry.file.label

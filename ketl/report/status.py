@@ -202,7 +202,7 @@ def _table_status(key: Key, table: KnownTable, max_age: float | None) -> TableSt
     successes = [run.started for run, report in table.verdicts if report.current]
     last_success = max(successes, default=None) if last else last_load
     dropped = table.reachable and last and last.total_rows and not entries
-    missing = bool(dropped or (table.ledger and (table.ledger.lost or table.ledger.childless)))
+    missing = bool(dropped or (table.ledger and (table.ledger.lost or table.ledger.damaged)))
     stale = _too_old(last_success, max_age) or (missing and max_age is not None)
 
     state: State = "current" if last else "loaded"

@@ -7,6 +7,7 @@ from ketl.errors import KetlError
 from ketl.extract import Listing
 from ketl.files import CachedFile
 from ketl.ledger import Ledger
+from ketl.modes import Merge
 from ketl.plan.model import COMBINED, Load, Reason
 from ketl.redact import scrub, scrub_error
 from ketl.run.commit import Committed
@@ -71,8 +72,8 @@ def table_report(load: TableLoad, done: Committed | None) -> TableReport:
         files=[*_left_out(load), *_loaded(load, done, after), *_departed(load, done, after)],
         unchanged=load.plan.unchanged,
         total_rows=sum(entry.rows for entry in after.entries),
-        merged=bool(load.destination.mode.key),
-        table_rows=after.rows,
+        merged=isinstance(load.destination.mode, Merge),
+        table_rows=after.rows if load.destination.mode.key else None,
         children=dict(after.children),
         upkeep=load.ledger.untidy and (after is not load.ledger if done else load.plan.commits),
     )

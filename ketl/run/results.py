@@ -45,7 +45,7 @@ class TableReport:
     # The rows of all its files after the run, before "merge" picks among them.
     total_rows: int = 0
     merged: bool = False
-    # If it is `merged`, the rows that it shows.
+    # If it is `merged` or a history, the rows that it shows.
     table_rows: int | None = None
     # The rows that each of its child tables shows, by name.
     children: dict[str, int] = field(default_factory=dict)

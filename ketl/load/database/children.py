@@ -152,9 +152,8 @@ def with_children(
     entries = [replace(e, outdated=True) if e.id in childless else e for e in ledger.entries]
     left = (table for path, table in tables.items() if path not in wanted)
     untidy = ledger.untidy or any(table.database.fields(table.visible) for table in left)
-    return replace(
-        ledger, entries=entries, childless=frozenset(childless), children=counts, untidy=untidy
-    )
+    damaged = ledger.damaged | childless
+    return replace(ledger, entries=entries, damaged=damaged, children=counts, untidy=untidy)
 
 
 def _lost(

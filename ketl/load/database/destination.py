@@ -162,7 +162,9 @@ class DatabaseDestination(Destination):
             if isinstance(record.mode, History):
                 # So too for some of a history's rows, which stand for later snapshots as well.
                 absent, lost = lost, lost_history(held, ledger, self.mode)
-                damaged |= not absent <= lost
+                if not absent <= lost:
+                    damaged = True
+                    ledger = replace(ledger, damaged=frozenset(entry.id for entry in entries))
                 layout, frozen = record.layout(fields), self.capabilities.frozen
                 untidy = not frozen and has_wrong_windows(held, record.mode, entries, layout)
                 ledger = replace(ledger, untidy=untidy)
