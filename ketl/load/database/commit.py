@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 
+from ketl.columns import FILE_COLUMN
 from ketl.errors import KetlError, LoadError
 from ketl.ledger import Ledger
 from ketl.load.database.children import Departing, child_change, follow, paths_in
@@ -18,6 +19,7 @@ from ketl.load.database.ledger_store import LedgerStore, statements_id
 from ketl.load.database.repeats import find_repeats
 from ketl.load.database.table import SQLTable
 from ketl.load.database.transaction import Transaction
+from ketl.load.database.upsert import require_parents
 from ketl.load.destination import Destination, Refused, TableChange
 
 # Statements that commit nothing of their own accord, in any database.
@@ -196,9 +198,10 @@ class _Commit:
         inside = self._transactional or (not aside and all(map(_ROWS_ONLY.match, statements)))
         with self._undoing([table for table in tables if table not in aside]):
             self._write(aside)
+            self._swap(() if dry_run else aside)
+            self._check_references()
             if dry_run:
                 raise DryRunDone
-            self._swap(aside)
             for table in tables:
                 table.note_columns()
             if inside:
@@ -253,6 +256,20 @@ class _Commit:
             table.index_late()
         for family in self._families:
             family.follow()
+
+    def _check_references(self) -> None:
+        """Hold one pipeline's tables to their foreign keys, where the database does not."""
+        database = self._database
+        if not (references := database.unenforced()):
+            return
+        changed = {database.fold(table.found.table.visible) for table in self._tables}
+        entries = [e for family in self._families for e in family.member.change.after.entries]
+        others = LedgerStore(database).loaded_by({entry.pipeline for entry in entries})
+        ours = changed | {database.fold(name) for name in others}
+        for parent, reference in references:
+            tied = {database.fold(parent), database.fold(reference.table)}
+            if tied <= ours and tied & changed and FILE_COLUMN in database.fields(reference.table):
+                require_parents(database, parent, reference, {entry.id for entry in entries})
 
     def _claim(self, tables: Sequence[Transaction]) -> None:
         for table in tables:

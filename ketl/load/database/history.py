@@ -20,11 +20,11 @@ from datetime import datetime
 from ketl import arrays
 from ketl.columns import FILE_COLUMN, Column
 from ketl.load.database.column_plan import PLACE, Seen, TableColumns
-from ketl.load.database.dialects.base import Database, Reference, SQLColumn, among
+from ketl.load.database.dialects.base import Database, Reference, SQLColumn, all_of, among
 from ketl.load.database.faults import brief
 from ketl.load.database.merge import has_unique_keys, refuse_null_keys
 from ketl.load.database.row_change import batches_of
-from ketl.load.database.table import SQLTable, delete_where
+from ketl.load.database.table import SQLTable, delete_where, update_rows
 from ketl.load.database.timeline import DATE, INSTANT, Span, Timeline
 from ketl.load.database.upsert import require_unreferred
 from ketl.load.database.values import stored_text
@@ -110,7 +110,6 @@ class HistoryChange:
     def prepare(self) -> None:
         self._fields = self._database.fields(self._table)
         self._references: Sequence[Reference] = self._database.references(self._table)
-        self._retype()
 
     def write(self) -> None:
         database, change = self._database, self._change
@@ -132,16 +131,15 @@ class HistoryChange:
         for target in self._temporary:
             self._database.drop_temporary(target)
 
-    def _retype(self) -> None:
+    def retype_windows(self) -> None:
         """Give the windows their type, unless the user depends on the one they have."""
         database, wanted, own = self._database, self._timeline.window, self.layout.own
-        names = [name for name in self._windows if own.get(name, wanted) != wanted]
+        names = self._timeline.windows_to_retype(self.layout)
         if not names or self._change.destination.capabilities.frozen:
             return
         if not {*names} & {*database.uses(self._table, names).fixed}:
             database.retype_days(self._table, names, wanted)
             self.layout = replace(self.layout, own=own | dict.fromkeys(names, wanted))
-            self._fields = database.fields(self._table)
 
     # Pieces of SQL
 
@@ -168,7 +166,7 @@ class HistoryChange:
         terms = [
             database.identical(left, right, name, self._fields[name].sql) for name in self._tracked
         ]
-        return _all(terms or ["1 = 1"])
+        return all_of(terms or ["1 = 1"])
 
     def _fill(
         self, suffix: str, names: Sequence[str], fill: Callable[[str], object], keyed: bool = False
@@ -307,7 +305,7 @@ class HistoryChange:
         ends = self._select("ends", [*self._key, closing], first)
         match = f"{self._same_key(target, other)} AND {self._before(span, target)}"
         if not span.end:
-            database.update_from(target, ends, match, [closing])
+            update_rows(database, self._table, ends, match, [closing])
             return
         names, end, to = [*self._values, closing], self._at(span.end), f"{target}.{self._to}"
         rest = self._select(
@@ -316,7 +314,7 @@ class HistoryChange:
             f"SELECT {database.listed(names, f'{target}.')} FROM {ends} {other} "
             f"CROSS JOIN {target} WHERE {match} AND ({to} IS NULL OR {to} > {end})",
         )
-        database.update_from(target, ends, match, [closing])
+        update_rows(database, self._table, ends, match, [closing])
         resumed = f"SELECT {database.listed(names)}, {end}, {span.end_id} FROM {rest}"
         self._add(target, [*names, self._windows[0], FILE_COLUMN], resumed)
 
@@ -353,11 +351,4 @@ class HistoryChange:
         self._require_unreferred(f"{later} AND EXISTS (SELECT 1 FROM {ends} {other} WHERE {same})")
         database.delete_keys(target, ends, self._key, later)
         earlier = f"{same} AND {ours} AND {target}.{self._to} = {at}"
-        database.update_from(target, ends, earlier, [self._windows[1]])
-
-
-def _all(terms: Sequence[str]) -> str:
-    """The terms joined by AND, in halves, since databases limit the depth of an expression."""
-    if len(terms) <= 100:
-        return f"({' AND '.join(terms)})"
-    return f"({_all(terms[: len(terms) // 2])} AND {_all(terms[len(terms) // 2 :])})"
+        update_rows(database, self._table, ends, earlier, [self._windows[1]])

@@ -173,6 +173,14 @@ class LedgerStore:
         ids = f"SELECT {database.quote('table_id')} FROM {database.named(FILES)} WHERE {owner}"
         return [name for name, _ in self.heads(f"{database.quote('id')} IN ({ids})")]
 
+    def loaded_by(self, pipelines: Iterable[str]) -> list[str]:
+        """The names of the tables that have entries from any of these."""
+        wanted = {*map(_storable, pipelines)}
+        database = self._database
+        names = database.listed(["table_name", "pipeline"])
+        found = database.run(f"SELECT DISTINCT {names} FROM {database.named(FILES)}")
+        return [table for table, pipeline in found if pipeline in wanted]
+
     def record(self, id: int) -> TableRecord:
         """It has no revision if nothing was ever committed to the table."""
         for version, revision, text in self._select(

@@ -16,7 +16,7 @@ from ketl.ledger import Entry, as_columns
 from ketl.load.database.column_plan import PLACE, RANK, TableColumns
 from ketl.load.database.dialects.base import Database, Reference, among, lists
 from ketl.load.database.faults import brief
-from ketl.load.database.table import count_rows, delete_where
+from ketl.load.database.table import count_rows, delete_where, update_rows
 from ketl.load.database.upsert import Upsert, require_unreferred
 from ketl.load.destination import Refused, TableChange
 
@@ -357,7 +357,7 @@ class Merge:
         if self._deletes:
             database.delete_keys(target, self._deleted, self.key, "1 = 1")
         others = [name for name in self._names if name not in self.key]
-        database.update_from(target, self._winners, match, others)
+        update_rows(database, table, self._winners, match, others)
         names = database.listed(self._names)
         rows = f"SELECT {names} FROM {self._winners} w"
         # PostgreSQL would scan an empty table once for each row, while it fills.

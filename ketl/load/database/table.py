@@ -9,7 +9,7 @@ from functools import cached_property
 
 from ketl.columns import FILE_COLUMN, PARENT_COLUMN, ROW_COLUMN
 from ketl.errors import LoadError
-from ketl.load.database.dialects.base import Database, lists
+from ketl.load.database.dialects.base import Database, all_of, lists
 from ketl.load.database.prefill import Prefilled
 
 # How the names start of the indexes that ketl's own queries use.
@@ -94,6 +94,46 @@ def require_gone(database: Database, table: str, rows: str) -> None:
             f"Table {table} was not written: {left:,} of its old rows were still there after a "
             "DELETE, and would have stayed beside the new ones. Remove the trigger, rule or policy "
             'that keeps them, or use mode="append" to keep every version.'
+        )
+
+
+def update_rows(
+    database: Database, table: str, source: str, match: str, names: Sequence[str]
+) -> None:
+    """Set these columns from the rows that match, and fail if one that differs is passed over.
+
+    A trigger may rewrite values, or skip an update that changes nothing. So the rows that differ
+    are updated apart, and counted.
+    """
+    target, other = database.named(table), database.other
+    if not database.may_skip_updates(table):
+        database.run(database.update_sql(target, source, match, names))
+        return
+    # As text, since some types have no equality.
+    pairs = [[f"CAST({t}.{database.quote(n)} AS TEXT)" for t in (target, other)] for n in names]
+    same = all_of([f"COALESCE({a} = {b}, {a} IS NULL AND {b} IS NULL)" for a, b in pairs])
+    database.run(database.update_sql(target, source, f"{match} AND {same}", names))
+    differs = f"{match} AND NOT {same}"
+    stale = f"EXISTS (SELECT 1 FROM {source} {other} WHERE {differs})"
+
+    def update() -> int:
+        """Gives the number of rows that were passed over."""
+        due = int(database.run(f"SELECT COUNT(*) FROM {target} WHERE {stale}")[0][0])
+        sql = database.update_sql(target, source, differs, names)
+        return due - len(database.run(f"{sql} RETURNING 1"))
+
+    if not update():
+        return
+    # One trigger may have made an update idle for another. In this trial, none is idle.
+    database.run("SAVEPOINT _ketl_trial")
+    database.run(f"UPDATE {target} SET {database.file} = -{database.file} WHERE {stale}")
+    passed_over = update()
+    database.run("ROLLBACK TO _ketl_trial")
+    if passed_over:
+        raise LoadError(
+            f"Table {table} was not written: an UPDATE passed over {passed_over:,} of its "
+            "rows, which would have kept their old values. Remove the trigger, rule or policy "
+            "that keeps them."
         )
 
 

@@ -91,6 +91,11 @@ class Timeline:
         if change.loads or change.removed:
             self.spans = self._dated() if mode.as_of else [self._undated()]
 
+    def windows_to_retype(self, layout: TableColumns) -> list[str]:
+        """Those of ketl's window columns that have another type than the change needs."""
+        names = (layout.names[name] for name in self.mode.valid_columns)
+        return [name for name in names if layout.own.get(name, self.window) != self.window]
+
     def _dated(self) -> list[Span]:
         change, moment = self._change, self.mode.moment
         arriving: dict[datetime, list[FileLoad]] = defaultdict(list)

@@ -120,6 +120,7 @@ class Transaction:
         if found.fields and not found.timeline.starts_over:
             ensure_indexes(self._database, table, found.indexed)
         rows = HistoryChange(self._table, table, self._change, found.timeline, layout)
+        rows.retype_windows()
         rows.prepare()
         rows.write()
         rows.finish()
@@ -160,7 +161,9 @@ class Transaction:
 
     def _outdated_indexes(self) -> list[str]:
         changed = {*self._plan.retyped, *self._plan.dropped}
-        pinned = changed and self._database.keys_pin_table
+        timeline = self.found.timeline
+        altered = changed or (timeline and timeline.windows_to_retype(self._plan.layout))
+        pinned = altered and self._database.keys_pin_table
         return self._keys.outdated_indexes(
             self._table.visible, self.found.fields if pinned else changed
         )
@@ -196,11 +199,13 @@ class Transaction:
             database.create(table.shadow, _like(plan.layout, fields))
         elif found.key:
             self._align_shadow(plan.layout, fields, plan.emptied, drop=self._transactional)
+        self._rows = self._row_change(plan, fields)
+        if isinstance(self._rows, HistoryChange):
+            self._rows.retype_windows()
         if not self._keys_late:
             self._keys.build(table.visible)
         if found.fields or not self._transactional:
             self._index()
-        self._rows = self._row_change(plan, fields)
         self._rows.prepare()
 
     @property

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 
+from ketl.columns import FILE_COLUMN
 from ketl.load.database.dialects.base import Database, Reference, SQLColumn, among
 from ketl.load.database.faults import brief
-from ketl.load.database.table import delete_where, require_gone
+from ketl.load.database.table import delete_where, require_gone, update_rows
 from ketl.load.destination import Refused
 
 # For some columns, the entries whose files lack them.
@@ -37,6 +38,27 @@ def require_unreferred(
                 f"rows of {reference.source} refer to rows that it would delete, by "
                 f"{', '.join(reference.key)}. {reason}"
             )
+
+
+def require_parents(
+    database: Database, table: str, reference: Reference, ids: Collection[int]
+) -> None:
+    """Refuse a file's row that refers to no row of this table. Only `ids` can be blamed for it."""
+    target, child = database.named(table), database.quote("_ketl_child")
+    columns = [f"{child}.{database.quote(name)}" for name in (FILE_COLUMN, *reference.columns)]
+    given = " AND ".join(f"{column} IS NOT NULL" for column in columns)
+    parent = f"SELECT 1 FROM {target} WHERE {_refers(database, child, target, reference)}"
+    if found := database.first(
+        f"SELECT {', '.join(columns)} FROM {reference.source} {child} "
+        f"WHERE {given} AND NOT EXISTS ({parent})"
+    ):
+        id, *values = found
+        shown = ", ".join(f"{n}={brief(v)}" for n, v in zip(reference.columns, values, strict=True))
+        reason = (
+            f"a row of {reference.table} has the foreign key {shown}, which no row of {table} "
+            "would have. Mend the files, or drop such rows in `transform`."
+        )
+        raise Refused(reason, {id: reason} if id in ids else {})
 
 
 def _refers(database: Database, child: str, parent: str, reference: Reference) -> str:
@@ -196,11 +218,11 @@ class Upsert:
         for absent, ids in lacking.items() or [((), ())]:
             match = self._same(self.key) + self._of(other, ids)
             names = [name for name in self._names if name not in (*absent, *guarded)]
-            database.update_from(target, self.source, match, names)
+            update_rows(database, self._table, self.source, match, names)
             for name in guarded - {*self.key, *absent}:
                 column = database.quote(name)
                 changed = f"{match} AND {target}.{column} IS DISTINCT FROM {other}.{column}"
-                database.update_from(target, self.source, changed, [name])
+                update_rows(database, self._table, self.source, changed, [name])
             if defaulted := [name for name in absent if name not in self.key]:
                 changes = ", ".join(
                     f"{database.quote(n)} = {database.default(self._table, n)}" for n in defaulted

@@ -6,6 +6,7 @@ from itertools import product
 import pytest
 import sqlalchemy as sa
 
+import ketl
 from tests.load.database.conftest import on
 
 MERGE = {"mode": "merge", "key": "id"}
@@ -189,3 +190,51 @@ def test_a_trigger_that_keeps_deleted_rows_fails_the_load(site, settings, referr
     site.put(a="id 1 3")
     assert "trigger" in site.fail(**settings)
     assert site.rows() == [(1,), (2,)]
+
+
+def before_update(site, condition):
+    """A trigger that passes over the rows for which the condition holds."""
+    action = "BEGIN SELECT RAISE(IGNORE); END"
+    if site.kind == "postgres":
+        site.db.execute(
+            "CREATE FUNCTION f() RETURNS trigger AS 'BEGIN RETURN NULL; END' LANGUAGE plpgsql"
+        )
+        action = "EXECUTE FUNCTION f()"
+    site.db.execute(
+        f"CREATE TRIGGER keep BEFORE UPDATE ON t FOR EACH ROW WHEN ({condition}) {action}"
+    )
+
+
+@on("sqlite", "postgres")
+@pytest.mark.parametrize("settings", [MERGE, {"mode": "sync"}, {"mode": "history", "key": "id"}])
+def test_a_trigger_that_passes_over_updates_fails_the_load(site, settings):
+    if settings["mode"] == "sync":
+        family(site, "id BIGINT PRIMARY KEY, v TEXT")
+    site.put(a="id,v 1,a 2,b")
+    site.run(**settings)
+    before = site.rows()
+    before_update(site, "OLD.id = 2")
+    site.put(a="id,v 1,x 2,y")
+    assert "an UPDATE passed over 1 of its rows" in site.fail(**settings)
+    edited = ketl.Transformer(na_values=["b"])
+    site.put(a="id,v 1,a 2,b")
+    if settings["mode"] != "history":
+        assert "an UPDATE passed over 1 of its rows" in site.fail(edited, **settings)
+    assert site.rows() == before
+
+
+@on("postgres")
+def test_triggers_may_skip_idle_updates_and_rewrite_values(site):
+    site.put(a="id,v 1,a 2,b")
+    site.run(**MERGE)
+    trigger = "CREATE TRIGGER {0} BEFORE UPDATE ON t FOR EACH ROW EXECUTE FUNCTION {0}()"
+    site.db.execute(trigger.format("suppress_redundant_updates_trigger"))
+    site.run(force=True, **MERGE)
+    site.db.execute(
+        "CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql "
+        "AS 'BEGIN NEW.v = upper(NEW.v); RETURN NEW; END'"
+    )
+    site.db.execute(trigger.format("f"))
+    site.put(a="id,v 1,a 2,c")
+    site.run(**MERGE)
+    assert site.rows() == [(1, "A"), (2, "C")]

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 import pytest
 
 import ketl
+from ketl.report.status import status
 from tests.load.database.conftest import KINDS, Site, on
 from tests.support import commands
 from tests.support.first_runs import HISTORIES
@@ -370,3 +371,27 @@ def test_yaml_workers_and_the_commands(site):
 def test_random_histories_agree_with_a_model(database, track):
     for seed in range(HISTORIES or (3 if database.kind == "sqlite" else 1)):
         Register(database, track, seed).play(steps=8)
+
+
+@on("sqlite")
+def test_rows_deleted_by_hand_are_told_as_missing(site):
+    site.publish("01", "id,v 1,a 2,b")
+    site.publish("02", "id,v 1,c 2,b")
+    (table,) = site.run().tables
+    assert (table.merged, table.table_rows) == (False, 3)
+    site.db.execute("DELETE FROM t WHERE v = 'c'")
+    assert [table.state for table in status(site.pipeline()).tables] == ["rows missing"]
+    assert [file.reason for file in site.run().tables[0].files] == ["rows missing"] * 2
+
+
+@on("duckdb")
+def test_windows_change_their_type_under_an_index(site):
+    settings = {"indexes": ["v"], "on_missing": "delete"}
+    site.publish("01", "id,v 1,a")
+    site.run(**settings)
+    site.publish("02T06", "id,v 1,b")
+    site.run(**settings)
+    site.publish("02T06", None)
+    site.run(**settings)
+    assert site.windows() == [(1, "a", 1, None)]
+    assert site.settled(**settings)

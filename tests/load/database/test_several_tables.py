@@ -139,3 +139,22 @@ def test_more_loaders_than_the_server_takes_clients(postgres):
     assert many.plan().ok
     assert many.run().rows == 32
     assert [table.rows for table in status(many).tables] == [2] * 16
+
+
+@on("sqlite")
+def test_a_pipelines_tables_keep_their_foreign_keys_in_sqlite(site):
+    site.db.execute("CREATE TABLE stops (id BIGINT PRIMARY KEY)")
+    site.db.execute("CREATE TABLE mine (id BIGINT PRIMARY KEY)")
+    site.db.execute("CREATE TABLE calls (stop BIGINT REFERENCES Stops, n BIGINT REFERENCES mine)")
+    feed = pipeline(site)
+    site.put(stops="id 1 2", calls="stop,n 2,7 ,7")
+    feed.run()
+    site.put(calls="stop,n 9,7")
+    message = str(failure(feed))
+    assert "calls.csv" in message and "foreign key stop=9, which no row of Stops" in message
+    site.put(stops="id 1", calls="stop,n 2,7 ,7")
+    assert "a row of calls has the foreign key stop=2" in str(failure(feed))
+    assert (site.rows("stops"), site.rows("calls")) == ([(1,), (2,)], [(2, 7), (None, 7)])
+    site.put(calls="stop,n 1,7")
+    feed.run()
+    assert (site.rows("stops"), site.rows("calls")) == ([(1,)], [(1, 7)])

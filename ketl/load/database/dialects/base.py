@@ -184,6 +184,10 @@ class Database(Client, ABC):
     @abstractmethod
     def references(self, table: str) -> list[Reference]: ...
 
+    def unenforced(self) -> list[tuple[str, Reference]]:
+        """The foreign keys that nothing checks, each with the table that it refers to."""
+        return []
+
     def default(self, table: str, name: str) -> str:
         """A column's default, for an UPDATE."""
         return "DEFAULT"
@@ -384,10 +388,14 @@ class Database(Client, ABC):
             f"DELETE FROM {target} WHERE ({names}) IN (SELECT {names} FROM {source}) AND {where}"
         )
 
-    def update_from(self, target: str, source: str, match: str, names: Sequence[str]) -> None:
-        """Set these columns from the rows that match. `match` calls the source `other`."""
+    def may_skip_updates(self, table: str) -> bool:
+        """Whether a trigger, rule or policy could leave a row as it is, with no error."""
+        return False
+
+    def update_sql(self, target: str, source: str, match: str, names: Sequence[str]) -> str:
+        """It sets these columns from the rows that match. `match` calls the source `other`."""
         changes = ", ".join(f"{self.quote(n)} = {self.other}.{self.quote(n)}" for n in names)
-        self.run(f"UPDATE {target} SET {changes} FROM {source} {self.other} WHERE {match}")
+        return f"UPDATE {target} SET {changes} FROM {source} {self.other} WHERE {match}"
 
     def analyze(self, target: str, names: Sequence[str] = ()) -> None:
         """Tell the planner what a table holds now, in these or all columns, if it needs telling."""
@@ -401,3 +409,10 @@ def python_rows(batch: pa.Table) -> Iterator[list[Any]]:
     step = max(1, 100_000 // batch.num_columns)
     for start in range(0, batch.num_rows, step):
         yield list(zip(*(c.to_pylist() for c in batch.slice(start, step).columns), strict=True))
+
+
+def all_of(terms: Sequence[str]) -> str:
+    """The terms joined by AND, in halves, since databases limit the depth of an expression."""
+    if len(terms) <= 100:
+        return f"({' AND '.join(terms)})"
+    return f"({all_of(terms[: len(terms) // 2])} AND {all_of(terms[len(terms) // 2 :])})"

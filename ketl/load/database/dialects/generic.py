@@ -286,12 +286,12 @@ class Generic(Database):
             self.run(f"UPDATE {target} SET {column} = {self.quote(spare)}")
             self.drop_column(table, spare)
 
-    def update_from(self, target: str, source: str, match: str, names: Sequence[str]) -> None:
+    def update_sql(self, target: str, source: str, match: str, names: Sequence[str]) -> str:
         row = f"FROM {source} {self.other} WHERE {match}"
         changes = ", ".join(
             f"{self.quote(n)} = (SELECT {self.other}.{self.quote(n)} {row})" for n in names
         )
-        self.run(f"UPDATE {target} SET {changes} WHERE EXISTS (SELECT 1 {row})")
+        return f"UPDATE {target} SET {changes} WHERE EXISTS (SELECT 1 {row})"
 
     def sortable(self, expression: str, column: Column | None, sql: str) -> str:
         text = column and column.kind == "decimal" and "(" not in sql

@@ -383,11 +383,11 @@ class MySQL(Server):
         joined = f"{source} {self.other} STRAIGHT_JOIN {target} ON {match}"
         self.run(f"DELETE {target} FROM {joined} WHERE {where}")
 
-    def update_from(self, target: str, source: str, match: str, names: Sequence[str]) -> None:
+    def update_sql(self, target: str, source: str, match: str, names: Sequence[str]) -> str:
         changes = ", ".join(
             f"{target}.{self.quote(n)} = {self.other}.{self.quote(n)}" for n in names
         )
-        self.run(f"UPDATE {source} {self.other} STRAIGHT_JOIN {target} ON {match} SET {changes}")
+        return f"UPDATE {source} {self.other} STRAIGHT_JOIN {target} ON {match} SET {changes}"
 
     def fit(self, values: pa.Array, sql: str) -> pa.Array:
         import pyarrow as pa

@@ -293,6 +293,15 @@ class Postgres(Server):
             else expression
         )
 
+    def may_skip_updates(self, table: str) -> bool:
+        return bool(
+            self.first(
+                f"SELECT 1 FROM pg_class c WHERE oid = {self._oid(table)} "
+                "AND (relhasrules OR relrowsecurity OR EXISTS ("
+                "SELECT 1 FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal))"
+            )
+        )
+
     def comparable(self, name: str, sql: str) -> str:
         column = self.quote(name)
         return f"{column}::text AS {column}" if sql in ("json", "xml") else column

@@ -158,6 +158,20 @@ class SQLite(Database):
                 found.append(Reference(self.quote(child), list(columns), key, recursive, child))
         return found
 
+    def unenforced(self) -> list[tuple[str, Reference]]:
+        if self.address.engine:  # Its owner has had the choice.
+            return []
+        parents = self.run(
+            'SELECT DISTINCT k."table" FROM sqlite_master t, '
+            "pragma_foreign_key_list(t.name, 'main') k "
+            "WHERE t.type = 'table' AND t.sql LIKE '%REFERENCES%'"
+        )
+        return [(name, reference) for (name,) in parents for reference in self.references(name)]
+
+    def may_skip_updates(self, table: str) -> bool:
+        triggers = f"type = 'trigger' AND tbl_name = {self.literal(table)} COLLATE NOCASE"
+        return bool(self.first(f"SELECT 1 FROM sqlite_master WHERE {triggers}"))
+
     def default(self, table: str, name: str) -> str:
         found = self.run(f"PRAGMA main.table_info({self.quote(table)})")
         return next(f"({row[4] or 'NULL'})" for row in found if row[1] == name)
