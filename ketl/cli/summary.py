@@ -135,7 +135,7 @@ def show_gaps(console: Console, gaps: Mapping[str, Sequence[str]]) -> None:
 
 
 def _why(file: FileReport) -> str:
-    return ": ".join([file.reason or "not fetched", *file.notes])
+    return ", ".join([file.reason or "not fetched", *file.notes])
 
 
 def show_some(console: Console, lines: Sequence[str]) -> None:

@@ -165,7 +165,8 @@ class _Planner:
 
     def _load(self, routed: RoutedFile, reason: Reason, replaces: Sequence[Entry]) -> Load:
         inputs = self._changed_inputs(replaces[0]) if reason == "input changed" else []
-        return Load(routed, reason, tuple(replaces), detail=", ".join(inputs[:3]))
+        detail = f"{', '.join(inputs[:3])} changed" if inputs else ""
+        return Load(routed, reason, tuple(replaces), detail=detail)
 
     def _leave_alone(
         self, routed: RoutedFile, own: Sequence[Entry], same: Entry, adopt: bool

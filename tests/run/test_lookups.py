@@ -46,7 +46,9 @@ def test_a_new_file_loads_alone_and_a_changed_lookup_reloads(build, sqlite):
     put("in/c.csv", "zone\n01\n01\n")
     assert states(build().run()) == {"c.csv": ("loaded", "new")}
     put("zones.csv", "zone,name\n01,Nord\n02,South\n")
-    assert {file.notes[0] for file in build().plan().tables[0].files} == {"the lookup zones"}
+    assert {file.notes[0] for file in build().plan().tables[0].files} == {
+        "the lookup zones changed"
+    }
     build().run()
     assert names(sqlite) == ["Nord", "Nord", "Nord", "South"]
     assert len(READS) == 3

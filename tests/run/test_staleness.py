@@ -52,7 +52,7 @@ def test_what_a_hook_reads_is_an_input(build, sqlite, monkeypatch, workers):
 
     put("rates.csv", "rate\n3\n")
     (file,) = build(Rated()).plan().tables[0].files
-    assert (file.reason, file.notes) == ("input changed", ["rates.csv"])
+    assert (file.reason, file.notes) == ("input changed", ["rates.csv changed"])
     build(Rated()).run()
     monkeypatch.setenv("TIMES", "10")
     build(Rated()).run()

@@ -20,6 +20,8 @@ from ketl.load.database.table import count_rows, delete_where, update_rows
 from ketl.load.database.upsert import Upsert, require_unreferred
 from ketl.load.destination import Refused, TableChange
 
+_NUMBERS = ("boolean", "integer", "float", "decimal")
+
 log = logging.getLogger("ketl.load")
 
 
@@ -96,8 +98,11 @@ class Merge:
         held = self._layout.own.get(names[name], given)
         if "bool" in sql:
             return f"{column} = TRUE"
-        if sql in ("tinyint(1)", "bit") or (held and held.kind == "boolean"):
-            return f"{column} = 'true'" if "char" in sql or "text" in sql else f"{column} = 1"
+        # A flag spelled 0/1 or N/Y is never null, and must not remove every key.
+        if "char" in sql or "text" in sql:
+            return f"LOWER({column}) NOT IN ('0', 'f', 'false', 'n', 'no')"
+        if sql in ("tinyint(1)", "bit") or (held and held.kind in _NUMBERS):
+            return f"{column} <> 0"
         return f"{column} IS NOT NULL"
 
     def _check_spelling(self, name: str) -> None:

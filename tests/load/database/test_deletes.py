@@ -38,6 +38,14 @@ def test_any_value_of_another_type_deletes_and_the_column_may_come_later(native,
     assert native.rows() == [(2, "b", None)]
 
 
+@pytest.mark.parametrize("flags", ["0 1", "N Y", "no yes"])
+def test_a_flag_that_is_not_boolean_deletes_only_where_it_is_set(native, flags):
+    native.settings |= DELETES
+    native.put(a="id,gone 1,{} 2,{} 3,".format(*flags.split()))
+    native.run()
+    assert ids(native) == [1, 3]
+
+
 def test_a_table_with_every_key_deleted_is_not_taken_for_emptied(native):
     native.settings |= DELETES
     native.put(a="id,gone 1,false", b="id,gone 1,true")
