@@ -204,9 +204,10 @@ class _Outline:
                 continue
             key = cursor.key()
             value: Any = True
-            if cursor.peek() == "{" and number < _OUTLINED:
+            opening = cursor.peek()
+            if opening == "{" and number < _OUTLINED:
                 value = self._scan((*path, key))
-            elif cursor.peek() == "[":
+            elif opening == "[":
                 kinds = set()
                 for _ in cursor.items():
                     kind = tuple if cursor.peek() == "{" else list
@@ -216,8 +217,6 @@ class _Outline:
                     self.lists.append((*path, key))
                 elif not kinds and len(self.empty) < _OUTLINED:
                     self.empty.append((*path, key))
-            elif cursor.peek() == "{":
-                cursor.value()
             else:
                 value = cursor.value()[0] is not None or None
             if number < _OUTLINED:

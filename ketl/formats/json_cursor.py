@@ -19,7 +19,7 @@ from ketl.formats.templates import Window
 from ketl.formats.text import excerpt
 from ketl.formats.trees import Batch
 
-_NEAR_TOKEN = re.compile(rb" *+[^\t\r\n]")
+_SPACE = ord(" ")
 _TOKEN = re.compile(rb"[^ \t\r\n]")
 _PLAIN_KEY = re.compile(rb'"([^"\\\0-\x1f]{0,200}+)":')
 _KEYED = re.compile(rb'\{\s*"(?:[^"\\]|\\.)*+"\s*:\s*\{')
@@ -42,9 +42,10 @@ class Cursor(Window[JSONOptions]):
 
     def peek(self) -> str:
         """The next character that is not white space, or "" at the end."""
-        if near := _NEAR_TOKEN.match(self.data, self.at):
-            self.at = near.end() - 1
-            return chr(self.data[self.at])
+        data, at = self.data, self.at
+        if at + 1 < len(data) and data[at := at + (data[at] == _SPACE)] > _SPACE:
+            self.at = at
+            return chr(data[at])
         while not (found := _TOKEN.search(self.data, self.at)):
             # The last byte may be half of a CRLF.
             self.take(len(self.data) - self.at - self.data.endswith(b"\r", self.at))
@@ -117,7 +118,9 @@ class Cursor(Window[JSONOptions]):
         return bool(found)
 
     def _scan(self, separator: Separator) -> Scan | None:
-        block = self.peek() in ('"' if separator is MEMBERS else "{[") and self.offer()
+        if self.refused or self.peek() not in ('"' if separator is MEMBERS else "{["):
+            return None
+        block = self.offer()
         return scan(block, separator, self.options) if block else None
 
     def small_value(self) -> Any:
@@ -145,13 +148,13 @@ class Cursor(Window[JSONOptions]):
 
     def key(self) -> str:
         """Consume a key and its colon, and stop at its value."""
-        if self.peek() != '"':
-            raise self.invalid("expected a key in double quotes")
         if plain := _PLAIN_KEY.match(self.data, self.at):
             self.at, key = plain.end(), plain[1].decode()
-        else:
+        elif self.peek() == '"':
             key = self.value()[0]
             self._expect(":")
+        else:
+            raise self.invalid("expected a key in double quotes")
         self.peek()
         return key
 

@@ -33,6 +33,9 @@ Separator = re.Pattern[bytes]
 RowsOf = Callable[[Any], Iterable[Flat | str]]
 
 _BARE = r"^((-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?|true|false|null|NaN|-?Infinity)\x00)*$"
+# Text without what Arrow fails to check in a list: a word that starts like null, and a key's
+# escapes. Nor has it the escapes that are rewritten as the characters that they stand for.
+_PLAIN_LIST = r'^([^"n]|null[ \t\r\n]*[],}]|"([^"\\\x00-\x1f]|\\["\\bfnrt])*")*$'
 _QUOTE, _BACKSLASH, _SPACE, _COLON = b'"\\ :'
 _DEEPEST = 100
 # How each byte changes the depth.
@@ -60,10 +63,8 @@ def scan(block: bytes, separator: Separator, options: Options) -> "Scan | None":
     opening = brackets[(depths == 1) & (steps == 1)][: len(closing)]
     bodies = records = Spans(marks[opening], marks[closing] + 1)
     if keyed:
-        # A key lies between a comma and a colon.
-        records = Spans(np.append(0, marks[opening[1:] - 2] + 1), bodies.ends)
-        if (opening != np.append(1, closing[:-1] + 3)).any():
-            return None
+        # Each starts after the comma that follows the one before.
+        records = Spans(np.append(0, marks[closing[:-1] + 1] + 1), bodies.ends)
     gaps = Spans(records.ends[:-1], records.starts[1:]).of(data)
     distinct = (gap.encode() for gap in gaps.unique().to_pylist())
     alike = signs[opening] == (ord("{") if keyed else block[0])
@@ -119,9 +120,10 @@ class Scan(NamedTuple):
         return templates.batch(rows, values, kinds, locate)
 
     def _row(self, template: str, rows_of: RowsOf) -> Flat:
-        record = DECODER.decode(f"{{{template}}}")[0] if self.keyed else DECODER.decode(template)
-        match list(rows_of(record)):
-            case [dict() as row]:
+        found = DECODER.decode(f"{{{template}}}" if self.keyed else f"[{template}]")
+        # Members that are no objects stand before the next that is.
+        match [list(rows_of(record)) for record in found]:
+            case [[dict() as row]]:
                 return row
         raise _Irregular
 
@@ -235,7 +237,7 @@ def _lengths(texts: pa.Array) -> Vector:
 
 
 def _parsed(values: pa.Array, kind: pa.DataType | None) -> pa.Array:
-    """Raises unless each is valid JSON. Given a type, gives them as that."""
+    """Raises for invalid JSON. Given a type, gives them as that."""
     text = joined('{"":', values, "}\n")
     schema = pa.schema([("", kind)] if kind else [])
     table = pa.json.read_json(
@@ -251,9 +253,8 @@ def _compact(lists: pa.Array) -> pa.Array:
     data, bounds = arrays.content(_parsed(lists, None))
     spaces = _outside_strings(data, b" \t\r\n")
     bounds = bounds - np.searchsorted(spaces, bounds)
-    lists = Spans(bounds[:-1], bounds[1:]).of(np.delete(data, spaces))
-    # These escapes are written as the characters that they stand for.
-    escaped = arrays.truths(pc.match_substring_regex(lists, r"\\[u/]"))
-    encoded = lists.filter(arrays.mask(escaped)).dictionary_encode()
+    compact = Spans(bounds[:-1], bounds[1:]).of(np.delete(data, spaces))
+    others = ~arrays.truths(pc.match_substring_regex(lists, _PLAIN_LIST))
+    encoded = lists.filter(arrays.mask(others)).dictionary_encode()
     texts = [to_json(DECODER.decode(text), _DEEPEST) for text in encoded.dictionary.to_pylist()]
-    return replaced(lists, [(escaped, arrays.strings(texts).take(encoded.indices))])
+    return replaced(compact, [(others, arrays.strings(texts).take(encoded.indices))])

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from xml.sax.saxutils import escape, quoteattr
 
 import pytest
@@ -11,7 +12,7 @@ from ketl.files import CachedFile
 from ketl.formats import json as json_format
 from ketl.formats import templates
 from ketl.transform.transformer import reader_of
-from tests.support.reading import load, place
+from tests.support.reading import load, place, refusal
 
 SEEDS = 600
 BARE = [
@@ -49,6 +50,8 @@ def json_records(rng, gap, form):
             continue
         pairs = [json.dumps(key) + colon + json_value(rng, gap) for key in rng.choice(shapes)]
         key = json.dumps(rng.choice(TEXTS) + str(number)) + colon if form == "keyed" else ""
+        if key and rng.random() < 0.02:
+            yield key + json_value(rng, gap)
         yield key + "{" + gap + f",{gap}".join(pairs) + gap + "}"
 
 
@@ -108,7 +111,8 @@ def outcome(path, settings):
             rejects += chunk.rejects
             texts |= {names[n] for n in chunk.text}
     except ketl.ReadError as error:
-        return str(error)
+        # A first look at a file words a fault in its own way.
+        return re.sub(r"(not valid JSON): .*?(, found)", r"\1\2", str(error))
     return rows, rejects, texts
 
 
@@ -147,6 +151,13 @@ def test_a_large_file_keeps_every_digit_and_names_the_line_of_a_bad_value(name):
     assert load(name, text, ketl.Transformer(dtypes="text")).rows == [(p,) for p in prices]
     with pytest.raises(ketl.RunFailed, match=r"line 2501: .*'true'"):
         load(name, text.replace("2500.10", "true"), ketl.Transformer(dtypes="decimal"))
+
+
+@pytest.mark.parametrize("value", ["[nul]", "[nu ll]", "[nan]", '[{"\\x": 1}]', '[{"a\tb": 1}]'])
+def test_an_invalid_list_among_many_records_is_refused(value):
+    lines = ['{"tags": [null, "a"]}'] * 2000
+    lines[1500] = f'{{"tags": {value}}}'
+    assert "line 1501: not valid JSON" in refusal("a.jsonl", "\n".join(lines))
 
 
 def test_a_column_that_starts_empty_keeps_its_place():
