@@ -6,6 +6,7 @@ These rules only suspect. No row is dropped on their word, since any of them may
 import re
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import pairwise
 from statistics import median_high
 
 from ketl.formats.table.header import Header
@@ -30,8 +31,10 @@ _NOTE = re.compile(
     re.IGNORECASE,
 )
 _NUMBER = re.compile(r"[$€£ ]*([-−(]?)[$€£ ]*([\d.,' ]*\d)[)%€ ]*")
-# How far a total may be from the sum of figures that were rounded.
-_ROUNDING = 0.005
+# As shares of a total: the gap from the sum that is always allowed, and the most that ever is.
+_NEAR, _FAR = 0.005, 0.25
+# What publishers round figures to, the coarsest first.
+_UNITS = (1000, 100, 10, 5, 1, 0.1, 0.01, 0.001)
 
 
 class FooterRules:
@@ -127,7 +130,10 @@ class FooterRules:
             return False
         above = [row for row in above if not total_label(row)]
         columns = [[row.cell(i) for row in (*above, last)] for i in self._values if last.cell(i)]
-        sums = sum(any(_is_sum(cells, mark, whole) for mark in ".,") for cells in columns)
+        sums = sum(
+            any(_is_sum(cells, mark, whole, labelled=bool(label)) for mark in ".,")
+            for cells in columns
+        )
         # Shares and means stand beside sums, but one figure may also add up by chance.
         return sums > 0 and (3 * sums if label else sums) >= len(columns)
 
@@ -140,15 +146,31 @@ def total_label(row: Row) -> str:
     return words[0] if len(words) == 1 else ""
 
 
-def _is_sum(cells: Sequence[str], mark: str, whole: bool) -> bool:
+def _is_sum(cells: Sequence[str], mark: str, whole: bool, labelled: bool) -> bool:
     """Whether the last cell is the sum of the others. A counter's 1, 2, 3 is none."""
     *figures, total = (_number(cell, mark) for cell in cells)
     found = sum(figures)
     if not total or not found or [*figures, total] == [1, 2, 3]:
         return False
-    if whole:
-        return abs(total - found) <= _ROUNDING * abs(total)
-    return abs(total) >= (1 - _ROUNDING) * abs(found)
+    gap = abs(total - found) if whole else abs(found) - abs(total)
+    if gap <= _NEAR * abs(total):
+        return True
+    return labelled and gap <= _FAR * abs(total) and gap < _rounding(figures, total)
+
+
+def _rounding(figures: Sequence[float], total: float) -> float:
+    """How far apart rounding each of them can have put the sum and the total."""
+    numbers = [*figures, total]
+    if all(after - before == 1 for before, after in pairwise(numbers)):
+        return 0  # They number the rows.
+    # A total may be shown with fewer decimals than its figures.
+    own = max(_unit(numbers), min(_unit([total]), 1))
+    return (len(figures) * _unit(numbers) + own) / 2
+
+
+def _unit(numbers: Sequence[float]) -> float:
+    """The coarsest unit of which they are all multiples, or 0."""
+    return next((unit for unit in _UNITS if all(round(n / unit, 6) % 1 == 0 for n in numbers)), 0)
 
 
 def _number(cell: str, mark: str) -> float:
