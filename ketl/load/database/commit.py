@@ -224,7 +224,8 @@ class _Commit:
         """Decide the columns, and give the tables that are built aside and swapped into place."""
         tables = self._tables
         for table in tables:
-            table.plan()
+            with self._naming(table):
+                table.plan()
         aside = [table for table in tables if table.prefers_aside]
         if self._transactional or len(aside) in (0, len(tables)):
             return aside
@@ -246,10 +247,11 @@ class _Commit:
         if not self._transactional:
             self._claim(staying)
         for table in self._tables:
-            if table in aside:
-                table.build_aside()
-            else:
-                table.write()
+            with self._naming(table):
+                if table in aside:
+                    table.build_aside()
+                else:
+                    table.write()
         for table in reversed(staying):
             table.delete()
         for table in staying:
@@ -284,6 +286,21 @@ class _Commit:
             self._database.swap_all([move for table in aside for move in table.moves])
         for table in aside:
             table.swapped()
+
+    @contextmanager
+    def _naming(self, table: Transaction) -> Iterator[None]:
+        """Have a child's refusal name the child, since it is reported under the parent."""
+        try:
+            yield
+        except Refused as refusal:
+            if any(table is family.parent for family in self._families):
+                raise
+            where = f"in its child table {table.found.table.name}, "
+            culprits = {
+                id: where + reason if isinstance(reason, str) else reason
+                for id, reason in refusal.culprits.items()
+            }
+            raise Refused(where + refusal.reason, culprits) from None
 
     @contextmanager
     def _undoing(self, tables: Sequence[Transaction]) -> Iterator[None]:

@@ -266,3 +266,11 @@ def test_any_history_ends_like_a_first_run(site, settings):
         if step % 2 == 0:
             site.run(every, table=f"first{step:02}", **settings)
             assert family("t") == family(f"first{step:02}"), step
+
+
+@on("sqlite")
+def test_a_clash_of_types_names_the_child_table(site):
+    publish("a", order(1, "x"))
+    site.run(NESTED)
+    publish("b", order(2, lines=[{"sku": "y", "taxes": [{"rate": "high"}]}]))
+    assert "into t: in its child table t_lines_taxes, column 'rate'" in site.fail(NESTED)
