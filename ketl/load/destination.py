@@ -231,6 +231,10 @@ class Destination(ABC):
         """Its other settings for a table, on which two loaders of that table must agree."""
         return None
 
+    def warnings(self, tables: Collection[str]) -> Sequence[str]:
+        """What is amiss in its settings, given all of the pipeline's tables in this place."""
+        return ()
+
     def stage(self, table: str, entry_id: int, rows: Rows) -> Rows:
         """Put rows where a commit finds them quickly, and return what to commit in their place.
 

@@ -97,6 +97,7 @@ class Run:
             else:
                 self._busy(Busy("Another run keeps writing this pipeline's tables."))
             self._archive(dry=False)
+            self._warn_of_settings()
         return self.report
 
     def dry_run(self) -> Report:
@@ -338,6 +339,18 @@ class Run:
             step = Archiving(routes, self._declared, self._listings, sheets, self.report, dry)
             for subject, error in step.run():
                 self.reporter.fail(subject, error)
+
+    def _warn_of_settings(self) -> None:
+        """Only a whole run with no failure knows every table."""
+        if self.report.partial or self.report.failures:
+            return
+        names: dict[str, set[str]] = {}
+        for table in self.report.tables:
+            names.setdefault(table.destination, set()).update([table.name, *table.children])
+        for opened in self._destinations.values():
+            if opened.place in names:
+                for message in opened.destination.warnings(names[opened.place]):
+                    log.warning("%s", message)
 
     def _is_held(self, group: Sequence[TableLoad]) -> bool:
         """Tables that change together all wait for a file that any of them lacks."""

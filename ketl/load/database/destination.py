@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -37,6 +37,7 @@ from ketl.load.destination import (
 from ketl.load.templates import child_name, table_name
 from ketl.modes import History, Merge, Mode
 from ketl.rows import Reject, Rows
+from ketl.settings import suggest
 
 if TYPE_CHECKING:
     from ketl.load.database.commit import Member
@@ -98,6 +99,18 @@ class DatabaseDestination(Destination):
 
     def terms(self, table: str) -> object:
         return self._keys(table), self._extras.post_sql
+
+    def warnings(self, tables: Collection[str]) -> list[str]:
+        known = {*map(self.fold, tables)}
+        settings = {"primary_key": self._extras.primary_key, "indexes": self._extras.indexes}
+        return [
+            f"`{setting}` has an entry for {name!r}, and the pipeline has no such table. "
+            + suggest(name, tables)
+            for setting, mapping in settings.items()
+            if isinstance(mapping, Mapping)
+            for name in mapping
+            if self.fold(name) not in known
+        ]
 
     def _keys(self, table: str, child: bool = False) -> Keys:
         """Only a mapping gives indexes to a child table."""

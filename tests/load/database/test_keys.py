@@ -194,3 +194,20 @@ def test_settings_that_cannot_work(settings):
     loader = ketl.DatabaseLoader("sqlite:///a.db", table="t", **settings)
     with pytest.raises(ketl.DefinitionError, match=next(iter(settings))):
         ketl.Pipeline(ketl.Extractor("in/") >> ketl.Transformer() >> loader)
+
+
+@on("sqlite")
+def test_an_entry_for_no_table_is_pointed_out_once_in_each_run(site, caplog):
+    put("in/orders.jsonl", '{"id": 1, "lines": [{"sku": "A"}]}\n')
+    put("in/shops.jsonl", '{"id": 1}\n')
+    keys = {"primary_key": {"order": "id", "Shops": "id"}, "indexes": {"orders_lines": "sku"}}
+    loader = ketl.DatabaseLoader("sqlite:///out.db", table="{stem}", **keys)
+    feed = ketl.Pipeline(ketl.Extractor("in/") >> ketl.Transformer(children=True) >> loader)
+    for _ in range(2):
+        caplog.clear()
+        feed.run()
+        (warning,) = [text for text in caplog.messages if "has an entry" in text]
+        assert "`primary_key` has an entry for 'order'" in warning and "mean 'orders'?" in warning
+    caplog.clear()
+    feed.run(only="shops")
+    assert "has an entry" not in caplog.text
