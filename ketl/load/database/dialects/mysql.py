@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta, timezone
@@ -12,8 +11,8 @@ from typing import TYPE_CHECKING, Any, cast
 from ketl.columns import Column, Kind
 from ketl.errors import LoadError
 from ketl.load.database.dialects.base import Move, Reference, SQLColumn, Uses, mentioned, number
+from ketl.load.database.dialects.mysql_load import insert_rows, load_data
 from ketl.load.database.dialects.server import Server
-from ketl.load.destination import Refused
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -423,43 +422,12 @@ class MySQL(Server):
         for batch in batches:
             large = batch.num_rows > 50 or batch.nbytes > 1 << 20
             if self._infile and large and pa.binary() not in batch.schema.types:
-                self._load(target, batch)
+                load_data(self, target, batch)
             else:
                 super().insert(target, [batch])
 
     def insert_many(self, sql: str, rows: list[Any]) -> None:
-        # The driver would join rows into statements itself, but see only the last one's warnings.
-        head, _, marks = sql.rpartition(" VALUES ")
-        cursor, held, size = self.raw.cursor(), [], 0
-        for position, row in enumerate(rows, 1):
-            length = sum(4 * len(v) if isinstance(v, str | bytes) else 40 for v in row)
-            held += row
-            size += length
-            if size > min(1 << 20, self._packet // 2) or position == len(rows):
-                values = ", ".join([marks] * (len(held) // len(row)))
-                with self.waiting():
-                    cursor.execute(f"{head} VALUES {values}", held)
-                self._heed_warnings()
-                held, size = [], 0
-
-    def _load(self, target: str, batch: pa.Table) -> None:
-        from pyarrow import csv
-
-        with tempfile.NamedTemporaryFile(dir=self.scratch, suffix=".csv") as file:
-            csv.write_csv(
-                batch, file.name, csv.WriteOptions(include_header=False, null_string="NULL")
-            )
-            self.run(
-                f"LOAD DATA LOCAL INFILE {self.literal(file.name)} INTO TABLE {target} "
-                "CHARACTER SET utf8mb4 FIELDS TERMINATED BY ',' OPTIONALLY ENCLOSED BY '\"' "
-                f"ESCAPED BY '' ({self.listed(batch.column_names)})"
-            )
-        self._heed_warnings()
-
-    def _heed_warnings(self) -> None:
-        """LOAD DATA LOCAL only warns where it changes a value or skips a row."""
-        for _, _, words in self.run("SHOW WARNINGS LIMIT 1"):
-            raise Refused(f"{words[:400]}. Mend the file or its transformer, or alter the table.")
+        insert_rows(self, sql, rows, self._packet)
 
 
 def _unkeyed(sql: str) -> str:
