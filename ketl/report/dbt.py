@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from ketl.errors import KetlError
 from ketl.ledger import Ledger
 from ketl.load.database.destination import DatabaseDestination
 from ketl.load.database.relations import Relation
@@ -27,9 +28,17 @@ def sources(pipeline: Pipeline, limits: Mapping[str, float | None]) -> list[dict
     secrets = pipeline_secrets(pipeline)
     freshness = {name: _period(seconds) for name, seconds in limits.items() if seconds}
     with Home() as home, open_destinations(pipeline.routes, pipeline.name, home.folder) as every:
+        others = [
+            x.place for x in every.values() if not isinstance(x.destination, DatabaseDestination)
+        ]
+        if len(others) == len(every):
+            raise KetlError(
+                "dbt's sources are database tables, and this pipeline has no DatabaseLoader."
+            )
+        for place in dict.fromkeys(others):
+            log.warning("The tables in %s are left out, since it is not a database.", place)
         for loader, opened in every.items():
             if not isinstance(destination := opened.destination, DatabaseDestination):
-                log.warning("%s is left out, since it is not a database.", opened.place)
                 continue
             opened.read_ledgers()
             if opened.error:

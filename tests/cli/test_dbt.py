@@ -92,3 +92,9 @@ def test_the_freshness_query_runs_on_other_databases(kind, request):
     ((latest,),) = database.rows(table["config"]["loaded_at_query"])
     ((stored,),) = database.rows("SELECT max(loaded_at) FROM _ketl_files")
     assert str(latest).replace(" ", "T") == stored[:19]
+
+
+def test_a_pipeline_with_no_database_is_not_told_to_run():
+    route = 'ketl.Extractor("in/") >> ketl.Transformer() >> ketl.ParquetLoader("out")'
+    write("pipeline.py", f"import ketl\npipeline = ketl.Pipeline({route})\n")
+    assert "has no DatabaseLoader" in ketl("dbt", code=1).err
