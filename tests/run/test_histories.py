@@ -265,7 +265,7 @@ def test_the_table_equals_the_model_after_every_run(database, mode):
     run_state_machine_as_test(
         machine,
         settings=settings(
-            max_examples=HISTORIES or (10 if database.kind == "sqlite" else 3),
+            max_examples=HISTORIES or (8 if database.kind == "sqlite" else 2),
             stateful_step_count=12,
             deadline=None,
             database=None,

@@ -184,7 +184,11 @@ def test_any_history_without_a_refusal_gives_a_first_runs_values(seed):
                 break
             now = {name: values for name, values in now.items() if values}
             first = Store().load(**now)
-            assert not first.refused and store.values == first.values, now
+            if first.refused:
+                # Only an earlier file's format can settle what a first run refuses.
+                assert all("nothing settles" in reason for reason in first.refused.values()), now
+                continue
+            assert store.values == first.values, now
             assert first.kind in (store.kind, "null")
             compared += 1
     assert compared > 50

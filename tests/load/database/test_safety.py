@@ -116,7 +116,7 @@ def test_an_interrupt_rolls_back(site, monkeypatch):
 
 
 @on("mariadb")
-@pytest.mark.parametrize("step", [(mysql.MySQL, "swap"), (ledger_store.LedgerStore, "absent")])
+@pytest.mark.parametrize("step", [(mysql.MySQL, "swap_all"), (ledger_store.LedgerStore, "absent")])
 def test_mariadb_heals_a_crash_on_either_side_of_the_swap(site, monkeypatch, step):
     site.settings |= {"mode": "merge", "key": "id"}
     site.put(a="id,v,code 1,a,x")

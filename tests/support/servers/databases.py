@@ -262,6 +262,8 @@ class PgBouncer(PostgresServer):
     """A pooler in transaction mode, with one server connection for each database."""
 
     needs = "pgbouncer"
+    # It has no handler for SIGQUIT, which a shell's background jobs ignore.
+    signals = (signal.SIGKILL, signal.SIGKILL)
 
     def __init__(self, behind):
         super().__init__()
