@@ -27,6 +27,10 @@ log = logging.getLogger("ketl.load")
 
 def has_unique_keys(database: Database, target: str, key: Sequence[str]) -> bool:
     """Whether no row has a null in the key, and no two rows share one."""
+    if len(key) == 1:
+        # Quicker than grouping, and not every database has it for several columns.
+        counts = f"COUNT(*) - COUNT(DISTINCT {database.listed(key)})"
+        return not database.run(f"SELECT {counts} FROM {target}")[0][0]
     keyless = "".join(f" OR {database.quote(name)} IS NULL" for name in key)
     faulty = f"FROM {target} GROUP BY {database.listed(key)} HAVING COUNT(*) > 1{keyless}"
     # With a LIMIT, the database would plan for finding one early.

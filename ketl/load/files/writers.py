@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from ketl.columns import Columns, conform
-from ketl.load.partitions import row_groups
+from ketl.load.partitions import DICTIONARY_BYTES, row_groups
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -57,7 +57,12 @@ class Parquet(Writer):
         schema = pa.schema([(name, column.arrow) for name, column in columns.items()])
         with (
             pa.OSFile(str(target), "wb") as sink,
-            pq.ParquetWriter(sink, schema, compression=self.compression) as writer,
+            pq.ParquetWriter(
+                sink,
+                schema,
+                compression=self.compression,
+                dictionary_pagesize_limit=DICTIONARY_BYTES,
+            ) as writer,
         ):
             for group in row_groups(conform(table, columns) for table in tables):
                 writer.write_table(group)

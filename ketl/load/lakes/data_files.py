@@ -25,7 +25,7 @@ from ketl.files import NULL_PARTITION, digest
 from ketl.load.destination import Refused
 from ketl.load.lakes.storage import Storage
 from ketl.load.lakes.table import LOAD_COLUMN, DataFile, Loads, TableFormat
-from ketl.load.partitions import Unwritable, check_partition_by, row_groups, split
+from ketl.load.partitions import DICTIONARY_BYTES, Unwritable, check_partition_by, row_groups, split
 from ketl.redact import public_url
 from ketl.rows import Rows, read_parts
 
@@ -96,7 +96,9 @@ class DataWriter:
             self.unclaimed.add(name)
             loads: Counter[int | None] = Counter()
             with self.storage.create(name) as sink:
-                with pq.ParquetWriter(sink, first.schema) as writer:
+                with pq.ParquetWriter(
+                    sink, first.schema, dictionary_pagesize_limit=DICTIONARY_BYTES
+                ) as writer:
                     rest = itertools.islice(groups, _ROW_GROUPS_PER_FILE - 1)
                     for group in itertools.chain([first], rest):
                         writer.write_table(group)
