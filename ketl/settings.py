@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Collection, Iterable, Mapping
 from datetime import timedelta
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 from ketl.errors import DefinitionError
 from ketl.redact import is_secret, public_url
@@ -115,6 +115,10 @@ class Configurable:
     @property
     def _label(self) -> str:
         return self.name or type(self).__name__
+
+    def _refuse(self, setting: str, expected: str) -> NoReturn:
+        found = getattr(self, setting)
+        raise DefinitionError(f"{self._label}: {setting} must be {expected}, not {found!r}.")
 
     def __repr__(self) -> str:
         # Only settings known to be harmless: a subclass's own may hold anything.

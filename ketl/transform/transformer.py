@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from ketl import globs
 from ketl.errors import DefinitionError
@@ -157,10 +157,6 @@ class Transformer(Configurable, Node):
                 self._refuse(setting, f"a whole number, at least {least}")
         if self.schema is not None and not hasattr(self.schema, "validate"):
             self._refuse("schema", "a pandera schema or model (column types go in `dtypes`)")
-
-    def _refuse(self, setting: str, expected: str) -> NoReturn:
-        found = getattr(self, setting)
-        raise DefinitionError(f"{self._label}: {setting} must be {expected}, not {found!r}.")
 
 
 def reader_of(transformer: Transformer) -> Reader:

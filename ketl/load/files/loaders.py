@@ -61,10 +61,6 @@ class FileLoader(Loader):
             self._refuse("path", fault)
         refuse_hooks(self)
 
-    def _refuse(self, setting: str, expected: str) -> None:
-        found = getattr(self, setting)
-        raise DefinitionError(f"{self._label}: {setting} must be {expected}, not {found!r}.")
-
 
 class ParquetLoader(FileLoader):
     """Parquet files in a folder or a store."""
