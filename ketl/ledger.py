@@ -6,7 +6,7 @@ adds to format 1, whose entries know nothing of their inputs, statistics or colu
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 from ketl.columns import FLOAT_DIGITS, Column, Columns, unify
@@ -119,6 +119,10 @@ class Ledger:
     rows: int | None = None
     # How many rows each child table shows, by its name.
     children: Mapping[str, int] = field(default_factory=dict)
+
+    @cached_property
+    def inputs(self) -> frozenset[tuple[str, str]]:
+        return frozenset().union(*{entry.inputs for entry in self.entries})
 
     def serves(self, pipeline: str, slot: str) -> bool:
         """Whether this pipeline has entries here, through a destination with this `slot`."""

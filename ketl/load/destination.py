@@ -260,6 +260,10 @@ class Destination(ABC):
         """How many rows the table holds, where that can be asked."""
         return None
 
+    def fingerprint(self, table: str) -> str | None:
+        """Text that changes with the rows of any table here, for hooks that query it."""
+        return None
+
     def rejects(self, table: str, limit: int) -> list[tuple[int, Reject]]:
         """Some of the table's rejected rows, each with its entry's id."""
         return []

@@ -14,7 +14,7 @@ from ketl.files import CachedFile, disk_path
 from ketl.ledger import Entry, Ledger, dump_document, parse_document
 from ketl.load.destination import Capabilities, Change, Destination, FileLoad, Refused, TableChange
 from ketl.settings import Configurable, label_of
-from ketl.versions.inputs import named_inputs, observe, settle
+from ketl.versions.inputs import mentions_of, named_inputs, observe, settle
 from ketl.versions.keys import WRITTEN
 
 
@@ -60,7 +60,7 @@ class HookDestination(Destination):
         (table,) = change.tables
         self._write(_in_doubt(table, table.loads, table.removals))
         skip = [*self._ignored, *filter(None, (disk_path(load.file) for load in table.loads))]
-        named = named_inputs(self._loader, skip)
+        named = named_inputs(mentions_of(self._loader), skip)
         with observe(skip, named, [self._loader]) as seen:
             refused = self._deliver(table)
         table = _with_inputs(table, settle(self._loader, named, [seen]), seen)

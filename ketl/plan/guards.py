@@ -128,9 +128,9 @@ def incomplete_snapshot(file: CachedFile, lacking: Entry) -> KetlError:
 def contested(table: str, entry: Entry) -> KetlError:
     return _left_alone(
         table,
-        f"it has the newest file of the same source from {entry.origin} (pipeline "
-        f"{entry.pipeline}). If the project has only moved, run once with --force. If these are "
-        "two projects, give each source a URL of its own: an absolute path, or a #fragment.",
+        f"it has {entry.file.label} from {entry.origin} (pipeline {entry.pipeline}), which may be "
+        "an earlier copy of this project. If so, run once with --force. If these are two projects, "
+        "give each pipeline a `name`, and each source an absolute path or a #fragment of its own.",
     )
 
 

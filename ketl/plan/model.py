@@ -62,7 +62,7 @@ class Missing(NamedTuple):
     deletable: bool = True
     # How it would be routed today. Its file has content if the cache still has a copy.
     routed: RoutedFile | None = None
-    # It is a `newest` source's file, from a project that may have moved or may be another one.
+    # It is from a project that may have moved or may be another one.
     contested: bool = False
 
 

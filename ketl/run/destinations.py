@@ -42,9 +42,7 @@ class OpenDestination:
         """
         self.error, self.ledgers = None, {}
         try:
-            if not self._opened:
-                self.destination.open(self._folder)
-                self._opened = True
+            self._open()
             self._revisions = self.destination.revisions()
             for table in self.destination.tables(self._pipeline):
                 self.ledgers[table] = self.destination.read(table)
@@ -53,6 +51,21 @@ class OpenDestination:
         except KetlError as error:
             self.error = error
         self.rest()
+
+    def _open(self) -> None:
+        if not self._opened:
+            self.destination.open(self._folder)
+            self._opened = True
+
+    def fingerprint(self, table: str) -> str | None:
+        """A destination that cannot be reached fails its own tables, and no others."""
+        try:
+            self._open()
+            return self.destination.fingerprint(table)
+        except KetlError:
+            return None
+        finally:
+            self.rest()
 
     def ledger(self, table: str) -> Ledger:
         """Also for a table that this pipeline has not written yet."""

@@ -5,7 +5,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from itertools import zip_longest
 
 from ketl.errors import KetlError, SourceError
@@ -19,7 +19,7 @@ from ketl.run.routing import Feed, Table, Versions, unfetched
 
 # A source's URL and a path under it.
 _Place = tuple[str, str]
-_UNKNOWN = Missing(None)
+_UNKNOWN, _SUPERSEDED = Missing(None), Missing("superseded")
 
 
 class Arrivals:
@@ -57,13 +57,12 @@ def gather_facts(
         incomplete=any(listing.error for listing in listings),
         folders=frozenset(filter(os.path.exists, {entry.origin for entry in ledger.entries})),
     )
-    chains = [feed.route.transformers for feed in table.feeds]
+    chains = table.chains
     inputs.ignore(chains, (routed.file for routed in files))
-    recorded = frozenset().union(*{entry.inputs for entry in ledger.entries})
     if any(entry.summaries is None and not entry.inputs for entry in ledger.entries):
-        facts = replace(facts, named_inputs=inputs.of(chains))
+        facts = replace(facts, named_inputs=inputs.of(chains, table.name))
     missing = _Missing(table, files, ledger, facts, versions, arrivals).explain()
-    changed = inputs.changed(chains, recorded)
+    changed = inputs.changed(chains, ledger.inputs)
     return replace(facts, changed_inputs=changed, missing=missing, blocked=inputs.failure(chains))
 
 
@@ -94,24 +93,26 @@ class _Missing:
     ) -> None:
         self._table, self._ledger, self._facts = table, ledger, facts
         self._versions, self._arrivals = versions, arrivals
-        self._present = {routed.file.identity for routed in files}
+        self._files = [routed.file for routed in files]
+        self._present = {file.identity for file in self._files}
+        self._sameness = cache(self._compare)
         self._listings = list({id(listing): listing for _, listing in table.feeds}.values())
 
     def explain(self) -> dict[int, Missing]:
-        facts, found = self._facts, {}
+        facts, feeds, found = self._facts, self._table.feeds, {}
         for entry in self._ledger.entries:
             if entry.identity in self._present:
                 continue
             ours = facts.mode.exclusive or entry.pipeline == facts.pipeline
             if entry.source.startswith(COMBINED):
                 if ours or entry.pipeline in self._earlier_names:
-                    found[entry.id] = Missing("superseded")
+                    found[entry.id] = _SUPERSEDED
             elif ours:
                 found[entry.id] = self._why(entry)
             elif inherited := self._inherited(entry):
                 found[entry.id] = inherited
-            elif any(self._has_taken_over(feed, entry) for feed in self._table.feeds):
-                found[entry.id] = Missing("superseded")
+            elif taken := next(filter(None, map(partial(self._taken_over, entry), feeds)), None):
+                found[entry.id] = taken
             if entry.id in found and self._is_left_out(entry, found[entry.id]):
                 found[entry.id] = _UNKNOWN
         return found
@@ -128,11 +129,11 @@ class _Missing:
         if place in self._unread or any(listing.error for listing in own or self._listings):
             return _UNKNOWN
         if any(listing.accumulates for listing in own):
-            return Missing("superseded") if _folder(place) in self._batches else _UNKNOWN
+            return _SUPERSEDED if _folder(place) in self._batches else _UNKNOWN
         if own and self._is_elsewhere(entry, own[0]) and not own[0].newest_only:
             return _UNKNOWN  # Another project's file, under the same pipeline name.
         if entry.identity not in self._fetched and self._moved_out(entry):
-            return Missing("superseded")
+            return _SUPERSEDED
 
         taking = self._taking(entry)
         listings = [feed.listing for feed in taking]
@@ -167,21 +168,30 @@ class _Missing:
         found = self._if_gone(entry) if listing.newest_only else None
         return found and found._replace(contested=entry.path not in listing.unmatched)
 
-    def _has_taken_over(self, feed: Feed, entry: Entry) -> bool:
+    def _taken_over(self, entry: Entry, feed: Feed) -> Missing | None:
         """A project that names its folder by an absolute path has another source once it moves."""
         listing, facts = feed.listing, self._facts
-        # A pipeline's default name starts with that of its folder.
-        renamed = entry.pipeline.rpartition("/")[0], facts.pipeline.rpartition("/")[0]
-        places = zip_longest(entry.origin.split(os.sep), listing.origin.split(os.sep))
-        if {(old, new) for old, new in places if old != new} != {renamed}:
-            return False
-        if entry.host not in ("", facts.host) or not os.path.isabs(entry.source):
-            return False
+        if not _is_renamed(entry, listing, facts):
+            return None
         if listing.newest_only:
             arrived = bool(listing.files) and self._would_take(feed, entry)
-            return arrived and not self._is_contested(entry, listing)
-        moved = (listing.url, entry.path, entry.member) in self._present
-        return moved and entry.origin not in facts.folders
+            return _SUPERSEDED if arrived and not self._is_contested(entry, listing) else None
+        if (listing.url, entry.path, entry.member) not in self._present:
+            return None
+        # Beside the original, only its files' bytes tell a copy of a project from another one.
+        same = (
+            self._sameness(entry.source, listing.url) if entry.origin in facts.folders else {True}
+        )
+        return Missing("superseded", contested=False in same) if True in same else None
+
+    def _compare(self, theirs: str, ours: str) -> set[bool]:
+        """For each name with rows that two sources share, whether it has the same bytes in both."""
+        hashes = {(f.path, f.member): f.sha256 for f in self._files if f.source == ours}
+        own = {(e.path, e.member) for e in self._ledger.entries if e.source == ours}
+        other = [e for e in self._ledger.entries if e.source == theirs and e.rows]
+        shared = {(e.path, e.member): e.sha256 for e in other if (e.path, e.member) in hashes}
+        # Two that have been loading side by side are two projects.
+        return {hashes[n] == shared[n] for n in shared} if own.isdisjoint(shared) else set()
 
     def _if_gone(self, entry: Entry) -> Missing | None:
         found = self._why(entry)
@@ -290,6 +300,15 @@ class _Missing:
     @cached_property
     def _archives(self) -> set[_Place]:
         return {(source, path) for source, path, _ in self._fetched}
+
+
+def _is_renamed(entry: Entry, listing: Listing, facts: Facts) -> bool:
+    """Whether two absolute paths differ only in their projects' folders."""
+    # A pipeline's default name starts with that of its folder.
+    renamed = entry.pipeline.rpartition("/")[0], facts.pipeline.rpartition("/")[0]
+    places = zip_longest(entry.origin.split(os.sep), listing.origin.split(os.sep))
+    only_that = {(old, new) for old, new in places if old != new} == {renamed}
+    return only_that and entry.host in ("", facts.host) and os.path.isabs(entry.source)
 
 
 def _routes(feeds: Iterable[Feed]) -> list[Route]:

@@ -1,4 +1,4 @@
-"""What hooks read besides their files: lookups, other files and environment variables."""
+"""What hooks read besides their files: lookups, other files, tables and variables."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -8,28 +8,55 @@ from ketl.errors import KetlError, SourceError
 from ketl.extract import Extractor, Listing
 from ketl.files import CachedFile, digest, disk_path
 from ketl.globs import natural
+from ketl.load.loader import Loader
 from ketl.plan.model import Chain, version_of
-from ketl.run.routes import Lookup, lookups_in
+from ketl.run.destinations import OpenDestination
+from ketl.run.routes import Lookup, Route, lookups_in
 from ketl.settings import overrides
 from ketl.transform.transformer import Transformer, has_hooks
-from ketl.versions.inputs import current, describe, named_inputs, settle
-from ketl.versions.keys import WRITTEN
+from ketl.versions.inputs import current, describe, mentions_of, named_inputs, settle
+from ketl.versions.keys import ABSENT, WRITTEN
+from ketl.versions.queries import queried_tables
 
 # A key, and the digest of what it names.
 Input = tuple[str, str]
-_LOOKUP = "lookup:"
+_LOOKUP, _TABLE = "lookup:", "table:"
 
 
 class Inputs:
-    def __init__(self, ignored: Sequence[str]) -> None:
-        # The pipeline's own state and outputs.
-        self.ignored = ignored
+    def __init__(
+        self, home: str, routes: Sequence[Route] = (), opened: Mapping[Loader, OpenDestination] = {}
+    ) -> None:
+        self._places = list({each.place: each for each in opened.values()}.values())
+        # A database's file holds many tables, of which only those that are queried count.
+        shared = [x.destination for x in self._places if x.destination.capabilities.spans_tables]
+        everywhere = [home, *(path for each in shared for path in each.paths)]
+        self._ignored: dict[Transformer, list[str]] = defaultdict(everywhere.copy)
+        for route in routes:
+            for transformer in route.transformers:
+                self._ignored[transformer] += opened[route.loader].destination.paths
+        self._mentions = cache(mentions_of)
+        self._tables = cache(lambda transformer: queried_tables(self._mentions(transformer)))
         self._files: dict[Transformer, list[str]] = defaultdict(list)
         self._named: dict[Transformer, dict[str, str]] = {}
         self._observed: dict[Transformer, list[dict[str, str]]] = defaultdict(list)
-        self._current = cache(current)
+        self._digest: dict[str, str] = {}
         self._lookups: dict[Lookup, list[CachedFile] | KetlError] = {}
         self._digests: dict[Lookup, Input] = {}
+
+    def ignored(self, transformer: Transformer) -> Sequence[str]:
+        """The pipeline's state, and where this transformer's own rows go."""
+        return self._ignored[transformer]
+
+    def _current(self, key: str) -> str:
+        if key not in self._digest:
+            name = key.removeprefix(_TABLE)
+            self._digest[key] = current(key) if name == key else self._fingerprint(name)
+        return self._digest[key]
+
+    def _fingerprint(self, table: str) -> str:
+        found = [*filter(None, (each.fingerprint(table) for each in self._places))]
+        return digest(found)[:16] if found else ABSENT
 
     def fetch_lookups(
         self,
@@ -78,9 +105,25 @@ class Inputs:
     def named(self, transformer: Transformer) -> dict[str, str]:
         """The inputs that its code names. Call this before its hooks run."""
         if transformer not in self._named:
-            skip = [*self.ignored, *self._files[transformer]]
-            self._named[transformer] = named_inputs(transformer, skip)
+            mentions, loaded = self._mentions(transformer), self._files[transformer]
+            named = named_inputs(mentions, self._ignored[transformer], loaded)
+            for name, sure in self._tables(transformer).items():
+                if (found := self._current(_TABLE + name)) != ABSENT or sure:
+                    named[_TABLE + name] = found
+            self._named[transformer] = named
         return self._named[transformer]
+
+    def queried(self, chains: Sequence[Chain]) -> set[str]:
+        """The keys of the tables that their code names."""
+        return {_TABLE + name for each in _hooked(chains) for name in self._tables(each)}
+
+    def look_again(self, keys: Iterable[str], foreseen: bool = False) -> None:
+        """Say that the run has changed these itself, or in a dry run that it would."""
+        for key in keys:
+            self._digest.pop(key, None)
+            if foreseen:
+                self._digest[key] = "foreseen"
+            self._named = {t: named for t, named in self._named.items() if key not in named}
 
     def note(self, transformer: Transformer, seen: dict[str, str], elsewhere: bool) -> None:
         if elsewhere:
@@ -89,16 +132,23 @@ class Inputs:
         if seen and seen not in self._observed[transformer][-1:]:
             self._observed[transformer].append(seen)
 
-    def of(self, chains: Sequence[Chain]) -> frozenset[Input]:
-        """What these chains have read so far for any file, since a hook may read only once."""
+    def of(self, chains: Sequence[Chain], table: str) -> frozenset[Input]:
+        """What a table's chains have read so far for any file, since a hook may read only once."""
         lookups = _lookups_in(chains)
         hooked = _hooked([*chains, *(lookup.transformers for lookup in lookups)])
         found = (settle(t, self.named(t), self._observed[t]).items() for t in hooked)
-        return frozenset(self._digests[x] for x in lookups if x in self._digests).union(*found)
+        read = frozenset(self._digests[x] for x in lookups if x in self._digests).union(*found)
+        return frozenset(each for each in read if table_of(each[0]) != table.lower())
+
+
+def table_of(key: str) -> str:
+    """The table that an input is, in lower case and without its schema, if it is one."""
+    return key.removeprefix(_TABLE).rpartition(".")[2].lower() if key.startswith(_TABLE) else ""
 
 
 def describe_input(key: str) -> str:
-    return f"the lookup {key.removeprefix(_LOOKUP)}" if key.startswith(_LOOKUP) else describe(key)
+    kind, _, name = key.partition(":")
+    return f"the {kind} {name}" if key.startswith((_LOOKUP, _TABLE)) else describe(key)
 
 
 def _files_of(lookup: Lookup, listings: Sequence[Listing]) -> list[CachedFile] | KetlError:

@@ -59,6 +59,10 @@ class Table:
     def key(self) -> TableKey:
         return self.opened.place, self.name
 
+    @property
+    def chains(self) -> list[Chain]:
+        return [feed.route.transformers for feed in self.feeds]
+
 
 def unfetched(listing: Listing, remote: RemoteFile) -> CachedFile:
     url = f"{listing.url.rstrip('/')}/{remote.path}"

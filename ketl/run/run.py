@@ -28,7 +28,7 @@ from ketl.run.deadline import TimedOut, deadline
 from ketl.run.destinations import open_destinations
 from ketl.run.facts import Arrivals, fail_if_never_matched, gather_facts
 from ketl.run.garbage import rare_collections
-from ketl.run.groups import commit_groups
+from ketl.run.groups import commit_groups, upstream_of
 from ketl.run.increments import Positions
 from ketl.run.inputs import Inputs
 from ketl.run.reporting import Fault, Reporter, log_table, refusals, table_report
@@ -85,11 +85,10 @@ class Run:
         with self._session(), deadline(options.timeout, self._stop):
             for _ in range(_ROUNDS):
                 loads, stale = self._plan(prefetch=not options.only)
-                groups = commit_groups(loads, options.atomic)
                 for load in loads:
                     load.retain()
                     options.progress.expect("load", len(load.plan.loads))
-                for group in groups:
+                for group in self._groups(loads):
                     stale |= not self._load(group)
                 if not stale:
                     break
@@ -102,7 +101,7 @@ class Run:
 
     def dry_run(self) -> Report:
         with self._session():
-            for group in commit_groups(self._plan()[0], self._options.atomic):
+            for group in self._groups(self._plan()[0], dry=True):
                 for load in group:
                     load.look_ahead()
                     load.release()
@@ -138,8 +137,7 @@ class Run:
                 self._routes = routes_for(routes, self._declared, options.only)
                 self._destinations = {r.loader: self._declared[r.loader] for r in self._routes}
                 self._versions = Versions(self._declared)
-                outputs = [p for each in self._declared.values() for p in each.destination.paths]
-                self._inputs = Inputs([str(self._home.folder), *outputs])
+                self._inputs = Inputs(str(self._home.folder), routes, self._declared)
                 self._positions = Positions(
                     self._routes, self._destinations, self._versions, self._inputs
                 )
@@ -283,6 +281,17 @@ class Run:
         return {} if stale and self._options.atomic else ledgers, stale
 
     # From the plan on
+
+    def _groups(self, loads: Sequence[TableLoad], dry: bool = False) -> Iterator[list[TableLoad]]:
+        """Each is planned again in its turn, if its hooks read tables that have gone before."""
+        upstream = upstream_of(loads)
+        for group in commit_groups(loads, upstream, self._options.atomic):
+            for load in filter(upstream.__contains__, group):
+                keys = [
+                    k for k, some in upstream[load].items() if any(x.plan.commits for x in some)
+                ]
+                load.follow(keys, foreseen=dry)
+            yield group
 
     def _load(self, group: Sequence[TableLoad]) -> bool:
         """Read and commit tables that change together. False if they need planning again."""

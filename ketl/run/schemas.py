@@ -135,7 +135,7 @@ class Schemas:
         schemas = self._ledger.schemas
         if not plan.renew:
             return dict(schemas)
-        in_use = {self._key(feed.route.transformers[0]) for feed in self._table.feeds}
+        in_use = {self._key(chain[0]) for chain in self._table.chains}
         in_use = set() if facts.force and not facts.mode.keeps_versions else in_use
         return {key: each for key, each in schemas.items() if key.partition(":")[0] in in_use}
 
@@ -161,7 +161,7 @@ class Schemas:
     ) -> None:
         before = decision.schemas.get(key)
         # Of an entry in format 1, nothing is known but that it may have been read so.
-        unknown = [(key, "", any(is_hooked(f.route.transformers) for f in self._table.feeds))]
+        unknown = [(key, "", any(map(is_hooked, self._table.chains)))]
         stored: dict[tuple[str, bool], list[Entry]] = defaultdict(list)
         for entry in staying:
             for own_key, summary, hooked in unknown if entry.summaries is None else entry.summaries:

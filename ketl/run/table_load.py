@@ -1,7 +1,7 @@
 """One table's part of a run: plan it, read its files, and describe the change."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, cached_property, partial
 
@@ -15,6 +15,7 @@ from ketl.plan.planner import plan
 from ketl.plan.units import needs_rebuild
 from ketl.rows import Rows, Seed
 from ketl.run.facts import unreadable
+from ketl.run.inputs import table_of
 from ketl.run.routing import Table
 from ketl.run.runner import OnRows, Reading, Result, TaskRunner
 from ketl.run.schemas import Decision, Schemas, error_pages, is_hooked, profile_loads
@@ -50,6 +51,20 @@ class TableLoad:
         found = [(file.label, error) for file, error in files]
         found += [(x.url, x.error) for _, x in self.table.feeds if x.error]
         return [*found, (self.table.name, self.plan.blocked)] if self.plan.blocked else found
+
+    @cached_property
+    def reads(self) -> set[str]:
+        """The keys of what its hooks have read before, or are likely to query."""
+        keys = {key for key, _ in self.ledger.inputs} | self._runner.inputs.queried(
+            self.table.chains
+        )
+        return {key for key in keys if table_of(key) != self.table.name.lower()}
+
+    def follow(self, keys: Collection[str], foreseen: bool = False) -> None:
+        """Plan again, now that the run has written these inputs, or in a dry run would have."""
+        inputs = self._runner.inputs
+        inputs.look_again(keys, foreseen)
+        self._replan(changed_inputs=inputs.changed(self.table.chains, self.ledger.inputs))
 
     def retain(self, stage: bool = True) -> None:
         """Tell the runner which files will be needed, and how other machines can stage them."""
@@ -197,7 +212,7 @@ class TableLoad:
         inputs, entries = cache(self._runner.inputs.of), {}
         for load in loads:
             summaries = frozenset(self._decision.summaries.get(load.file.identity, ()))
-            read = inputs(load.routed.every_chain)
+            read = inputs(load.routed.every_chain, self.table.name)
             entries[load.id] = new_entry(load, self._facts, self.rows[load.id], read, summaries)
         return entries
 

@@ -56,7 +56,7 @@ def transform(
             _file(key, sample[key], meta or {}, transformer.encoding, scratch)
             for key in sorted(sample, key=natural)
         ]
-        inputs, home = Inputs([temporary]), Home(scratch / "home")
+        inputs, home = Inputs(temporary), Home(scratch / "home")
         with home, closing(Workers()) as workers:
             inputs.fetch_lookups(
                 [transformer], lambda some: dict(zip(some, extract(some, home), strict=True)), str

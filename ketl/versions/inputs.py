@@ -20,12 +20,12 @@ from ketl.versions.mentions import Mentions
 from ketl.versions.observer import observe
 from ketl.versions.values import Hasher
 
-__all__ = ["current", "describe", "named_inputs", "observe", "settle"]
+__all__ = ["current", "describe", "mentions_of", "named_inputs", "observe", "settle"]
 
 # In place of a digest: it changed while the run was reading it, so the rows are stale already.
 _UNSTEADY = "unsteady"
 # These can be handed a folder or a glob, and open its files without Python.
-_BULK_READERS = {"pyarrow", "polars", "duckdb", "read_parquet"}
+_BULK_READERS = {"pyarrow", "polars", "duckdb", "deltalake", "read_parquet"}
 # A path inside SQL, a database's URL or a command.
 _EMBEDDED = re.compile(r"""'([^'\n]+)'|"([^"\n]+)"|^\w[\w+]*:///([^?]+)|(\S+\.\w+)""")
 # What follows the last gap in a name that is put together, as in f"rates_{year}.parquet".
@@ -36,19 +36,24 @@ _GAP = re.compile(r"\{[^{}]*\}|%\d*[sd]")
 _remembered: WeakKeyDictionary[Configurable, dict[str, str]] = WeakKeyDictionary()
 
 
-def named_inputs(part: Configurable, skip: Paths = ()) -> dict[str, str]:
-    """The files and variables that a part's code and constants name, each with its digest.
-
-    This finds what is read without Python, or was read before the hooks ran. `skip` has the files
-    and folders to leave out.
-    """
+def mentions_of(part: Configurable) -> Mentions:
+    """Call this before the part's hooks run."""
     hasher = Hasher(part)
     # `version` is the way out for data that is too deep to follow.
     with suppress(RecursionError):
         hasher.explore()
-    mentions = hasher.mentions
-    if mentions.keeps_state:
+    if hasher.mentions.keeps_state:
         _remembered.setdefault(part, {})
+    return hasher.mentions
+
+
+def named_inputs(mentions: Mentions, skip: Paths = (), loaded: Paths = ()) -> dict[str, str]:
+    """The files and variables that a part's code and constants name, each with its digest.
+
+    This finds what is read without Python, or was read before the hooks ran. `skip` has the files
+    and folders to leave out. The files being `loaded` count only if such a reader may be given one
+    by its name.
+    """
     texts, found = set(mentions.texts), set()
     if mentions.names & {"environ", "getenv"}:
         variables = {name for name in texts & os.environ.keys() if not keys.is_secret(name)}
@@ -56,7 +61,7 @@ def named_inputs(part: Configurable, skip: Paths = ()) -> dict[str, str]:
         texts |= {os.environ[name] for name in variables}
     found |= {f"env:{name}" for name in mentions.variables if not keys.is_secret(name)}
     if texts:
-        found |= set(_named_files(texts, mentions, Excluded([*skip, *mentions.outputs])))
+        found |= set(_named_files(texts, mentions, [*skip, *mentions.outputs], loaded))
     return {key: current(key) for key in sorted(found)}
 
 
@@ -97,7 +102,8 @@ def _fits(path: str, pattern: str) -> bool:
     return path.count("/") == pattern.count("/") and fnmatchcase(path, pattern)
 
 
-def _named_files(texts: set[str], mentions: Mentions, excluded: Excluded) -> Iterator[str]:
+def _named_files(texts: set[str], mentions: Mentions, skip: Paths, loaded: Paths) -> Iterator[str]:
+    excluded = Excluded([*skip, *loaded])
     texts |= {piece for text in texts for m in _EMBEDDED.findall(text) for piece in m if piece}
     texts = {os.path.expanduser(t) for t in texts if 0 < len(t) < 1024 and t.isprintable()}
     bulk = bool(mentions.names & _BULK_READERS)
@@ -111,6 +117,7 @@ def _named_files(texts: set[str], mentions: Mentions, excluded: Excluded) -> Ite
     for pattern in _templates(texts) if bulk else ():
         for folder in homes | set(filter(os.path.isdir, paths)):
             yield from keys.dataset(os.path.join(glob.escape(folder), pattern), excluded)
+    excluded = Excluded(skip) if bulk else excluded
     for path in files:
         if path not in excluded and not path.endswith((".py", ".log")):
             yield file_key(path)

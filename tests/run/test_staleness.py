@@ -6,8 +6,10 @@ import shutil
 import sys
 from pathlib import Path
 
+import duckdb
 import pandas as pd
 import pytest
+import sqlalchemy
 
 import ketl
 from ketl.report.status import status
@@ -187,7 +189,10 @@ def test_a_moved_project_keeps_one_snapshot(build, sqlite, workdir, monkeypatch,
 
 @pytest.mark.parametrize(
     ("how", "newest", "rows"),
-    [("move", True, [2]), ("copy", True, [2]), ("move", False, [1, 2]), ("other", True, [1, 2])],
+    [
+        *[("move", True, [2]), ("copy", True, [2]), ("other", True, [1, 2])],
+        *[("move", False, [1, 2]), ("copy", False, [1, 2]), ("other", False, [1, 2])],
+    ],
 )
 def test_a_moved_project_that_names_its_folder_in_full(build, sqlite, workdir, how, newest, rows):
     def run(release):
@@ -202,6 +207,23 @@ def test_a_moved_project_that_names_its_folder_in_full(build, sqlite, workdir, h
     run("release2")
     assert numbers(sqlite) == rows
     assert states(run("release2")) == {}
+
+
+@pytest.mark.parametrize(("copied", "rows"), [(True, [1, 3]), (False, [1, 1, 2, 3])])
+def test_a_folder_with_only_some_of_the_same_files_needs_a_choice(
+    build, sqlite, workdir, copied, rows
+):
+    def project(folder, name=None):
+        return build(source=str(workdir / folder / "in"), name=name or f"{folder}/pipeline")
+
+    for folder, n in (("north", 2), ("south", 3)):
+        put(f"{folder}/in/a.csv", "n\n1\n")
+        put(f"{folder}/in/b.csv", f"n\n{n}\n")
+    project("north").run()
+    assert "--force" in str(failure(project("south")))
+    assert numbers(sqlite) == [1, 2]
+    project("south").run(force=True) if copied else project("south", "south").run()
+    assert numbers(sqlite) == rows
 
 
 def test_a_newest_file_of_what_may_be_another_project_needs_force(build, sqlite, monkeypatch):
@@ -336,3 +358,61 @@ def test_rows_that_a_released_ledger_keeps_have_inputs_too(build, sqlite, monkey
     put("rates.csv", "rate\n3\n")
     assert "b.csv cannot be" in str(failure(build(Rated())))
     assert numbers(sqlite) == [2, 4]
+
+
+class Priced(ketl.Transformer):
+    url: str = ""
+
+    def transform(self, frame, file):
+        if "duckdb" in self.url:
+            with duckdb.connect(self.url.partition(":///")[2]) as connection:
+                ((rate,),) = connection.execute("SELECT rate FROM zones").fetchall()
+        elif "://" in self.url:
+            engine = sqlalchemy.create_engine(self.url, poolclass=sqlalchemy.NullPool)
+            rate = pd.read_sql("SELECT rate FROM zones", engine)["rate"][0]
+        else:
+            rate = pd.read_parquet("out")["rate"][0]
+        return frame.assign(n=frame["n"] * int(rate))
+
+
+def priced(url, zones, **settings):
+    put("in/a.csv", "n\n5\n")
+    put("zones/z.csv", "rate\n2\n")
+    return lambda loader: ketl.Pipeline(
+        ketl.Extractor("in/") >> Priced(url=url) >> loader,
+        ketl.Extractor("zones/") >> ketl.Transformer() >> zones,
+        **settings,
+    )
+
+
+def check_follows_zones(pipeline, database):
+    put("zones/z.csv", "rate\n3\n")
+    foretold = {table.name: table.files for table in pipeline.plan().tables}
+    assert [file.reason for file in foretold["t"]] == ["input changed"]
+    pipeline.run()
+    assert numbers(database) == [15]
+    assert states(pipeline.run()) == {}
+
+
+@pytest.mark.parametrize("database", ["sqlite", "duckdb", "postgres"], indirect=True)
+def test_a_table_follows_another_that_its_hook_queries(database):
+    zones = ketl.DatabaseLoader(database.url, table="zones")
+    pipeline = priced(database.url, zones)(ketl.DatabaseLoader(database.url, table="t"))
+    pipeline.run()
+    assert numbers(database) == [10]
+    check_follows_zones(pipeline, database)
+
+
+def test_a_table_follows_an_output_that_its_hook_reads(sqlite):
+    zones = ketl.ParquetLoader("out")
+    pipeline = priced("", zones)(ketl.DatabaseLoader(sqlite.url, table="t"))
+    pipeline.run(only=["ParquetLoader"])
+    pipeline.run()
+    check_follows_zones(pipeline, sqlite)
+
+
+def test_a_hook_cannot_query_a_table_that_commits_with_its_own(sqlite):
+    zones = ketl.DatabaseLoader(sqlite.url, table="zones")
+    pipeline = priced(sqlite.url, zones, atomic=True)(ketl.DatabaseLoader(sqlite.url, table="t"))
+    with pytest.raises(ketl.DefinitionError, match="as a lookup"):
+        pipeline.run()

@@ -66,6 +66,8 @@ def surroundings(monkeypatch):
     put(".env", "DOTTED=1\nAPI_KEY=a\n")
     parquet("lake/1.parquet", 1)
     sql("CREATE TABLE t (n)")
+    for table in ("t0", "rates"):
+        sql(f"CREATE TABLE {table} (n)", "shop.db")
     for name in ("TIMES", "API_TOKEN", "SORT_KEY", "APP_RATE", "NOISE", "NEW", "DOTTED"):
         monkeypatch.setenv(name, "1")
     monkeypatch.setenv("DB_URL", "postgresql://me:one@db/x")
@@ -115,6 +117,15 @@ STALE = {
         program("DB.execute('SELECT * FROM t').fetchall()", "DB = sqlite3.connect('lookup.db')"),
         lambda: sql("INSERT INTO t VALUES (1)"),
     ),
+    "a table beside its own": (
+        program("sqlite3.connect('shop.db').execute('SELECT * FROM t0 a, \"Rates\" b').fetchall()"),
+        lambda: sql("INSERT INTO rates VALUES (1)", "shop.db"),
+    ),
+    "a table by its name": (
+        program("DB.execute(f'SELECT * FROM {T}')", "DB, T = sqlite3.connect('shop.db'), 'rates'"),
+        lambda: sql("INSERT INTO rates VALUES (1)", "shop.db"),
+    ),
+    "one of its own files": (program("pl.read_csv('in/a.csv')", POLARS), edits("in/a.csv")),
     "chosen module": (
         program("runpy.run_path(f'rule_{file[0]}.py') if file < 'b' else 0", "import runpy"),
         edits("rule_a.py", "BY = 2"),
@@ -186,6 +197,17 @@ CURRENT = {
     "beside what was listed": (program("os.listdir()"), edits("cron.log")),
     "its own file": (program("open('in/' + file).close(), 'in/a.csv'"), edits("in/a.csv")),
     "its own database": (program("sqlite3.connect('shop.db').close()"), edits("in/c.csv")),
+    "a table that it does not query": (
+        program("sqlite3.connect('shop.db').execute('SELECT * FROM t0').fetchall()"),
+        lambda: sql("INSERT INTO rates VALUES (1)", "shop.db"),
+    ),
+    "a table that it writes": (
+        program(
+            "with sqlite3.connect('shop.db') as c:\n"
+            "  c.execute('INSERT INTO rates SELECT count(*) FROM rates')"
+        ),
+        lambda: sql("DELETE FROM rates", "shop.db"),
+    ),
     "a column called like a folder": (program("print('ref', '.', '/', '*.csv')"), ONE),
     "appended to": (program("with open('ref/one.csv', 'a') as f: f.write(file)"), ONE),
     "written for a later file": (

@@ -25,7 +25,7 @@ from ketl.load.database.keys import Keys, TableKeys
 from ketl.load.database.ledger_store import LedgerStore, TableRecord, statements_id
 from ketl.load.database.prefill import Prefills
 from ketl.load.database.relations import Relation, relation_of
-from ketl.load.database.table import SQLTable, count_rows
+from ketl.load.database.table import SQLTable, count_rows, digest_rows
 from ketl.load.database.timeline import has_wrong_windows, lost_history
 from ketl.load.destination import (
     Capabilities,
@@ -255,6 +255,20 @@ class DatabaseDestination(Destination):
             if not self._has_ledgers() or not database.fields(visible):
                 return None
             return count_rows(database, visible)
+
+    def fingerprint(self, table: str) -> str | None:
+        """A server's table may be too large to read, so there only ketl's own commits tell."""
+        schema, _, name = table.rpartition(".")
+        if not self._exists:
+            return None
+        with self._database.translating():
+            if self._address.file:
+                own = schema.lower() in ("", "main")
+                return digest_rows(
+                    self._database if own else self._database.in_schema(schema), name
+                )
+            ids = (self._table(each).id for each in (name, name.lower()) if self._has_ledgers())
+            return next(filter(None, (self._ledgers.record(id).revision for id in ids)), None)
 
     def relations(self, ledger: Ledger) -> dict[str, Relation]:
         """The table and its children, by name."""

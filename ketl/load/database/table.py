@@ -6,9 +6,11 @@ import uuid
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from hashlib import sha256
 
 from ketl.columns import FILE_COLUMN, PARENT_COLUMN, ROW_COLUMN
 from ketl.errors import LoadError
+from ketl.files import digest
 from ketl.load.database.dialects.base import Database, all_of, lists
 from ketl.load.database.prefill import Prefilled
 
@@ -74,6 +76,19 @@ def ensure_indexes(database: Database, table: str, key: Sequence[str]) -> None:
 
 def count_rows(database: Database, table: str) -> int:
     return int(database.run(f"SELECT COUNT(*) FROM {database.named(table)}")[0][0])
+
+
+def digest_rows(database: Database, table: str) -> str | None:
+    """The same for the same rows in any order, whichever files they came from."""
+    if not (names := [name for name in database.fields(table) if name != FILE_COLUMN]):
+        return None
+    # As text, since DuckDB needs more packages to give Python some of its types.
+    texts = ", ".join(f"CAST({database.quote(name)} AS TEXT)" for name in names)
+    texts = database.listed(names) if database.address.family == "sqlite" else texts
+    rows, total = database.raw.execute(f"SELECT {texts} FROM {database.named(table)}"), 0
+    while some := rows.fetchmany(10_000):
+        total += sum(int.from_bytes(sha256(repr(row).encode()).digest()) for row in some)
+    return digest(names, total)
 
 
 def delete_rows(database: Database, table: str, ids: Iterable[int]) -> None:
