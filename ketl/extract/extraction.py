@@ -69,6 +69,13 @@ class _Input:
     def archive(self, files: Sequence[RemoteFile]) -> Iterator[Move]:
         """Over connections of its own, since the extraction is over by then."""
         fetcher = self.fetcher
+        if not (files and fetcher.source.inbox):
+            return
+        try:
+            fetcher.source.inbox.claim()
+        except SourceError as error:
+            yield from ((remote, self.safe(error, remote.path)) for remote in files)
+            return
         with closing(fetcher.source.connect(fetcher.session)) as transport:
             move, in_place = partial(fetcher.archive, transport), bool(fetcher.source.root)
             threads, stop = fetcher.extractor.concurrency, fetcher.context.stop

@@ -7,6 +7,7 @@ import os
 import shutil
 import stat
 import time
+import uuid
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -141,13 +142,28 @@ class LocalTransport(FolderTransport):
             _copy_durably(path, to)
             if stamp_of(os.stat(path)) != remote.validator:
                 return False
-            os.remove(path)
+            # A version that arrives just now is either left in place or taken along.
+            taken = os.path.join(os.path.dirname(path), f"_ketl_moving_{uuid.uuid4().hex}")
+            os.rename(path, taken)
+            if not filecmp.cmp(taken, to, shallow=False):
+                _copy_durably(taken, to)
+            os.remove(taken)
         except OSError as error:
             raise SourceError(
                 f"{path} cannot be moved to {to}: {error.strerror or error}. "
                 "Check the permissions of both folders."
             ) from error
         return True
+
+    def write(self, target: RemoteFile, content: bytes) -> None:
+        path = Path(self.locate(target))
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
+        except OSError as error:
+            raise SourceError(
+                f"{path} cannot be written: {error.strerror}. Check its folder's permissions."
+            ) from error
 
 
 def _rename(path: str, to: str) -> bool:

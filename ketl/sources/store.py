@@ -78,7 +78,8 @@ class StoreTransport(FolderTransport):
             for _ in range(_ATTEMPTS):
                 began = time.time()
                 self._pool.call(lambda fs: fs.get_file(path, str(target)))
-                if _is_md5(before.validator, target):
+                as_named = _is_gzip(target) == path.lower().endswith((".gz", ".tgz"))
+                if as_named and _is_md5(before.validator, target):
                     return Fetched(True, before.validator)
                 # Only now is it known which version came, and that it came whole.
                 entry = self._stat(path)
@@ -87,8 +88,8 @@ class StoreTransport(FolderTransport):
                 after = _remote(remote.path, entry, began)
                 whole = entry.tag or entry.size in (None, target.stat().st_size)
                 if whole and is_same_version(before, after):
-                    if entry.gzipped and path.lower().endswith((".gz", ".tgz")):
-                        _pack_again(target)
+                    if entry.gzipped and not as_named:
+                        _switch_packing(target)
                     return Fetched(True, after.validator)
                 before = after
         raise SourceError(
@@ -112,25 +113,40 @@ class StoreTransport(FolderTransport):
     def move(self, remote: RemoteFile, target: RemoteFile) -> bool:
         path, to = self._locate(remote), self._locate(target)
 
-        def begin(fs: Any) -> bool:
-            """Whether it was renamed. A bucket can only copy."""
-            flat = getattr(fs, "flat", False)
-            if not flat:
-                fs.makedirs(to.rpartition("/")[0], exist_ok=True)
-            # fsspec's own `mv` would take a name for a glob.
-            renames = hasattr(fs, "entries") and not flat
-            (fs.mv if renames else fs.cp_file)(path, to)
-            return renames
+        def rename(fs: Any) -> None:
+            if not _can_rename(fs):
+                raise SourceError(
+                    f"{remote.path} was not archived: its filesystem can neither rename a file nor "
+                    "delete just one version, so a rewrite could be lost. Remove `archive_to`."
+                )
+            fs.makedirs(to.rpartition("/")[0], exist_ok=True)
+            fs.mv(path, to)
 
         with self._explaining(f"{remote.path} at {public_url(self.url)}", "archived"):
-            if self._pool.call(begin, attempts=1):
-                return True
-            if self._stat(to).size != remote.size:
-                return False
-            if not is_same_version(remote, _remote(remote.path, self._stat(path), time.time())):
-                return False
-            self._pool.call(lambda fs: fs.rm_file(path))
+            if self._pool.call(lambda fs: hasattr(fs, "delete_version")):
+                return self._copy_and_delete(remote, path, to)
+            self._pool.call(rename, attempts=1)
         return True
+
+    def _copy_and_delete(self, remote: RemoteFile, path: str, to: str) -> bool:
+        self._pool.call(lambda fs: fs.cp_file(path, to))
+        copy = self._stat(to)
+        self._pool.call(lambda fs: hasattr(fs, "check_deletes") and fs.check_deletes(copy))
+        now = self._stat(path)
+        unchanged = is_same_version(remote, _remote(remote.path, now, time.time()))
+        whole = copy.size == remote.size
+        return unchanged and whole and self._pool.call(lambda fs: fs.delete_version(now))
+
+    def write(self, target: RemoteFile, content: bytes) -> None:
+        path = self._locate(target)
+
+        def write(fs: Any) -> None:
+            if not getattr(fs, "flat", False):
+                fs.makedirs(path.rpartition("/")[0], exist_ok=True)
+            fs.pipe_file(path, content)
+
+        with self._explaining(f"{target.path} at {public_url(self.url)}", "written"):
+            self._pool.call(write)
 
     def _search(self, root: str, glob: str, flat: bool) -> list[Entry]:
         base = first_folder(glob)
@@ -311,6 +327,13 @@ class _Pool:
             self._drop(fs)
 
 
+def _can_rename(fs: Any) -> bool:
+    """fsspec's own `mv` copies and deletes, which is safe only where no other program writes."""
+    from fsspec import AbstractFileSystem
+
+    return type(fs).mv is not AbstractFileSystem.mv or fs.protocol == "memory"
+
+
 def _remote(path: str, entry: Entry, now: float) -> RemoteFile:
     validator = entry.tag
     if not validator and entry.modified and entry.modified < now - _TICK:
@@ -331,17 +354,23 @@ def _is_md5(validator: str | None, path: Path) -> bool:
     return hasher.hexdigest() == validator
 
 
-def _pack_again(path: Path) -> None:
-    """Make a file the gzip that its name says, if the client has unpacked it."""
-    packed = path.with_suffix(".gz")
+def _is_gzip(path: Path) -> bool:
     with path.open("rb") as content:
-        if content.read(2) == b"\x1f\x8b":
-            return
-        content.seek(0)
-        # With no name and no time in it, equal content gives equal bytes.
-        with packed.open("wb") as out, gzip.GzipFile("", "wb", 1, out, mtime=0) as writer:
-            shutil.copyfileobj(content, writer, 1 << 20)
-    packed.replace(path)
+        return content.read(2) == b"\x1f\x8b"
+
+
+def _switch_packing(path: Path) -> None:
+    """Some clients undo `Content-Encoding: gzip` and some do not, whatever the name says."""
+    switched = path.with_suffix(".switched")
+    with switched.open("wb") as out:
+        if _is_gzip(path):
+            with gzip.open(path) as unpacked:
+                shutil.copyfileobj(unpacked, out, 1 << 20)
+        else:
+            # With no name and no time in it, equal content gives equal bytes.
+            with path.open("rb") as content, gzip.GzipFile("", "wb", 1, out, mtime=0) as writer:
+                shutil.copyfileobj(content, writer, 1 << 20)
+    switched.replace(path)
 
 
 def _plain(info: Mapping[str, Any]) -> Entry:

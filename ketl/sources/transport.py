@@ -94,6 +94,10 @@ class FolderTransport(Transport):
     def move(self, remote: RemoteFile, target: RemoteFile) -> bool:
         """Move the version that `stat` gave. False if the file stays, because it has changed."""
 
+    @abstractmethod
+    def write(self, target: RemoteFile, content: bytes) -> None:
+        """Make a small file, and its folder if need be."""
+
 
 def is_same_version(before: RemoteFile, after: RemoteFile) -> bool:
     if before.validator and after.validator:

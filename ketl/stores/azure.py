@@ -3,7 +3,8 @@
 from typing import Any
 
 from adlfs import AzureBlobFileSystem
-from azure.core.exceptions import ResourceNotFoundError
+from azure.core import MatchConditions
+from azure.core.exceptions import ResourceModifiedError, ResourceNotFoundError
 from fsspec.asyn import sync
 
 from ketl.stores.entry import Entry, join
@@ -50,6 +51,20 @@ class FileSystem(AzureBlobFileSystem):  # type: ignore[misc]
 
     def entry(self, path: str) -> Entry:
         return _entry(self.info(path, refresh=True))
+
+    def delete_version(self, entry: Entry) -> bool:
+        container, name, _ = self.split_path(entry.path)
+
+        async def delete() -> None:
+            unchanged = MatchConditions.IfNotModified
+            async with self.service_client.get_container_client(container) as client:
+                await client.delete_blob(name, etag=entry.tag, match_condition=unchanged)
+
+        try:
+            sync(self.loop, delete)
+        except ResourceModifiedError:
+            return False
+        return True
 
 
 def _entry(info: dict[str, Any]) -> Entry:

@@ -1,5 +1,6 @@
 import errno
 import os
+import re
 import zipfile
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 import xlsxwriter
 
 import ketl
+from ketl.stores import open_filesystem
 from tests.support import commands
 from tests.support.projects import failure, numbers, put, states
 
@@ -20,7 +22,7 @@ def files_in(folder):
     return {
         path.relative_to(folder).as_posix(): path.read_text()
         for path in Path(folder).rglob("*")
-        if path.is_file()
+        if path.is_file() and "_ketl_source_" not in path.name
     }
 
 
@@ -146,19 +148,36 @@ def test_a_version_that_was_not_loaded_stays(sqlite):
 def test_a_move_that_fails_is_made_by_the_next_run(sqlite):
     put("in/a.csv", "n\n1\n")
     blocked = Rewriting(lambda: put("done", "A file is in the folder's place."))
-    assert "a.csv cannot be moved" in str(failure(pipeline(sqlite), progress=blocked))
+    assert "cannot be written" in str(failure(pipeline(sqlite), progress=blocked))
     os.remove("done")
     report = pipeline(sqlite).run()
     assert (states(report), report.archived, numbers(sqlite)) == ({}, {"in": ["a.csv"]}, [1])
 
 
-def test_a_link_or_a_file_on_another_disk_is_copied(sqlite, monkeypatch):
+@pytest.fixture
+def two_disks(monkeypatch):
     def replace(path, to, real=os.replace):
         if f"{os.sep}in{os.sep}" in str(path):
             raise OSError(errno.EXDEV, "another disk")
         real(path, to)
 
     monkeypatch.setattr(os, "replace", replace)
+
+
+def test_a_version_that_arrives_during_a_move_between_disks_is_kept(sqlite, two_disks, monkeypatch):
+    def rename(path, to, real=os.rename):
+        if "_ketl_moving" in str(to):
+            put("in/a.csv", "n\n2\n")
+        real(path, to)
+
+    monkeypatch.setattr(os, "rename", rename)
+    put("in/a.csv", "n\n1\n")
+    pipeline(sqlite).run()
+    pipeline(sqlite).run()
+    assert (numbers(sqlite), files_in("in")) == ([2], {})
+
+
+def test_a_link_or_a_file_on_another_disk_is_copied(sqlite, two_disks):
     put("in/a.csv", "n\n1\n")
     put("b.csv", "n\n2\n")
     os.symlink("../b.csv", "in/b.csv")
@@ -200,6 +219,17 @@ def test_two_folders_cannot_share_an_archive(sqlite):
     assert "an `archive_to` of its own" in str(failure(both))
 
 
+@pytest.mark.parametrize("second", ["done", "."])
+def test_two_pipelines_cannot_share_an_archive(sqlite, second):
+    put("in/a.csv", "n\n1\n")
+    put("other/b.csv", "n\n2\n")
+    pipeline(sqlite, archive_to="all/done").run()
+    files = inbox(url="other", archive_to=f"all/{second}")
+    error = failure(ketl.Pipeline(route(files, sqlite, table="u"), name="other"))
+    assert "the archive of another folder" in str(error)
+    assert list(files_in("all")) == ["done/a.csv"]
+
+
 def test_plan_and_run_say_what_moves():
     put("in/a.csv", "n\n1\n")
     put(
@@ -226,10 +256,54 @@ def test_stores(kind, request, sqlite):
     place.put(name, "n\n1\n")
     assert run(progress=Rewriting(lambda: place.put(name, "n\n2\n"))).archived == {}
     run()
-    assert place.keys() == ["all/done/2031/a[1].csv"]
+    archived, claim = place.keys()
+    assert archived == "all/done/2031/a[1].csv"
     place.put(name, "n\n3\n")
     run()
-    assert list(map(place.get, place.keys())) == [b"n\n3\n", b"n\n2\n"]
+    assert list(map(place.get, place.keys())) == [b"n\n3\n", b"n\n2\n", place.get(claim)]
     assert states(run()) == {}
     run(Doubled(), force=True)
     assert numbers(sqlite) == [6]
+    place.put("other/b.csv", "n\n4\n")
+    settings["url"] = place.url + "other/"
+    with pytest.raises(ketl.KetlError, match="the archive of another folder"):
+        run()
+
+
+@pytest.mark.parametrize("kind", ["s3", "gcs", "azure"])
+def test_an_object_that_is_overwritten_just_before_its_delete_stays(
+    kind, request, sqlite, monkeypatch
+):
+    place = request.getfixturevalue(kind)
+    filesystem = type(open_filesystem(place.url, place.options)[0])
+
+    def delete_version(self, entry, real=filesystem.delete_version):
+        if entry.path.endswith("in/a.csv"):
+            place.put("in/a.csv", "n\n2\n")
+        return real(self, entry)
+
+    monkeypatch.setattr(filesystem, "delete_version", delete_version)
+    place.put("in/a.csv", "n\n1\n")
+    urls = {"url": place.url + "in/", "archive_to": place.url + "done/"}
+    report = pipeline(sqlite, storage_options=place.options, **urls).run()
+    if kind == "gcs":  # Its emulator ignores conditions.
+        (deleted,) = [url for method, url in place.requests if method == "DELETE"]
+        assert re.search(r"ifGenerationMatch=\d+", deleted)
+    else:
+        assert (report.archived, place.get("in/a.csv")) == ({}, b"n\n2\n")
+
+
+def test_a_store_that_ignores_conditions_is_refused(s3, sqlite, monkeypatch):
+    from moto.s3.responses import S3Response
+
+    def delete_object(self, real=S3Response.delete_object):
+        self.headers = {k: v for k, v in self.headers.items() if k.lower() != "if-match"}
+        return real(self)
+
+    monkeypatch.setattr(S3Response, "delete_object", delete_object)
+    s3.put("in/a.csv", "n\n1\n")
+    urls = {"url": s3.url + "in/", "archive_to": s3.url + "done/"}
+    assert "write_once=True" in str(failure(pipeline(sqlite, storage_options=s3.options, **urls)))
+    assert s3.get("in/a.csv") == b"n\n1\n"
+    options = s3.options | {"write_once": True}
+    assert pipeline(sqlite, storage_options=options, **urls).run().archived

@@ -313,6 +313,9 @@ def test_a_mysql_table_gives_the_values_that_a_query_for_it_does(kind, request, 
         raw.commit()
     expected = read(database.url, query="SELECT * FROM a ORDER BY id")
     assert read(database.url).to_pydict() == expected.to_pydict()
+    database.execute("CREATE TABLE b AS SELECT CAST(0.5 AS FLOAT) AS f")
+    query = "SELECT a.*, f FROM a, b ORDER BY id"
+    assert read(database.url, query=query).drop_columns("f").to_pydict() == expected.to_pydict()
 
 
 @pytest.mark.parametrize("value", ["'infinity'::timestamptz", "'-infinity'::date", "'24:00'::time"])

@@ -453,7 +453,7 @@ def test_known_hosts_may_have_markers_and_bad_lines(sftp):
         assert "host key is not trusted" in failure(sftp.url, sftp.options)
 
 
-@on("gcs", "azure")
+@on(*BUCKETS)
 def test_objects_stored_with_a_gzip_encoding(place):
     for name in ("a.csv", "b.csv.gz"):
         place.put_gzipped(name, gzip.compress(b"n\n1\n"))
@@ -465,6 +465,19 @@ def test_a_server_that_accepts_and_stays_silent(scheme):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"{scheme}://me:pw@127.0.0.1:{silent.getsockname()[1]}/in/"
         assert "cannot be listed" in failure(url, {"timeout": 0.2})
+
+
+def test_a_silent_gcs_is_tried_three_times(monkeypatch):
+    monkeypatch.setattr("ketl.stores.gcs._SILENCE", 0.05)
+    monkeypatch.setattr("gcsfs.retry.min", lambda *waits: 0, raising=False)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        options = {"token": "anon", "endpoint_url": f"http://127.0.0.1:{silent.getsockname()[1]}"}
+        assert "cannot be listed" in failure("gs://bucket/in/", options)
+        silent.setblocking(False)
+        for _ in range(3):
+            silent.accept()[0].close()
+        with pytest.raises(BlockingIOError):
+            silent.accept()
 
 
 def test_a_store_is_one_module_and_an_entry_point(tmp_path):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Generator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from itertools import compress
 from typing import Any
@@ -125,7 +125,16 @@ def _fetch_wrapped(connection: sa.Connection, query: Any, cells: Sequence[str]) 
     values = compiled.params
     if compiled.positional:
         values = tuple(values[name] for name in compiled.positiontup)
-    return _fetch(connection.exec_driver_sql(outer, values, _STREAM))[1]
+    # The server may copy the inner rows, and in this mode would make 0000-00-00 of 2031-00-00.
+    relaxed = "REPLACE(REPLACE(@@sql_mode, 'TRADITIONAL', ''), 'NO_ZERO_IN_DATE', '')"
+    mode = connection.exec_driver_sql("SELECT @@sql_mode").scalar()
+    connection.exec_driver_sql(f"SET SESSION sql_mode = {relaxed}")
+    try:
+        yield from _fetch(connection.exec_driver_sql(outer, values, _STREAM))[1]
+    finally:
+        # The connection may be from the user's pool. One that has failed is of no use to them.
+        with suppress(sa.exc.SQLAlchemyError):
+            connection.execute(sa.text("SET SESSION sql_mode = :mode"), {"mode": mode})
 
 
 def _as_written(floats: pa.Array) -> pa.Array:

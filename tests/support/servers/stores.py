@@ -167,6 +167,9 @@ class S3(Place):
         # Straight into the server's memory, which is many times quicker than a request.
         s3_backends["123456789012"]["aws"].put_object(self.name, key, content)
 
+    def put_gzipped(self, key, content):
+        self.client.put_object(Bucket=self.name, Key=key, Body=content, ContentEncoding="gzip")
+
     def get(self, key):
         return self.client.get_object(Bucket=self.name, Key=key)["Body"].read()
 
