@@ -100,9 +100,10 @@ class CachedFile:
     @property
     def label(self) -> str:
         """How messages name this file."""
-        if sheet := sheet_of(self):
-            return f"{workbook_of(self).label}[{sheet}]"
-        return f"{self.path}/{self.member}" if self.member else self.path
+        if not self.member:
+            return self.path
+        sheet = sheet_of(self)
+        return f"{workbook_of(self).label}[{sheet}]" if sheet else f"{self.path}/{self.member}"
 
     @property
     def identity(self) -> Identity:

@@ -1,13 +1,14 @@
 """What a destination remembers about a table, and the JSON in which it stores that.
 
-The stored names are spelled out here, so that renaming a field changes nothing on disk. Format 2
-adds to format 1, whose entries know nothing of their inputs, statistics or columns.
+An entry's fields are stored under their own names. Format 2 adds to format 1, whose entries know
+nothing of their inputs, statistics or columns.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
-from typing import Any
+from functools import cache, cached_property, lru_cache
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 from ketl.columns import FLOAT_DIGITS, Column, Columns, unify
 from ketl.errors import StateError
@@ -26,20 +27,27 @@ Summary = tuple[str, str, bool]
 ColumnTypes = frozenset[tuple[str, Any, int, int]]
 
 
-@dataclass(frozen=True, kw_only=True, slots=True)
-class Entry:
+class Entry(NamedTuple):
     """One file in one table; in "append" mode, one version of it."""
 
-    # The `_ketl_file` of its rows: below 2**53, and unique in the destination.
-    id: int
     source: str
     path: str
     member: str
+    # The `_ketl_file` of its rows: below 2**53, and unique in the destination.
+    id: int
     url: str
     # As it reads back from JSON.
     meta: Mapping[str, Any]
     sha256: str
     size: int
+    rows: int
+    rejected: int
+    # How many rows it gave each child table, by path.
+    children: Mapping[str, int]
+    # For an incremental source, how far it has been loaded. `arrived_at` is its last whole read.
+    position: str | None
+
+    # The rest is the same for many entries.
     # The version of all routes from the file to the table. "" asks for a reload of the table.
     code: str
     # The version of the source's own `files()`, to tell an edit from a vanished file.
@@ -48,33 +56,27 @@ class Entry:
     # The absolute folder that a local source meant, or else the source's URL.
     origin: str
     # A hash of the name of the machine that loaded it, on which `origin` can be looked for.
-    host: str = ""
+    host: str
     # The destination's `slot`, which finds the table again once no file leads to it.
     slot: str
     run: str
     # When it was last loaded or became current again, and when this version first arrived.
     # Both are ISO 8601, in UTC.
     loaded_at: str
-    arrived_at: str = ""
-    rows: int = 0
-    rejected: int = 0
+    arrived_at: str
     # The file was missing from its source, and its rows were kept.
-    vanished: bool = False
+    vanished: bool
     # Its rows come from older code or types, and it is read again as soon as it can be.
-    outdated: bool = False
-    # For an incremental source, how far it has been loaded. `arrived_at` is its last whole read.
-    position: str | None = None
+    outdated: bool
     # What hooks read besides the file, each with its digest at the time.
-    inputs: frozenset[tuple[str, str]] = frozenset()
-    # How many rows it gave each child table, by path.
-    children: Mapping[str, int] = field(default_factory=dict)
+    inputs: frozenset[tuple[str, str]]
     # Both are None in format 1.
-    summaries: frozenset[Summary] | None = None
-    columns: ColumnTypes | None = None
+    summaries: frozenset[Summary] | None
+    columns: ColumnTypes | None
 
     @property
     def identity(self) -> Identity:
-        return (self.source, self.path, self.member)
+        return self[:3]
 
     @property
     def file(self) -> CachedFile:
@@ -160,34 +162,14 @@ def as_columns(types: ColumnTypes) -> dict[str, Column]:
 # Stored forms
 
 
+_FIRST_COMMON = Entry._fields.index("code")
+_OWN, _COMMON = Entry._fields[:_FIRST_COMMON], Entry._fields[_FIRST_COMMON:-3]
+
+
 def dump_entry(entry: Entry) -> dict[str, Any]:
     """Its inputs, summaries and columns are stored once for all entries, by `dump_head`."""
-    return {
-        "id": entry.id,
-        "source": entry.source,
-        "path": entry.path,
-        "member": entry.member,
-        "url": entry.url,
-        "meta": dict(entry.meta),
-        "sha256": entry.sha256,
-        "size": entry.size,
-        "code": entry.code,
-        "selector": entry.selector,
-        "pipeline": entry.pipeline,
-        "origin": entry.origin,
-        "host": entry.host,
-        "slot": entry.slot,
-        "run": entry.run,
-        "loaded_at": entry.loaded_at,
-        "arrived_at": entry.arrived_at,
-        "rows": entry.rows,
-        "rejected": entry.rejected,
-        "vanished": entry.vanished,
-        "outdated": entry.outdated,
-        "position": entry.position,
-        "children": dict(entry.children),
-        "shared": [_reference(each) for each in (entry.inputs, entry.summaries, entry.columns)],
-    }
+    stored = dict(zip(_OWN + _COMMON, entry[:-3], strict=True))
+    return stored | {"shared": [*map(_reference, entry[-3:])]}
 
 
 def dump_head(ledger: Ledger) -> dict[str, Any]:
@@ -202,58 +184,35 @@ def dump_head(ledger: Ledger) -> dict[str, Any]:
 
 
 def parse_ledger(
-    table: str, revision: str, head: Mapping[str, Any], entries: Sequence[Mapping[str, Any]]
+    table: str, revision: str, head: Mapping[str, Any], entries: Iterable[Mapping[str, Any]]
 ) -> Ledger:
     """Raises KeyError, TypeError or ValueError if the ledger is damaged."""
     shared: dict[str | None, Any] = {None: None}
     shared |= {key: frozenset(map(tuple, items)) for key, items in head.get("shared", {}).items()}
-    parsed = [_parse_entry(stored, shared) for stored in entries]
-    # Format 1 kept a token that was given as a URL's user name.
-    scrubbed = [
-        entry
-        for entry, stored in zip(parsed, entries, strict=True)
-        if (entry.source, entry.url) != (stored["source"], stored["url"])
-    ]
+    own, common = itemgetter(*_OWN), itemgetter(*_COMMON)
+
+    @cache  # Many entries then hold the same objects, which halves a large ledger's memory.
+    def rest(values: tuple[Any, ...], inputs: str, summaries: str, columns: str) -> tuple[Any, ...]:
+        return *values, shared[inputs] or frozenset(), shared[summaries], shared[columns]
+
+    parsed, scrubbed = [], []
+    for found in entries:
+        stored = found if "shared" in found else _from_format_1(found)
+        parsed.append(entry := Entry._make(own(stored) + rest(common(stored), *stored["shared"])))
+        if stored is not found and (entry.source, entry.url) != (found["source"], found["url"]):
+            scrubbed.append(entry)
     mode, types = head.get("rule"), head.get("types")
     columns = None if types is None else frozenset(map(tuple, types))
     mode = mode and parse_mode(mode)
     return Ledger(table, revision, parsed, mode, head["readings"], columns, scrubbed=scrubbed)
 
 
-def _parse_entry(stored: Mapping[str, Any], shared: Mapping[str | None, Any]) -> Entry:
-    inputs, summaries, columns = stored.get("shared") or (None, None, None)
-    return Entry(
-        id=stored["id"],
-        source=_public(stored["source"]),
-        path=stored["path"],
-        member=stored["member"],
-        url=_public(stored["url"]),
-        meta=stored["meta"],
-        sha256=stored["sha256"],
-        size=stored["size"],
-        code=stored["code"],
-        selector=stored["selector"],
-        pipeline=stored["pipeline"],
-        origin=_public(stored["origin"]),
-        host=stored.get("host", ""),
-        slot=stored["slot"],
-        run=stored["run"],
-        loaded_at=stored["loaded_at"],
-        arrived_at=stored.get("arrived_at") or stored["loaded_at"],
-        rows=stored["rows"],
-        rejected=stored["rejected"],
-        vanished=stored["vanished"],
-        outdated=stored.get("outdated", False),
-        position=stored.get("position"),
-        children=stored.get("children", {}),
-        inputs=shared[inputs] or frozenset(),
-        summaries=shared[summaries],
-        columns=shared[columns],
-    )
-
-
-def _public(url: str) -> str:
-    return public_url(url) if "@" in url else url
+def _from_format_1(stored: Mapping[str, Any]) -> dict[str, Any]:
+    added: dict[str, Any] = {"host": "", "outdated": False, "position": None, "children": {}}
+    added |= {"arrived_at": stored["loaded_at"], "shared": [None] * 3}
+    # It kept a token that was given as a URL's user name.
+    urls = [key for key in ("source", "url", "origin") if "@" in stored[key]]
+    return {**added, **stored, **{key: public_url(stored[key]) for key in urls}}
 
 
 @lru_cache(maxsize=1024)

@@ -6,7 +6,7 @@ import logging
 import re
 import threading
 import time
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
@@ -120,6 +120,8 @@ class Extraction:
 
     def close(self) -> None:
         self._cleanup.close()
+        # Fetchers outlive it and lead back to it, which would leave all files to the collector.
+        self._inputs, self._jobs = [], []
 
     def name_sources(self, batches: Sequence[Batch]) -> list[list[Listing]]:
         """Each extractor's listings, which the later steps fill in."""
@@ -197,7 +199,7 @@ class Extraction:
         def work(number: int) -> FetchResult:
             input, remote = jobs[number]
             if quick[number]:
-                return input.fetcher.fetch(remote)
+                return FetchResult([input.fetcher.in_place(remote)], False)
             with turns[input.fetcher.extractor]:
                 if resumption := resumptions[number]:
                     return fetch_increment(input.fetcher, remote, resumption)
@@ -238,11 +240,11 @@ class Extraction:
         for publisher in {input.publisher for input in self._inputs}:
             publisher.memory.save()
 
-    def settle_cache(self, holder: str, keep: Container[tuple[str, str]]) -> None:
+    def settle_cache(self, holder: str, keeps: Callable[[str, str], bool]) -> None:
         if not self._context.offline and not self._context.stop.is_set():
             for input in self._inputs:
                 if input.offer and not input.listing.accumulates:
-                    input.fetcher.settle(input.offer, holder, keep)
+                    input.fetcher.settle(input.offer, holder, keeps)
 
     def _publisher(self, api: API) -> _Publisher:
         context = self._context

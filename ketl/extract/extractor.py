@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import closing
 from datetime import timedelta
@@ -128,14 +128,14 @@ def extract(
     assets: Sequence[Extractor] = (),
     resume: Resume | None = None,
     holder: str = "",
-    keep: Container[tuple[str, str]] = (),
+    keeps: Callable[[str, str], bool] = lambda source, path: False,
 ) -> list[list[Listing]]:
     """Each extractor's listings. A fault of a source or a file is recorded there, not raised.
 
     Files stay readable for as long as `home` is open. `on_file` is called in this thread.
     The extractors in `assets` get their sources' names as `meta["asset"]`.
     Without `resume`, which says where its tables have got to, an incremental source is read whole.
-    `holder` names a pipeline, and `keep` has the source and path of each file in its tables.
+    `holder` names a pipeline, and `keeps` says by source and path which files its tables have.
     The cache keeps its copies of those, and of this run's files, even after they have vanished.
     """
     specs = [_spec_of(each, any(each is other for other in assets)) for each in extractors]
@@ -150,7 +150,7 @@ def extract(
             extraction.look_for_gaps()
         extraction.remember_listings()
         if fetch:
-            extraction.settle_cache(holder, keep)
+            extraction.settle_cache(holder, keeps)
         return listings
 
 

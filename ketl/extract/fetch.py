@@ -3,7 +3,7 @@
 import hashlib
 import time
 import uuid
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -76,14 +76,14 @@ class Fetcher:
         return self.cache.records(self.section)
 
     def is_quick(self, remote: RemoteFile) -> bool:
-        """Whether a thread would cost more than the work."""
+        """Whether `in_place` is all that it takes, and a thread would cost more than that."""
         small = remote.size is not None and remote.size < 2**18
         plain = small and not self.extractor.unpack and not is_archive(remote.path)
         return plain and self._is_in_place(remote)
 
     def fetch(self, remote: RemoteFile) -> FetchResult:
         if self._is_in_place(remote):
-            file, downloaded = self._in_place(remote), False
+            file, downloaded = self.in_place(remote), False
         else:
             file, downloaded = self._cached(remote)
         return FetchResult(self.unpacker.unpack(file), downloaded)
@@ -111,7 +111,7 @@ class Fetcher:
                 return self.unpacker.member(file, name, sound)
         return None
 
-    def settle(self, offer: Offer, holder: str, keep: Container[tuple[str, str]]) -> None:
+    def settle(self, offer: Offer, holder: str, keeps: Callable[[str, str], bool]) -> None:
         """Free the cache of files that have vanished or been replaced, unless a table has them."""
         matched, lists = {remote.path for remote in offer.matched}, self.source.selection().lists
         mine = {holder} if holder else set()
@@ -126,7 +126,7 @@ class Fetcher:
             # Another pipeline that takes the older files would have used them since.
             outdated = self.source.source.newest and self._now - record.at > 7 * DAY
             if (outdated or path not in offer.present) and (not certain or lists(path)):
-                kept = (self.source.url, path) in keep and record.keys
+                kept = record.keys and keeps(self.source.url, path)
                 holders = record.holders | mine if kept else record.holders - mine
                 left = record._replace(holders=holders, vanished=bool(holders))
                 self.cache.replace(self.section, path, None if certain and not holders else left)
@@ -151,7 +151,7 @@ class Fetcher:
     def _is_far(self, remote: RemoteFile) -> bool:
         return not self.source.root or (bool(remote.url) and is_http(remote.url))
 
-    def _in_place(self, remote: RemoteFile) -> CachedFile:
+    def in_place(self, remote: RemoteFile) -> CachedFile:
         transport = self.transport
         assert isinstance(transport, LocalTransport)
         path, record = transport.locate(remote), self.records.get(remote.path)

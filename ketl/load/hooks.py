@@ -144,18 +144,18 @@ def _with_inputs(
 ) -> TableChange:
     """What the loader has read shapes its rows, as what a transformer reads does."""
     loads = [
-        replace(load, entry=replace(load.entry, inputs=load.entry.inputs.union(inputs.items())))
+        replace(load, entry=load.entry._replace(inputs=load.entry.inputs.union(inputs.items())))
         for load in change.loads
     ]
     # What it only read in an earlier run may turn out to be its own output.
     updates = {entry.id: entry for entry in change.updates}
     for entry in change.ledger.apply(change.updates, change.removed).entries:
         if outputs := {item for item in entry.inputs if seen.get(item[0]) == WRITTEN}:
-            updates[entry.id] = replace(entry, inputs=entry.inputs - outputs)
+            updates[entry.id] = entry._replace(inputs=entry.inputs - outputs)
     return replace(change, loads=loads, updates=[*updates.values()])
 
 
 def _in_doubt(change: TableChange, loads: Sequence[FileLoad], removals: Sequence[Entry]) -> Ledger:
     """The ledger after the change, with no file matching the entries that these touch."""
     touched = [*removals, *(entry for load in loads for entry in (*load.replaces, load.entry))]
-    return change.after.apply((replace(entry, sha256="") for entry in touched), ())
+    return change.after.apply((entry._replace(sha256="") for entry in touched), ())

@@ -37,8 +37,9 @@ def _path_fields(file: CachedFile) -> dict[str, str]:
 
 
 def table_name(template: str, file: CachedFile) -> str:
-    values = {k: v for k, v in file.meta.items() if v is not None}
-    values = _path_fields(file) | values if "{" in template else values
+    values: dict[str, object] = {}
+    if "{" in template:
+        values = _path_fields(file) | {k: v for k, v in file.meta.items() if v is not None}
     try:
         table = template.format_map(values)
     except KeyError as error:

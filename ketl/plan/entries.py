@@ -3,7 +3,6 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
 
 from ketl.columns import unify
 from ketl.files import canonical
@@ -47,6 +46,7 @@ def new_entry(
         rows=sum(rows.count for rows in made),
         rejected=sum(len(rows.rejects) for rows in made),
         vanished=load.vanished,
+        outdated=False,
         position=file.increment.position if file.increment else None,
         inputs=inputs,
         children=dict(children),
@@ -55,8 +55,7 @@ def new_entry(
     )
     if not (earlier := load.extends):
         return entry
-    return replace(
-        entry,
+    return entry._replace(
         arrived_at=earlier.arrived_at,
         rows=earlier.rows + entry.rows,
         rejected=earlier.rejected + entry.rejected,

@@ -27,8 +27,7 @@ def version_of(file: CachedFile | Entry) -> Version:
     return file.sha256, canonical(dict(file.meta)) if file.meta else ""
 
 
-@dataclass(frozen=True, slots=True)
-class RoutedFile:
+class RoutedFile(NamedTuple):
     """A file whose rows belong in a table, with what its entry should say."""
 
     file: CachedFile

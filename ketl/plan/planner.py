@@ -105,14 +105,16 @@ class _Planner:
         if not own:
             self.loads[file.identity] = Load(routed, "new")
             return []
-        version = version_of(file)
-        same = next((e for e in own if version_of(e) == version and e.id not in lost), None)
-        keeps = self.mode.keeps_versions
-        edits = [edit for entry in own if (edit := self._edit(entry, routed))]
+        version, keeps = version_of(file), self.mode.keeps_versions
+        same = other = edit = None
+        for entry in reversed(own):
+            same = entry if version_of(entry) == version and entry.id not in lost else same
+            other = entry if entry.origin != routed.origin else other
+            edit = self._edit(entry, routed) or edit
 
         reason: Reason | None = None
-        if edits and not keeps:
-            reason = edits[0]
+        if edit and not keeps:
+            reason = edit
         elif same is None:
             reason = "rows missing" if any(version_of(e) == version for e in own) else "changed"
         elif len(own) > 1 and not keeps:
@@ -122,7 +124,6 @@ class _Planner:
         elif file.increment and file.increment.position is not None:
             reason = "refreshed"  # Its version covers only its latest records.
 
-        other = next((entry for entry in own if entry.origin != routed.origin), None)
         if reason is None and same:
             self._leave_alone(routed, own, same, adopt=not (other and self._exists(other)))
         elif other and not self._has_moved(other):
@@ -179,7 +180,7 @@ class _Planner:
             self._update(same, loaded_at=self.facts.now, run=self.facts.run)
             self.reverted.append(same)
         else:
-            self.unchanged += same.identity not in self.facts.failed
+            self.unchanged += not self.facts.failed or same.identity not in self.facts.failed
         self._assume_inputs(same)
 
     def _assume_inputs(self, entry: Entry) -> None:
@@ -189,14 +190,14 @@ class _Planner:
 
     def _adopt(self, entry: Entry, routed: RoutedFile, vanished: bool = False) -> None:
         """Have the entry say what this pipeline would write in it now."""
-        pipeline, selector, origin, slot = self.facts.pipeline, *_source_of(routed)
-        said = entry.pipeline, *_source_of(entry), entry.vanished
-        if said != (pipeline, selector, origin, slot, vanished):
-            self._update(entry, pipeline=pipeline, host=self.facts.host, vanished=vanished)
-            self._update(entry, selector=selector, origin=origin, slot=slot)
+        facts = self.facts
+        said = entry.pipeline, entry.selector, entry.origin, entry.slot, entry.vanished
+        if said != (facts.pipeline, routed.selector, routed.origin, routed.slot, vanished):
+            self._update(entry, pipeline=facts.pipeline, host=facts.host, vanished=vanished)
+            self._update(entry, selector=routed.selector, origin=routed.origin, slot=routed.slot)
 
     def _update(self, entry: Entry, **changes: object) -> None:
-        self.updates[entry.id] = replace(self.updates.get(entry.id, entry), **changes)  # type: ignore[arg-type]
+        self.updates[entry.id] = self.updates.get(entry.id, entry)._replace(**changes)  # type: ignore[arg-type]
 
     def _exists(self, entry: Entry) -> bool:
         return entry.origin in self.facts.folders
@@ -343,10 +344,6 @@ class _Planner:
             self.blocks.append(guards.incomplete_combine(self.ledger.table, staying))
         else:
             self.loads = {}
-
-
-def _source_of(file: RoutedFile | Entry) -> tuple[str, str, str]:
-    return file.selector, file.origin, file.slot
 
 
 def _has_copy(missing: Missing) -> bool:

@@ -129,7 +129,7 @@ class _Snapshots:
                     Load(current[entry.id][1], "snapshot changed", (entry,), vanished=vanished)
                 )
             if reloads or (snapshot in following and entry.id not in current):
-                self.marks.append(replace(updated.get(entry.id, entry), outdated=True))
+                self.marks.append(updated.get(entry.id, entry)._replace(outdated=True))
         self.held |= again & absent
 
     def of(self, file: CachedFile) -> str | None:
@@ -146,7 +146,7 @@ def snapshot_of(mode: Mode, file: CachedFile) -> str | None:
 
 def _numbered(loads: Sequence[Load], ledger: Ledger, facts: Facts) -> list[Load]:
     """Ids come from names, so that they do not depend on the order in which files arrived."""
-    taken, numbered = {entry.id for entry in ledger.entries}, []
+    taken, numbered = {entry.id for entry in ledger.entries} if loads else set(), []
     for load in loads:
         identity = load.file.identity
         id = next((entry.id for entry in load.replaces if entry.identity == identity), None)

@@ -9,6 +9,7 @@ from ketl.extract import Extractor, Listing, parts_of
 from ketl.files import CachedFile, Identity, RemoteFile
 from ketl.plan.model import Version, version_of
 from ketl.run.destinations import OpenDestination
+from ketl.run.garbage import memoized
 from ketl.run.results import Report
 from ketl.run.routes import Route
 from ketl.run.routing import Destinations
@@ -33,7 +34,7 @@ class Archiving:
         self._routes, self._opened, self._listings = routes, opened, listings
         self._sheets, self._report, self._dry = sheets, report, dry
         self._tables = {(table.destination, table.name): table for table in report.tables}
-        self._committed = cache(self._read_committed)
+        self._committed = memoized(self._read_committed)
         self._read_ledgers = cache(OpenDestination.read_ledgers)
 
     def run(self) -> Iterator[tuple[str, KetlError]]:

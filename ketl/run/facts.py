@@ -5,7 +5,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from itertools import zip_longest
 
 from ketl.errors import KetlError, SourceError
@@ -13,6 +13,7 @@ from ketl.extract import Listing
 from ketl.files import CachedFile, Identity, RemoteFile, workbook_of
 from ketl.ledger import Entry, Ledger
 from ketl.plan.model import COMBINED, Facts, Missing, RoutedFile, Version, version_of
+from ketl.run.garbage import memoized
 from ketl.run.inputs import Inputs
 from ketl.run.routes import Route
 from ketl.run.routing import Feed, Table, Versions, unfetched
@@ -95,7 +96,7 @@ class _Missing:
         self._versions, self._arrivals = versions, arrivals
         self._files = [routed.file for routed in files]
         self._present = {file.identity for file in self._files}
-        self._sameness = cache(self._compare)
+        self._sameness = memoized(self._compare)
         self._listings = list({id(listing): listing for _, listing in table.feeds}.values())
 
     def explain(self) -> dict[int, Missing]:

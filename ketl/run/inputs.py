@@ -35,8 +35,8 @@ class Inputs:
         for route in routes:
             for transformer in route.transformers:
                 self._ignored[transformer] += opened[route.loader].destination.paths
-        self._mentions = cache(mentions_of)
-        self._tables = cache(lambda transformer: queried_tables(self._mentions(transformer)))
+        self._mentions = mentions = cache(mentions_of)
+        self._tables = cache(lambda transformer: queried_tables(mentions(transformer)))
         self._files: dict[Transformer, list[str]] = defaultdict(list)
         self._named: dict[Transformer, dict[str, str]] = {}
         self._observed: dict[Transformer, list[dict[str, str]]] = defaultdict(list)

@@ -17,6 +17,7 @@ from ketl.load.templates import needs_members
 from ketl.modes import Merge
 from ketl.plan.model import COMBINED, Chain, RoutedFile
 from ketl.run.destinations import OpenDestination
+from ketl.run.garbage import memoized
 from ketl.run.routes import Route
 from ketl.run.sheets import Sheets, by_sheet, loaded_sheets
 from ketl.settings import Configurable, label_of, overrides, suggest
@@ -260,8 +261,8 @@ class Versions:
     def __init__(self, destinations: Destinations) -> None:
         self._destinations = destinations
         self.of: Callable[[Configurable], str] = cache(code_version)
-        self.selector = cache(self._selector)
-        self._summary = cache(self._summarise)
+        self.selector = memoized(self._selector)
+        self._summary = memoized(self._summarise)
 
     def routed_files(self, table: Table) -> list[RoutedFile]:
         """The table's files in natural order, and then what combine() makes of them."""
@@ -269,7 +270,8 @@ class Versions:
         arrivals = [each for identity, each in table.arrivals.items() if identity not in failed]
         arrivals.sort(key=lambda each: (natural(each.file.label), each.file.source))
         inputs: dict[Chain, list[tuple[CachedFile, Chain]]] = {}
-        for file, _, routes in arrivals:
+        combines = any(route.split()[1] for route in table.routes)
+        for file, _, routes in arrivals if combines else ():
             for before, after in self._summary(tuple(routes))[2]:
                 inputs.setdefault(after, []).append((file, before))
         return [*(self.routed(*each) for each in arrivals), *self._combined(table, inputs)]

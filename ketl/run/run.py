@@ -10,7 +10,7 @@ from concurrent.futures import Executor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from ketl.errors import Busy, DefinitionError, KetlError, LoadError
@@ -34,7 +34,7 @@ from ketl.run.inputs import Inputs
 from ketl.run.reporting import Fault, Reporter, log_table, refusals, table_report
 from ketl.run.results import Report, TableReport
 from ketl.run.routes import Route, parts_in
-from ketl.run.routing import Router, Table, Versions, check_names, picks, routes_for
+from ketl.run.routing import Destinations, Router, Table, Versions, check_names, picks, routes_for
 from ketl.run.runner import TaskRunner
 from ketl.run.schemas import Schemas
 from ketl.run.sheets import Sheets, by_sheet
@@ -79,25 +79,27 @@ class Run:
         self._stop = threading.Event()
         # Those of the first round, which every table has been planned from.
         self._listings: Mapping[Extractor, Sequence[Listing]] = {}
+        self._declared: Destinations = {}
 
     def load(self) -> Report:
-        options = self._options
-        with self._session(), deadline(options.timeout, self._stop):
-            for _ in range(_ROUNDS):
-                loads, stale = self._plan(prefetch=not options.only)
-                for load in loads:
-                    load.retain()
-                    options.progress.expect("load", len(load.plan.loads))
-                for group in self._groups(loads):
-                    stale |= not self._load(group)
-                if not stale:
-                    break
-                log.info("A table needs planning again, as after another run has changed it.")
-            else:
+        with self._session(), deadline(self._options.timeout, self._stop):
+            if not any(self._round() for _ in range(_ROUNDS)):
                 self._busy(Busy("Another run keeps writing this pipeline's tables."))
             self._archive(dry=False)
             self._warn_of_settings()
         return self.report
+
+    def _round(self) -> bool:
+        """Plan and load the tables that are still to do. False if any needs planning again."""
+        loads, stale = self._plan(prefetch=not self._options.only)
+        for load in loads:
+            load.retain()
+            self._options.progress.expect("load", len(load.plan.loads))
+        for group in self._groups(loads):
+            stale |= not self._load(group)
+        if stale:
+            log.info("A table needs planning again, as after another run has changed it.")
+        return not stale
 
     def dry_run(self) -> Report:
         with self._session():
@@ -132,6 +134,8 @@ class Run:
         options, started, routes = self._options, time.monotonic(), self._all_routes
         try:
             with ExitStack() as stack:
+                self._collect_as_usual = stack.enter_context(rare_collections())
+                stack.callback(self._forget_files)
                 opening = open_destinations(routes, self.report.pipeline, self._home.folder)
                 self._declared = stack.enter_context(opening)
                 self._routes = routes_for(routes, self._declared, options.only)
@@ -159,9 +163,14 @@ class Run:
             self._stop.set()
             self.report.seconds = time.monotonic() - started
 
+    def _forget_files(self) -> None:
+        """Before the collector is back, so that it need not look through them."""
+        self._listings = {}
+        for opened in self._declared.values():
+            opened.ledgers = {}
+
     # Up to the plan
 
-    @rare_collections()
     def _plan(self, prefetch: bool = False, afresh: bool = False) -> tuple[list[TableLoad], bool]:
         """The tables that are still to do, and whether another run overtook any."""
         for opened in self._destinations.values():
@@ -203,6 +212,8 @@ class Run:
             own = gather_facts(facts, table, files, ledger, versions, arrivals, self._inputs)
             schemas = Schemas(table, ledger, versions)
             loads.append(TableLoad(table, files, ledger, own, schemas, self._runner))
+        if any(load.plan.units for load in loads):
+            self._collect_as_usual()
         return loads, stale
 
     def _sheets(self) -> Sheets:
@@ -212,6 +223,7 @@ class Run:
         options, opened = self._options, self._destinations.values()
         entries = [e for each in opened for x in each.ledgers.values() for e in x.entries]
         loaded = {entry.sha256 for entry in entries}
+        places = cache(lambda: {(entry.source, entry.path) for entry in entries})
 
         def on_file(extractor: Extractor, file: CachedFile) -> None:
             if prefetch and file.sha256 not in loaded:
@@ -232,7 +244,7 @@ class Run:
             resume=partial(self._positions.resume, whole),
             assets=[route.extractor for route in self._all_routes if route.uses_asset],
             holder=self.report.pipeline,
-            keep={(entry.source, entry.path) for entry in entries} if sees_all else _Everything(),
+            keeps=lambda source, path: not sees_all or (source, path) in places(),
         )
 
     def _extract(self, extractors: list[Extractor], **more: Any) -> dict[Extractor, list[Listing]]:
@@ -381,8 +393,3 @@ class Run:
     def _check_time(self) -> None:
         if self._stop.is_set():
             raise TimedOut
-
-
-class _Everything:
-    def __contains__(self, _: object) -> bool:
-        return True

@@ -13,6 +13,7 @@ from ketl.load.destination import Destination
 from ketl.plan.model import Chain, Facts, Load, Plan
 from ketl.plan.units import narrows
 from ketl.rows import Rows
+from ketl.run.garbage import memoized
 from ketl.run.routing import Table, Versions
 from ketl.run.runner import Reading, TaskRunner
 from ketl.settings import overrides
@@ -83,7 +84,7 @@ class Schemas:
     def __init__(self, table: Table, ledger: Ledger, versions: Versions) -> None:
         self._table, self._ledger, self._versions = table, ledger, versions
         self._destination: Destination = table.opened.destination
-        self._key = cache(self._key_of)
+        self._key = memoized(self._key_of)
 
     def _key_of(self, transformer: Transformer) -> str:
         """Recorded types hold until something changes that could give other ones."""

@@ -63,7 +63,7 @@ class SQLMetaStore(MetaStore):
 
     def read(self, section: str) -> dict[str, Any]:
         rows = self._transact(_Statement(f"SELECT item {_rows_of(section)}"))
-        return dict(json.loads(f"[{','.join(item for (item,) in rows)}]"))
+        return dict(json.loads(f"[{','.join(sorted(item for (item,) in rows))}]"))
 
     def write(self, section: str, items: Mapping[str, Any]) -> None:
         shared = {"section_hash": _hash(section), "section": json.dumps(section)}

@@ -161,7 +161,7 @@ def _adding(destination: Destination, ledger: Ledger, id: int, scratch: Path) ->
     columns = {"id": Column("integer", 1), "name": Column("text")}
     part = write_part(pa.table({"id": [id], "name": ["added"]}), scratch)
     path = "added.csv"
-    entry = replace(ledger.entries[0], id=id, path=path, url=path, rows=1)
+    entry = ledger.entries[0]._replace(id=id, path=path, url=path, rows=1)
     return TableChange(
         destination=destination,
         ledger=ledger,

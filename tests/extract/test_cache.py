@@ -145,7 +145,9 @@ def test_a_vanished_file_stays_for_as_long_as_a_pipeline_has_its_rows(web):
     assert cached_copies(web.url, gone, holder="other") == contents
     with Home() as home:
         cache.prune(home, 0)
-    assert cached_copies(web.url, gone, holder="sales", keep=keep) == contents
+    assert (
+        cached_copies(web.url, gone, holder="sales", keeps=lambda *place: place in keep) == contents
+    )
     assert cached_copies(web.url, gone, offline=True) == contents
     assert cached_copies(web.url, [replace(f, sha256="0" * 64) for f in gone]) == [None] * 3
     assert cached_copies(web.url, gone, holder="sales") == [None] * 3

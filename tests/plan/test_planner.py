@@ -26,7 +26,7 @@ def after(files, ledger=None, **facts):
     made = plan(files, ledger, facts)
     entries = [new_entry(load, facts, [], frozenset(), frozenset()) for load in made.loads]
     written = [entry for entry in made.updates if entry.id not in made.removed]
-    written += [dataclasses.replace(entry, rows=1) for entry in entries]
+    written += [entry._replace(rows=1) for entry in entries]
     return dataclasses.replace(ledger.apply(written, made.removed), mode=facts.mode)
 
 

@@ -340,6 +340,7 @@ def test_a_token_in_a_released_ledger_is_scrubbed(build, sqlite, web):
     for name in ("source", "origin"):
         changed = f"json_set(details, '$.{name}', '{url.replace(':@', '@')}')"
         sqlite.execute(f"UPDATE _ketl_files SET details = {changed}")
+    sqlite.execute("UPDATE _ketl_files SET details = json_remove(details, '$.shared')")
     assert pipeline.run().rows == 0
     assert numbers(sqlite) == [1]
     assert "t0ken" not in json.dumps(sqlite.rows("SELECT * FROM _ketl_files"))

@@ -30,7 +30,7 @@ def child_change(
     parent: TableChange, path: str, table: SQLTable, record: TableRecord, destination: Destination
 ) -> TableChange:
     def own(entry: Entry) -> Entry:
-        return replace(entry, rows=entry.children.get(path, 0))
+        return entry._replace(rows=entry.children.get(path, 0))
 
     def load_of(load: FileLoad) -> FileLoad:
         made = [rows.children[path] for rows in load.rows if path in rows.children]
@@ -149,7 +149,7 @@ def with_children(
         childless.update(_lost(ledger, parent, path, tables[path], record, ledgers))
         counts[tables[path].name] = record.rows or 0
     # Being outdated, unlike being lost, never costs a file that has vanished its other rows.
-    entries = [replace(e, outdated=True) if e.id in childless else e for e in ledger.entries]
+    entries = [e._replace(outdated=True) if e.id in childless else e for e in ledger.entries]
     left = (table for path, table in tables.items() if path not in wanted)
     untidy = ledger.untidy or any(table.database.fields(table.visible) for table in left)
     damaged = ledger.damaged | childless

@@ -182,7 +182,7 @@ class DatabaseDestination(Destination):
                 untidy = not frozen and has_wrong_windows(held, record.mode, entries, layout)
                 ledger = replace(ledger, untidy=untidy)
             if damaged:
-                entries = [replace(entry, code="") for entry in entries]
+                entries = [entry._replace(code="") for entry in entries]
             rows = record.rows
             if record.mode.key and (rows is None or lost or damaged):
                 rows = count_rows(self._database, held.visible)
@@ -205,7 +205,7 @@ class DatabaseDestination(Destination):
             return ledger
         if self.mode.key and not record.mode.key:
             # A file's equal rows have ids of their own, which "merge" would take for a difference.
-            ledger = replace(ledger, entries=[replace(e, code="") for e in ledger.entries])
+            ledger = replace(ledger, entries=[e._replace(code="") for e in ledger.entries])
         tables = {path: child for path, (child, _) in children.items()}
         return with_children(ledger, table, tables, self._ledgers)
 

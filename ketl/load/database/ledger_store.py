@@ -6,7 +6,8 @@ import json
 import uuid
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import chain, islice
+from operator import attrgetter
 from typing import Any
 
 from ketl.columns import Column, Kind
@@ -212,10 +213,15 @@ class LedgerStore:
 
     def ledger(self, id: int, table: str, record: TableRecord) -> Ledger:
         texts = [str(text) for (text,) in self._select("details", FILES, self._is("table_id", id))]
-        entries = self._parsed(f"[{','.join(texts)}]")
+        # Entries that are made in about their order lie close together, so each pass is faster.
+        texts.sort()
+        # A few at a time, since JSON objects take far more memory than entries.
+        arrays = (f"[{','.join(texts[at : at + 200])}]" for at in range(0, len(texts), 200))
+        stored = chain.from_iterable(map(json.loads, arrays))
         try:
-            entries.sort(key="{loaded_at}\0{source}\0{path}\0{member}".format_map)
-            return parse_ledger(table, record.revision, record.head, entries)
+            ledger = parse_ledger(table, record.revision, record.head, stored)
+            order = attrgetter("loaded_at", "source", "path", "member")
+            return replace(ledger, entries=sorted(ledger.entries, key=order))
         except (KeyError, TypeError, ValueError) as error:
             raise self._damaged(error) from None
 
@@ -335,7 +341,7 @@ class LedgerStore:
             for rows in load.rows
         ]
         rejected = len(known) + sum(len(rows.rejects) for rows in made)
-        entry = replace(load.entry, rows=load.entry.rows - displaced, rejected=rejected)
+        entry = load.entry._replace(rows=load.entry.rows - displaced, rejected=rejected)
         return replace(load, entry=entry, rows=made)
 
     def _insert(self, table: str, rows: Iterable[Sequence[Any]]) -> None:

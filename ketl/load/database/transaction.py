@@ -131,9 +131,9 @@ class Transaction:
         table, found = self._table, self.found
         new = [d for d in self._change.loads if d.entry.id not in found.before]
         changed = (found.gone | found.incoming) & found.before.keys()
-        doubted = [replace(found.before[id], code="") for id in changed]
+        doubted = [found.before[id]._replace(code="") for id in changed]
         if doubted:
-            new = [replace(d, entry=replace(d.entry, code="")) for d in new]
+            new = [replace(d, entry=d.entry._replace(code="")) for d in new]
         record = self._recorded(self._database.fields(self._stores.visible))
         ledger = self._change.after.apply([*doubted, *(load.entry for load in new)], ())
         if found.tracked:

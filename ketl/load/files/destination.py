@@ -100,7 +100,7 @@ class FileDestination(Destination):
         entries = [
             entry
             if record.written[entry.id].settings == self._settings
-            else replace(entry, code="")
+            else entry._replace(code="")
             for entry in record.ledger.entries
         ]
         return replace(record.ledger, entries=entries, lost=lost, untidy=untidy)

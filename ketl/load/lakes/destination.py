@@ -101,7 +101,7 @@ class LakeDestination(Destination):
         # Only a reload brings back the values of a column that somebody has dropped.
         dropped = record.columns.keys() - held.schema.names
         entries = [
-            replace(entry, code="")
+            entry._replace(code="")
             if entry.id not in lost and any(name in dropped for name, *_ in entry.columns or ())
             else entry
             for entry in ledger.entries

@@ -40,7 +40,7 @@ def commit(destination, ledger, loads):
 
 def delivery(entry, id, table, columns):
     rows = Rows(columns, table.num_rows, (write_part(table, Path()),))
-    entry = replace(entry, id=id, path=f"{id}.csv", rows=table.num_rows, pipeline="other")
+    entry = entry._replace(id=id, path=f"{id}.csv", rows=table.num_rows, pipeline="other")
     return FileLoad(entry, entry.file, [rows])
 
 
