@@ -41,6 +41,8 @@ def transform(
 
     A sample is text, bytes or a path. `frame.attrs` holds `types`, `rejects` and `notes`.
     """
+    import pandas as pd
+
     from ketl.frames import to_frame
 
     if not isinstance(transformer, Transformer):
@@ -64,6 +66,8 @@ def transform(
             halves = (transformer,), (transformer,) * combines(transformer)
             made = TaskRunner(scratch, workers, inputs, Progress()).read_alone(halves, files)
         columns, frame = unify(rows.columns for rows in made), to_frame(as_table(made))
+    # `assert_frame_equal(expected, frame)` refuses a subclass.
+    frame = pd.DataFrame(frame)
     frame.attrs["types"] = {key: column.kind for key, column in columns.items()}
     frame.attrs["rejects"] = [reject for rows in made for reject in rows.rejects]
     frame.attrs["notes"] = [note for rows in made for note in rows.notes]

@@ -49,6 +49,7 @@ def to_table(frame: Any, origin: str, dates: Collection[str], exact: bool = True
     if isinstance(frame, pd.Series):
         frame = frame.to_frame("value" if frame.name is None else frame.name)
     if isinstance(frame, pd.DataFrame):
+        frame = pd.DataFrame(frame)  # A subclass is slower to give its columns.
         given = [*_index(frame), *((_name(name), values) for name, values in frame.items())]
     else:
         table = pa.table(frame)

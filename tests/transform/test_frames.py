@@ -27,6 +27,13 @@ IDIOMS = """
 f[f.word.str.len() != 2]
 f[f.word.str.count("a") != 1]
 f[pd.to_numeric(f.code, errors="coerce") != 0]
+f[pd.to_numeric(f.gap, errors="coerce") != 0]
+f[~(pd.to_numeric(f["gap"] + 1) > 2)]
+f[pd.to_numeric(f.copy().assign(z=1).merge(f[["n"]].head(1), how="left").gap) != 3]
+f[pd.to_numeric(f.flag) != 1]
+f[(f[["gap", "code"]].apply(pd.to_numeric, errors="coerce") != 0).all(axis=1)]
+f[(f[["n", "gap"]].cumsum(axis=1) != 4).all(axis=1)]
+f[f.key.map(f.groupby("key").gap.size()) != 2]
 f[f.word != "Hi"]
 f[~f.word.str.contains("a")]
 f[f.gap != 3]
@@ -183,6 +190,11 @@ f.gap.round(-1)
 (f.gap / 7).round(2)
 np.radians(f[["x", "y"]].values)
 np.radians(f[["gap", "x"]].to_numpy(float))
+np.radians(f[["n", "x"]].values)
+np.radians(f[["n", "gap"]].values)
+np.nan_to_num(f[["gap", "x"]])
+np.median(f[["n", "gap"]].to_numpy(), axis=1)
+f.n.values.reshape(-1, 1) * f.n.values.mean()
 np.radians(f[["n", "gap"]])
 np.sqrt(f[["n", "gap"]].to_numpy(float) ** 2)
 np.log1p(f.gap)
@@ -241,6 +253,7 @@ f.melt("key", ["n", "gap", "x"])
 f.melt("key", ["n", "word"])
 f[["n", "gap"]].stack()
 f[["n", "gap"]].T
+f[["n", "gap"]].T != 3
 f.merge(pd.DataFrame({"gap": [3, 7], "name": ["c", "g"]}), how="left")
 f.merge(pd.DataFrame({"gap": [3.0, np.nan], "name": ["c", "g"]}), how="left")
 f.merge(pd.DataFrame({"n": [4, 5], "m": [1, 2]}), how="outer")
@@ -320,10 +333,14 @@ def test_dtypes_are_the_defaults_and_do_not_depend_on_gaps():
 
 
 def test_nothing_private_to_pandas_is_overridden():
+    # "Subclassing pandas data structures", in pandas' guide to extending it, asks for these.
+    documented = {"_constructor", "_constructor_sliced", "_constructor_expanddim"}
     frame = given(GAPS)
-    for made in (frame, *frame.dtypes, *(values.array for _, values in frame.items())):
+    for made in (frame, frame.gap, *frame.dtypes, *(values.array for _, values in frame.items())):
         for own in (each for each in type(made).__mro__ if each.__module__.startswith("ketl")):
-            inherited = [name for name in vars(own) if hasattr(own.__base__, name)]
+            inherited = [
+                name for name in vars(own).keys() - documented if hasattr(own.__base__, name)
+            ]
             assert not [name for name in inherited if name[0] == "_" and name[1] != "_"]
 
 
@@ -358,6 +375,10 @@ def loaded(code):
         ("f.id == BIG - 1", [False, False, False]),
         ("f.id.isin([BIG - 1, 5])", [False, False, True]),
         ("np.maximum(np.abs(-f.id), 7)", [BIG, None, 7]),
+        ("pd.to_numeric(f.id)", [BIG, None, 5]),
+        ("pd.Series(f.id.values)", [BIG, None, 5]),
+        ("pd.Series(f[['id', 'n']].values[:, 0])", [BIG, None, 5]),
+        ("pd.Series([str(row.n) for _, row in f[['id', 'n']][1:].iterrows()])", ["0", "-7"]),
         ("f.id.shift()", [None, BIG, None]),
         ("f.id.fillna(0)", [BIG, 0, 5]),
         ("f.id.where(f.n > 0)", [BIG, None, None]),
@@ -485,4 +506,20 @@ def test_loaders_previews_and_tests_get_the_same_frames():
     pipeline.run()
     assert len(seen) == 3
     for frame in seen:
-        pd.testing.assert_frame_equal(frame, given(GAPS))
+        pd.testing.assert_frame_equal(given(GAPS), frame)
+
+
+def test_a_tested_transformer_compares_with_a_plain_frame():
+    expected = pd.DataFrame({"n": [1, 2]})
+    pd.testing.assert_frame_equal(expected, transform(ketl.Transformer(), "n\n1\n2\n"), False)
+
+
+def test_other_libraries_take_a_frame():
+    import duckdb
+    import pandera.pandas as pandera
+
+    frame = given(GAPS)[["gap", "x"]]
+    assert duckdb.from_df(frame).sum("gap").fetchall() == [(18,)]
+    column = pandera.Column(checks=pandera.Check.ge(1), nullable=True)
+    with pytest.raises(pandera.errors.SchemaError, match="failure cases: 0"):
+        pandera.DataFrameSchema({"gap": column}).validate(frame)

@@ -1,14 +1,9 @@
-"""The frames that users' code gets.
-
-Text, floats, dates and timestamps have pandas' default dtypes. pandas has no default that keeps
-an integer exact beside a gap, so integers, booleans, decimals, times and bytes are `ExactArray`s,
-whose gaps behave as NaN does. A column's dtype never depends on whether it has gaps.
-"""
+"""Integers, booleans, decimals, times and bytes: exact values, whose gaps behave as NaN does."""
 
 import operator
 from collections.abc import Callable, Iterator
 from decimal import Decimal, localcontext
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,17 +14,11 @@ from pandas.api.types import infer_dtype, is_list_like
 from pyarrow import types
 
 if TYPE_CHECKING:
-    # The stubs leave out the methods that extension arrays override, and `api.internals`.
+    # The stubs leave out the methods that extension arrays override.
     ArrowExtensionArray: Any
-    ArrowStringArray: Any
-    create_dataframe_from_blocks: Any
 else:
-    from pandas.api.internals import create_dataframe_from_blocks
-    from pandas.arrays import ArrowExtensionArray, ArrowStringArray
+    from pandas.arrays import ArrowExtensionArray
 
-# What pandas makes of `datetime.date`. Timestamps have microseconds, so the two can be told apart.
-DATE = pa.timestamp("s")
-_TEXT = pd.StringDtype("pyarrow", np.nan)
 # The product of two decimals of 38 digits.
 _DECIMAL_PRECISION = 76
 _COMPARISONS = {operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge}
@@ -50,39 +39,6 @@ _WHOLE = {"integer", "boolean"}
 _EXACT = _WHOLE | {"decimal"}
 _FRACTIONS = {"floating", "mixed-integer-float", "decimal"}
 _Operator = Callable[[Any, Any], Any]
-
-
-def to_frame(table: pa.Table) -> pd.DataFrame:
-    # `pd.DataFrame` checks and infers so much that it would be the main cost of a small file.
-    columns = enumerate(map(_column, table.columns))
-    blocks = [(_block(values), np.array([place])) for place, values in columns]
-    names = _names(tuple(table.column_names)).copy()
-    frame: pd.DataFrame = create_dataframe_from_blocks(blocks, pd.RangeIndex(len(table)), names)
-    return frame
-
-
-@lru_cache(maxsize=16)
-def _names(names: tuple[str, ...]) -> "pd.Index[str]":
-    return pd.Index(names, dtype=_TEXT)
-
-
-def _block(values: Any) -> Any:
-    return values if isinstance(values, ArrowExtensionArray) else values.reshape(1, -1)
-
-
-def _column(values: pa.ChunkedArray) -> Any:
-    if types.is_string(values.type):
-        return ArrowStringArray(values, dtype=_TEXT)
-    if types.is_null(values.type):
-        # Undecided. NaN objects allow both arithmetic and `.str`.
-        return np.full(len(values), np.nan, object)
-    if types.is_date(values.type):
-        values = values.cast(DATE)
-    if not types.is_floating(values.type) and not types.is_timestamp(values.type):
-        return ExactArray(values)
-    # Arrow lends its memory read-only, and hooks assign to cells.
-    plain = np.require(values.to_numpy(), requirements="W")
-    return pd.array(plain).tz_localize("UTC") if getattr(values.type, "tz", None) else plain
 
 
 class ExactDtype(pd.ArrowDtype):
