@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Literal
+from itertools import chain
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -23,8 +23,7 @@ FLOAT_DIGITS = 15
 DECIMAL_DIGITS = 38
 
 
-@dataclass(frozen=True)
-class Column:
+class Column(NamedTuple):
     kind: Kind
     # For integers and decimals, the most digits seen before the point and after it.
     digits: int = 0
@@ -75,9 +74,8 @@ def widen(held: Column, new: Column) -> Column | None:
 def unify(many: Iterable[Columns]) -> dict[str, Column]:
     """Columns that hold all of these, for a table with no types yet. Order changes no type."""
     seen: dict[str, set[Column]] = {}
-    for columns in many:
-        for name, column in columns.items():
-            seen.setdefault(name, set()).add(column)
+    for name, column in dict.fromkeys(chain.from_iterable(each.items() for each in many)):
+        seen.setdefault(name, set()).add(column)
     return {name: _common(found) for name, found in seen.items()}
 
 

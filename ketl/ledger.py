@@ -141,10 +141,18 @@ class Ledger:
 
 def column_types(columns: Columns) -> ColumnTypes:
     """Digits count only where they bar a float, so that most files have equal types."""
-    return frozenset(
-        (name, c.kind, c.digits if c.digits > FLOAT_DIGITS else 0, c.scale)
-        for name, c in columns.items()
-    )
+    return _shared(frozenset(map(_column_type, columns, columns.values())))
+
+
+@lru_cache(maxsize=4096)
+def _column_type(name: str, column: Column) -> tuple[str, Any, int, int]:
+    return name, column.kind, column.digits if column.digits > FLOAT_DIGITS else 0, column.scale
+
+
+@lru_cache(maxsize=64)
+def _shared(types: ColumnTypes) -> ColumnTypes:
+    """One object for many entries, since each takes kilobytes."""
+    return types
 
 
 def common_types(many: Iterable[ColumnTypes | None]) -> ColumnTypes | None:

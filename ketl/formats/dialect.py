@@ -125,10 +125,13 @@ def _variants(
     if quote == '"' and "'" in sample and opens_field("'") and not opens_field('"'):
         escape = dialect.escape or ("\\" if "\\'" in sample else None)
         yield dialect._replace(quote="'", escape=escape), """set `quote="'"`"""
-    if not dialect.escape and any(f"\\{mark}" in sample for mark in (quote, delimiter) if mark):
+    escapes = not dialect.escape and "\\" in sample
+    if escapes and any(f"\\{mark}" in sample for mark in (quote, delimiter) if mark):
         yield dialect._replace(escape="\\"), 'set `escape="\\\\"`'
     sign = "  " if delimiter == " " else f"{delimiter} {quote}"
-    if options.skip_initial_space is None and not dialect.padded and sign in sample:
+    undecided = options.skip_initial_space is None and not dialect.padded
+    # One character is found many times faster than several.
+    if undecided and sign[-1] in sample and sign in sample:
         yield dialect._replace(padded=True), "set `skip_initial_space=True`"
 
 

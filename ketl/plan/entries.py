@@ -1,7 +1,6 @@
 """The ledger entry that a load leaves behind."""
 
 import json
-from collections import Counter
 from collections.abc import Sequence
 
 from ketl.columns import unify
@@ -20,9 +19,9 @@ def new_entry(
 ) -> Entry:
     routed, file = load.routed, load.file
     columns = made[0].columns if len(made) == 1 else unify(rows.columns for rows in made)
-    children: Counter[str] = Counter(load.extends.children if load.extends else {})
+    children = dict(load.extends.children if load.extends else {})
     for path, child in (pair for rows in made for pair in rows.children.items()):
-        children[path] += child.count
+        children[path] = children.get(path, 0) + child.count
         # With these, a child table's columns narrow and go as its parent's do.
         columns = unify([columns, {f"{path}[].{n}": c for n, c in child.columns.items()}])
     entry = Entry(
@@ -49,7 +48,7 @@ def new_entry(
         outdated=False,
         position=file.increment.position if file.increment else None,
         inputs=inputs,
-        children=dict(children),
+        children=children,
         summaries=summaries,
         columns=column_types(columns),
     )

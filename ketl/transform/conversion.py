@@ -4,6 +4,7 @@ import json
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -132,6 +133,7 @@ def _reuse(profile: Profile, parsers: Parsers) -> Rows | None:
     return Rows(columns, sum(p.length for p in parts), tuple(parts), profile.rejects, profile.notes)
 
 
+@lru_cache(maxsize=4096)
 def _agrees(guessed: st.ColumnParser, parser: st.ColumnParser, flags: int) -> bool:
     """Whether `columns.conform` makes the one into the other."""
     kinds = (guessed.column.kind, parser.column.kind)

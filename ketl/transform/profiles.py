@@ -5,8 +5,9 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Seq
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import islice
+from operator import itemgetter
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -294,8 +295,7 @@ class Profiler:
     def _examine(self, chunk: Chunk, header: Header, counts: Sequence[int]) -> list[_Found]:
         """The statistics of the files that have so many rows each, and those rows typed by them."""
         starts = np.cumsum([0, *counts[:-1]])
-        found = [_Found(count, delimiter=chunk.delimiter) for count in counts]
-        parsers, typed = {}, {}
+        parsers, typed, statistics, tallies = {}, {}, [], []
         columns, strict = list(self.columns(chunk, header)), not self.settings.max_bad_rows
         sparse = examine_sparse(columns, strict) if len(counts) == 1 else {}
         for name, values, rules, mode in columns:
@@ -303,9 +303,8 @@ class Profiler:
             each = cells.statistics(starts)
             merged = st.merge(each)
             mixed = merged.flags & st.TEXT and not rules.declared
-            tallies = cells.tallies(starts) if mixed else map(st.untallied, each, counts)
-            for own, statistics, tally in zip(found, each, tallies, strict=True):
-                own.columns[name], own.tallies[name] = statistics, tally
+            statistics.append(each)
+            tallies.append(cells.tallies(starts) if mixed else [*map(st.untallied, each, counts)])
             parsers[name] = parser = _likely(merged, rules.declared, chunk.delimiter)
             if not st.misfit(merged, parser, rules.declared):
                 typed[name] = cells.convert(parser)
@@ -313,8 +312,14 @@ class Profiler:
         if len(typed) == len(parsers):
             table = pa.Table.from_arrays(list(typed.values()), names=list(typed))
             block = write_part(table, self.scratch).block
-        for own, start in zip(found, starts.tolist(), strict=True):
-            own.guesses.append(Guess(Part(block, start, own.count), parsers) if block else None)
+        names, found = [name for name, *_ in columns], []
+        for place, (start, count) in enumerate(zip(starts.tolist(), counts, strict=True)):
+            guess = Guess(Part(block, start, count), parsers) if block else None
+            own: list[Any] = [
+                dict(zip(names, map(itemgetter(place), by_column), strict=True))
+                for by_column in (statistics, tallies)
+            ]
+            found.append(_Found(count, own[0], own[1], [guess], delimiter=chunk.delimiter))
         return found
 
     def _profile(self, given: _Input, header: Header, folders: Folders, found: _Found) -> Profile:

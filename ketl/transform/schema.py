@@ -15,6 +15,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
+from itertools import compress
 from typing import Any
 
 from ketl.columns import Column, Kind
@@ -29,6 +30,8 @@ _UNDECIDED: _Entry = {"kind": "null", "digits": 0, "scale": 0, "formats": {}}
 # What a type may also become, when the files that it holds can be read again.
 _WIDER = {"date": Column("timestamp"), "float": Column("decimal", scale=1)}
 _PADDED_CODE = re.compile(r"\s*0\d+\s*")
+_compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+_is_misfit = lru_cache(maxsize=4096)(st.misfit)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,9 +52,8 @@ class FileStatistics:
     @cached_property
     def summary(self) -> str:
         """The form that the ledger stores."""
-        columns = {name: _trimmed(each) for name, each in self.columns.items()}
-        stored = [columns, self.declared, self.delimiter, self.tolerant]
-        return json.dumps(stored, separators=(",", ":"))
+        columns = dict(zip(self.columns, map(_trimmed, self.columns.values()), strict=True))
+        return _compact([columns, self.declared, self.delimiter, self.tolerant])
 
     @cached_property
     def marks(self) -> str:
@@ -66,8 +68,9 @@ class FileStatistics:
         return "." * (st.NOT[","] in barred) + "," * (st.NOT["."] in barred)
 
 
+@lru_cache(maxsize=4096)
 def _trimmed(statistics: Statistics) -> tuple[int, ...]:
-    return statistics[:3] if statistics[1:3] == statistics[3:] else statistics
+    return statistics[:3] if statistics[1:3] == statistics[3:] else tuple(statistics)
 
 
 @lru_cache(maxsize=1024)
@@ -287,17 +290,17 @@ def notes_for(schema: Schema, file: FileStatistics) -> list[str]:
 
 def parsers_for(schema: Schema, file: FileStatistics) -> Parsers:
     """How to read each of a file's columns."""
-    entries, parsers = schema["columns"], {}
+    entries, parsers, hints = schema["columns"], {}, (file.delimiter, file.marks)
     for name, statistics in file.columns.items():
         entry = entries.get(name, _UNDECIDED)
-        known = entry["formats"]
-        parsers[name] = _parser(
-            statistics,
-            (entry["kind"], entry["digits"], entry["scale"], entry.get("sure", 0)),
-            file.declared.get(name),
-            ("".join(known.get(file.delimiter or "", ())), "".join(known.get("dates", ()))),
-            (file.delimiter, file.marks),
-        )
+        held = entry["kind"], entry["digits"], entry["scale"], entry.get("sure", 0)
+        known = "", ""
+        if formats := entry["formats"]:
+            known = (
+                "".join(formats.get(file.delimiter or "", ())),
+                "".join(formats.get("dates", ())),
+            )
+        parsers[name] = _parser(statistics, held, file.declared.get(name), known, hints)
     return parsers
 
 
@@ -326,8 +329,8 @@ def _parser(
 
 def misfits(file: FileStatistics, parsers: Parsers) -> set[str]:
     """The columns in which these parsers would lose some value."""
-    declared = file.declared
-    return {n for n, each in parsers.items() if st.misfit(file.columns[n], each, declared.get(n))}
+    own, declared = map(file.columns.__getitem__, parsers), map(file.declared.get, parsers)
+    return set(compress(parsers, map(_is_misfit, own, parsers.values(), declared)))
 
 
 def blaming(schema: Schema, file: FileStatistics, parsers: Parsers) -> Parsers:

@@ -73,6 +73,7 @@ class Tally(NamedTuple):
         return Tally(self.typed + later.typed, self.text + later.text, self.first or later.first)
 
 
+@lru_cache(maxsize=4096)
 def untallied(statistics: Statistics, rows: int) -> Tally:
     """Rows that hold no text are not worth counting one by one."""
     return Tally(rows if statistics.flags & (NUMBER | DATE) else 0)

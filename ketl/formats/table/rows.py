@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -67,7 +68,18 @@ def is_word(cell: str) -> bool:
 
 def is_wordy(row: Row) -> bool:
     """Whether every cell could be a name."""
-    return all(is_period(cell) or not is_value(cell) for cell in row.filled)
+    return _are_wordy(*row.cells)
+
+
+# Many files have the same header, and each is asked about several times.
+@lru_cache(maxsize=16)
+def _are_wordy(*cells: str) -> bool:
+    return all(is_period(cell) or not is_value(cell) for cell in cells)
+
+
+@lru_cache(maxsize=16)
+def _periods(*cells: str) -> tuple[int, ...]:
+    return tuple(position for position, cell in enumerate(cells) if is_period(cell))
 
 
 def before_gap(body: Sequence[Row]) -> Sequence[Row]:
@@ -110,7 +122,7 @@ def is_data(row: Row, body: Sequence[Row]) -> bool:
     """Whether it holds a number or date. Years and dates over other values are names."""
     if not is_wordy(row):
         return True
-    periods = [position for position, cell in enumerate(row.cells) if is_period(cell)]
+    periods = _periods(*row.cells)
     body = typical(body) if periods else ()
     below = [cell for position in periods for cell in beneath(position, body)]
     return bool(below) and all(map(is_period, below))

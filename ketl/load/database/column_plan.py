@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from ketl.columns import FILE_COLUMN, Column, Columns, widen
@@ -190,7 +190,7 @@ class ColumnPlanner:
                 column = wider
             else:
                 # The type stays, and each value must fit it exactly.
-                column = replace(column, digits=max(column.digits, new.digits))
+                column = column._replace(digits=max(column.digits, new.digits))
         return column
 
     def _may_become(self, physical: str, old: Column, new: Column) -> bool:

@@ -8,7 +8,7 @@ import json
 import re
 import uuid
 from collections.abc import Iterable
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -188,10 +188,7 @@ def _dump(record: FolderRecord) -> dict[str, Any]:
     for number, one in record.written.items():
         schema = (one.names, tuple(one.columns.items()), one.settings)
         written[number] = [one.outputs, one.sidecars, schemas.setdefault(schema, len(schemas))]
-    listed = [
-        [names, {name: astuple(column) for name, column in columns}, settings]
-        for names, columns, settings in schemas
-    ]
+    listed = [[names, dict(columns), settings] for names, columns, settings in schemas]
     return dump_document(record.ledger) | {"schemas": listed, "written": written}
 
 

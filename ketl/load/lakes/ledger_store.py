@@ -10,7 +10,7 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ketl.columns import Column, Columns
@@ -85,7 +85,7 @@ def read_record(name: str, table: LakeTable) -> LakeRecord:
 
 def write_record(record: LakeRecord, storage: Storage) -> None:
     data = dump_document(record.ledger) | {
-        "columns": {name: astuple(column) for name, column in record.columns.items()},
+        "columns": dict(record.columns),
         "stored": record.stored,
         "files": {name: list(loads.items()) for name, loads in record.files.items()},
     }
