@@ -96,8 +96,8 @@ class TaskRunner:
 
     def retain(self, user: Hashable, file: CachedFile, stage: Stage | None = None) -> None:
         """Keep what is made of a file until this user releases it."""
-        self._users[_key(file)][user] = stage
-        self._retained[user].add(_key(file))
+        self._users[key := _key(file)][user] = stage
+        self._retained[user].add(key)
 
     def release(self, user: Hashable) -> None:
         """Discard the rows that nobody else is waiting for."""

@@ -32,7 +32,7 @@ class Decision:
     schemas: dict[str, Schema]
     # For each load, by its id: how to read it, and what its entry says of that.
     readings: dict[int, Reading] = field(default_factory=dict)
-    summaries: dict[Identity, set[Summary]] = field(default_factory=lambda: defaultdict(set))
+    summaries: dict[Identity, frozenset[Summary]] = field(default_factory=dict)
     # The entries that stay, and whose rows it changes.
     outdated: set[int] = field(default_factory=set)
 
@@ -97,19 +97,22 @@ class Schemas:
         decision = Decision(dict(recorded))
         groups = self._groups(loads, profiles, recorded)
         pools: dict[str, list[Any]] = defaultdict(list)
-        hooked = cache(is_hooked)
+        # Many files then share one set.
+        hooked, joined = cache(is_hooked), cache(lambda some, one: some | {one})
         for load in loads:
             for file, chain in load.routed.reads:
                 key = self._key(chain[0]) + groups.get(load.id, "")
                 if not isinstance(profile := profiles[chain[0], file.identity], KetlError):
                     pools[key].append(profile)
-                    decision.summaries[file.identity].add((key, profile.summary, hooked(chain)))
+                    own = decision.summaries.get(file.identity, frozenset())
+                    summary = key, profile.summary, hooked(chain)
+                    decision.summaries[file.identity] = joined(own, summary)
 
         # A file that was profiled in full speaks for its entry, as the files of a combine() do.
         whole = set() if facts.mode.keeps_versions else set(decision.summaries)
         for entry in filter(None, (load.extends for load in loads)):
             whole.discard(entry.identity)
-            own = decision.summaries[entry.identity]
+            own = decision.summaries.get(entry.identity, frozenset())
             decision.summaries[entry.identity] = _merged([*own, *(entry.summaries or ())])
         removed, staying = plan.removed, []
         for entry in self._ledger.entries:
@@ -199,12 +202,12 @@ def _types(schema: Schema) -> ColumnTypes:
     return column_types(columns_of(schema))
 
 
-def _merged(summaries: Iterable[Summary]) -> set[Summary]:
+def _merged(summaries: Iterable[Summary]) -> frozenset[Summary]:
     """As if from one file, so that an entry does not grow with each increment."""
     alike = defaultdict(list)
     for key, summary, hooked in summaries:
         alike[key, hooked].append(summary)
-    return {(key, merge_summaries(each), hooked) for (key, hooked), each in alike.items()}
+    return frozenset((key, merge_summaries(each), hooked) for (key, hooked), each in alike.items())
 
 
 def is_hooked(chain: Chain) -> bool:

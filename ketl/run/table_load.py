@@ -211,7 +211,7 @@ class TableLoad:
     def _new_entries(self, loads: Sequence[Load]) -> dict[int, Entry]:
         inputs, entries = cache(self._runner.inputs.of), {}
         for load in loads:
-            summaries = frozenset(self._decision.summaries.get(load.file.identity, ()))
+            summaries = self._decision.summaries.get(load.file.identity, frozenset())
             read = inputs(load.routed.every_chain, self.table.name)
             entries[load.id] = new_entry(load, self._facts, self.rows[load.id], read, summaries)
         return entries

@@ -62,7 +62,7 @@ class Guess(NamedTuple):
     parsers: Mapping[str, ColumnParser]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True, slots=True)
 class Profile(FileStatistics):
     """A file's statistics, and what the first pass kept of its rows."""
 

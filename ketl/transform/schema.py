@@ -12,9 +12,10 @@ Nothing here imports pyarrow, so a run with nothing to read can use it.
 
 import json
 import re
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import compress
 from typing import Any
 
@@ -34,7 +35,7 @@ _compact = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _is_misfit = lru_cache(maxsize=4096)(st.misfit)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True, slots=True)
 class FileStatistics:
     """All that one file says about types."""
 
@@ -48,16 +49,17 @@ class FileStatistics:
     tallies: Mapping[str, st.Tally] = field(default_factory=dict)
     # As `Header.hints`.
     hints: Mapping[str, str] = field(default_factory=dict)
+    # The form that the ledger stores.
+    summary: str = field(init=False)
+    # The decimal marks that its columns of numbers insist on, if any column is in doubt.
+    marks: str = field(init=False)
 
-    @cached_property
-    def summary(self) -> str:
-        """The form that the ledger stores."""
+    def __post_init__(self) -> None:
         columns = dict(zip(self.columns, map(_trimmed, self.columns.values()), strict=True))
-        return _compact([columns, self.declared, self.delimiter, self.tolerant])
+        self.summary = sys.intern(_compact([columns, self.declared, self.delimiter, self.tolerant]))
+        self.marks = self._marks()
 
-    @cached_property
-    def marks(self) -> str:
-        """The decimal marks that its columns of numbers insist on, if any column is in doubt."""
+    def _marks(self) -> str:
         if not any(each.flags & st.OPEN_NUMBER for each in self.columns.values()):
             return ""
         barred = {
