@@ -16,7 +16,9 @@ demo: .venv/.core
 	$(BIN)/python examples/census/demo.py build/demo
 
 # For some of the tests: make test ARGS="-k census"
+# Many tests start a process, which would compile ketl again where Python may not write bytecode.
 test: .venv/.test $(DBT)/.ready
+	$(BIN)/python -m compileall -q ketl
 	$(BIN)/python -m pytest -n 2 $(ARGS)
 
 # The core tests, with the newest Python and libraries instead of the pinned ones.
