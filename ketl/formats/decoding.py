@@ -12,22 +12,20 @@ from ketl.formats.options import Options
 # Fixed, so that what is detected does not depend on `chunk_bytes`.
 PIECE = 1 << 18
 
+_USUAL = "cp1252"
+_LATIN = (_USUAL, "cp1250", "cp1254", "cp1257", "iso8859-2", "cp850", "mac-roman")
 _ENCODINGS = (
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *("cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256"),
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", *_LATIN),
+    *("cp1251", "koi8-r", "cp866", "cp1253", "cp1255", "cp1256", "cp874"),
     *("cp932", "euc-jp", "gb18030", "big5", "cp949"),
 )
-# chardet takes all code pages to be equally likely, but Windows-1252 is by far the commonest.
-_WESTERN_WEIGHT = 2.5
-# To compete with it, another script needs more than the score that stray accents get by chance.
-_LEAST_SCORES = {"cp1250": 0, "cp1252": 0, "cp1254": 0, "cp1251": 0.03}
-_LEAST_SCORE = 0.01
-_NEAR_TIE = 1.2
-# chardet scores language, so a table's figures would drown its few words.
-_FOREIGN_CELL = re.compile(rb'(?<![^,;\t\r\n"])[^,;\t\r\n"\x80-\xff]*+[\x80-\xff][^,;\t\r\n"]*+')
-_MOST_CELLS = 500
+# chardet's own margin for scores that it cannot tell apart, and what one word can score by chance.
+_NEAR_TIE, _CHANCE = 0.005, 0.03
+# chardet scores language. Figures would drown a table's few words, and a lone sign is no word.
+_FOREIGN = re.compile(rb'(?<![^,;\s"])[^,;\s"\x80-\xff]*+[\x80-\xff][^,;\s"]*+')
+_WORD = re.compile(rb"[A-Za-z\x80-\xff][\x80-\xff]|[\x80-\xff][@-~]")
+_MOST_WORDS = 500
 # A Latin code page would garble UTF-8 without an error.
-_LATIN = ("cp1250", "cp1252", "cp1254")
 _UTF8_LETTER = re.compile(rb"\xc3[\x80-\xbf]|\xe2\x80[\x80-\xbf]")
 _PACKED = (b"\x1f\x8b", b"PK\3\4", b"\xfd7zXZ", b"(\xb5/\xfd", b"BZh91AY&SY")
 _WEB_PAGE = re.compile(rb"\s*<(?:!doctype\s+html|html)[\s>]", re.IGNORECASE)
@@ -97,41 +95,54 @@ def _detect(data: bytes, file: CachedFile) -> str:
     sample = data
     if b"\0" not in data[:1024] and not data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         lines = filterfalse(bytes.isascii, data.splitlines())
-        cells = list(islice(chain.from_iterable(map(_FOREIGN_CELL.findall, lines)), _MOST_CELLS))
-        if 2 * sum(cell.decode(errors="ignore").encode() == cell for cell in cells) > len(cells):
+        foreign = filter(_WORD.search, chain.from_iterable(map(_FOREIGN.findall, lines)))
+        words = dict.fromkeys(islice(foreign, _MOST_WORDS))
+        if 2 * sum(word.decode(errors="ignore").encode() == word for word in words) > len(words):
             return "utf-8"  # chardet would read a damaged file as another code page.
         # Text that is cut short may end inside a character, and chardet allows for that.
-        sample = b"\n".join(cells) + b"\n" * (len(data) <= PIECE)
+        sample = b"\n".join(words) + b"\n" * (bool(words) and len(data) <= PIECE)
     import chardet
 
     found = chardet.detect_all(
         sample,
         ignore_threshold=True,
-        max_bytes=len(sample),
+        max_bytes=max(1, len(sample)),
         include_encodings=_ENCODINGS,
+        empty_input_encoding=_USUAL,
+        no_match_encoding=None,
         compat_names=False,
     )
     scores = {name: each["confidence"] for each in found if (name := each["encoding"])}
-    if "cp1252" in scores:
-        scores["cp1252"] *= _WESTERN_WEIGHT
-        scores = {k: v for k, v in scores.items() if v >= _LEAST_SCORES.get(k, _LEAST_SCORE)}
-    # Encodings that read the sample alike are no rivals.
-    readings: dict[str, list[tuple[float, str]]] = {}
-    for name, score in scores.items():
-        readings.setdefault(sample.decode(name, "replace"), []).append((score, name))
-    if not readings:
+    if not scores:
         raise ReadError(
             f"{file.label} is not text in a common encoding. Set `encoding`, or, if it holds "
             "binary data, check that its extension names its format."
         )
-    (score, best), *others = sorted(map(max, readings.values()), reverse=True)
-    if rivals := [name for other, name in others[:2] if other * _NEAR_TIE > score]:
-        choices = (
-            f'`encoding="{name}"` for {sample.decode(name, "replace").splitlines()[0][:40]!r}'
-            for name in (best, *rivals)
-        )
-        raise ReadError(f"{file.label}: its encoding is unclear. Set {', or '.join(choices)}.")
-    return codecs.lookup(best).name
+    return codecs.lookup(_clear_choice(scores, sample, file)).name
+
+
+def _clear_choice(scores: dict[str, float], sample: bytes, file: CachedFile) -> str:
+    """chardet's first choice, or Windows-1252, which is the default of the web, if it is close."""
+    texts = {name: sample.decode(name, "replace") for name in (*scores, _USUAL)}
+    best, usual = next(iter(scores)), scores.get(_USUAL, 0)
+    if texts[best] == texts[_USUAL] or 2 * usual > scores[best]:
+        return _USUAL
+    # Encodings that read the sample alike are no rivals.
+    rivals = [name for name in scores if texts[name] != texts[best]]
+    tied = rivals and scores[best] - scores[rivals[0]] < _NEAR_TIE
+    if not tied and scores[best] - usual >= _CHANCE:
+        return best
+    readings: dict[str, str] = {}
+    for name in (best, *rivals[:3], _USUAL):
+        if "\ufffd" not in texts[name][:-1]:
+            readings.setdefault(texts[name], name)
+    words = zip(*(text.splitlines() for text in readings), strict=False)
+    shown = next((each for each in words if len(set(each)) > 1), list(readings))
+    choices = (
+        f'`encoding="{name}"` for {word.strip()[:40]!r}'
+        for name, word in zip(readings.values(), shown, strict=True)
+    )
+    raise ReadError(f"{file.label}: its encoding is unclear. Set {', or '.join(choices)}.")
 
 
 def _undecodable(file: CachedFile, offset: int, fault: str) -> ReadError:

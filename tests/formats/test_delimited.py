@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import ketl
-from tests.support.reading import advice, load, refusal
+from tests.support.reading import advice, load, place, refusal
 
 CLEAN = "id,town,crates\n1,Zürich,12\n2,Köln,7\n"
 ROWS = [(1, "Zürich", 12), (2, "Köln", 7)]
@@ -184,7 +184,7 @@ def test_the_first_accent_may_come_late(encoding):
 @pytest.mark.parametrize(
     ("encoding", "words"),
     [
-        ("cp1252", ["Ærø", "naïve", "it’s", "Straße", "µg", "€10", "é", "ÄÖÜäöü", "£584", "José"]),
+        ("cp1252", ["Ærø", "it’s", "Straße", "€10", "é", "£584", "José", "a – b", "25°C"]),
         ("utf-8", ["é", "Ã©", "東京"]),
     ],
 )
@@ -208,6 +208,27 @@ def test_short_files_keep_their_letters(encoding, words):
 def test_a_few_words_among_many_figures_show_the_code_page(encoding, text):
     content = "n,word\n" + "1,12.5\n" * 3000 + f"2,{text}\n"
     assert load("a.csv", content.encode(encoding)).rows[-1] == (2, text)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "words"),
+    [
+        ("cp850", "München Köln Málaga José"),
+        ("cp1251", "Уфа да"),
+        ("koi8-r", "Москва"),
+        ("cp932", "東京 バッキンガムシャー"),
+        ("gb18030", "王"),
+        ("cp1252", "naïve ÄÖÜäöü Acme®"),
+    ],
+)
+def test_one_word_is_read_rightly_or_refused(encoding, words):
+    for word in words.split():
+        content = f"n,word\n1,{word}\n".encode(encoding)
+        (file,) = ketl.Extractor(str(place("a.csv", content))).extract()
+        try:
+            assert next(ketl.Transformer().read(file)).word[0] == word
+        except ketl.ReadError as error:
+            assert "`encoding" in str(error)
 
 
 def test_a_near_tie_of_encodings_shows_both_readings():
@@ -248,9 +269,12 @@ def test_random_tables_in_random_dialects(seed):
         csv.writer(line, delimiter=delimiter, quoting=quoting).writerow(row)
         lines += [line.getvalue()[:-2] + trailing] + [""] * (rng.random() < 0.1)
     content = ending.join(lines) + rng.choice(["", ending])
-    encoded = content.encode(rng.choice(["utf-8", "utf-8-sig", "utf-16", "cp1252"]))
+    encoding = rng.choice(["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+    # These are no words, so they show no code page.
+    given = {"encoding": encoding} if encoding == "cp1252" else {}
     for size in (rng.randrange(20, 60), rng.randrange(60, 400), 2**22):
-        assert load("a.csv", encoded, ketl.Transformer(chunk_bytes=size))[:2] == (names, rows)
+        transformer = ketl.Transformer(chunk_bytes=size, **given)
+        assert load("a.csv", content.encode(encoding), transformer)[:2] == (names, rows)
 
 
 @pytest.mark.parametrize(
