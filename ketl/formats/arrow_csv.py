@@ -45,7 +45,7 @@ def next_block(text: Buffer[DelimitedOptions], dialect: Dialect, size: int) -> b
             odd ^= _is_odd(data, quote, before, earlier)
             earlier = before
             if not odd:
-                return data[start : end if _well_formed(data[start:end], dialect) else earlier]
+                return data[start : end if _fields_close(data[start:end], dialect) else earlier]
     return data[start:end]
 
 
@@ -112,8 +112,10 @@ def _is_odd(data: bytes, quote: bytes, start: int, end: int) -> bool:
 
 def _well_formed(block: bytes, dialect: Dialect) -> bool:
     """Whether every quoted value closes, and does so at the end of its field."""
-    if _quotes_pair_up(block, dialect):
-        return True
+    return _quotes_pair_up(block, dialect) or _fields_close(block, dialect)
+
+
+def _fields_close(block: bytes, dialect: Dialect) -> bool:
     delimiter, quote = (
         f"\\x{mark.encode()[0]:02x}" for mark in (dialect.delimiter, str(dialect.quote))
     )

@@ -11,6 +11,10 @@ from ketl import arrays
 # Rows that are held as Python objects take many times their size in the file.
 MAX_CELLS = 1 << 19
 _TYPED_WORD = r"(?i)^[\s\pZ]*[-+]?(true|false|inf|infinity)[\s\pZ]*$"
+_MAY_START, _MAY_END = (
+    np.array([not bytes([byte]).isalpha() or byte in letters for byte in range(256)])
+    for letters in (b"tfiTFI", b"efyEFY")
+)
 
 
 def strings(values: Sequence[str] | Sequence[bytes]) -> pa.Array:
@@ -36,8 +40,15 @@ def must_stay_text(texts: pa.Array) -> bool:
     """
     if texts.null_count == len(texts):
         return False
-    has_digit = (arrays.content(texts.drop_null())[0] - np.uint8(ord("0")) < 10).any()
-    return bool(has_digit or pc.match_substring_regex(texts, _TYPED_WORD).true_count)
+    texts = texts.drop_null()
+    data, bounds = arrays.content(texts)
+    if not len(data) or (data - np.uint8(ord("0")) < 10).any():
+        return bool(len(data))
+    # The pattern is slow, and most words start or end with a letter that rules it out.
+    firsts, lasts = (data.take(edges, mode="clip") for edges in (bounds[:-1], bounds[1:] - 1))
+    maybe = np.flatnonzero(_MAY_START.take(firsts) & _MAY_END.take(lasts))
+    words = texts.take(arrays.integers(maybe))
+    return bool(pc.match_substring_regex(words, _TYPED_WORD).true_count)
 
 
 def columns_of(rows: Sequence[Sequence[str]], width: int) -> list[pa.Array]:

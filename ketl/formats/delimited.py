@@ -250,7 +250,10 @@ class Body:
         if ord("\r") in arrays.content(texts)[0]:
             texts = pc.replace_substring_regex(texts, _LINE_END.pattern, "\n")
         lines = pc.split_pattern(texts, "\n")
-        full = arrays.numbers(pc.count_substring(lines.flatten(), delimiter)) == self.fields - 1
+        data, bounds = arrays.content(lines.flatten())
+        # Only a delimiter of one byte comes this way with quotes.
+        counts = np.diff(np.searchsorted(np.flatnonzero(data == ord(delimiter)), bounds))
+        full = counts == self.fields - 1
         alike = arrays.mask(np.logical_and.reduceat(full, arrays.numbers(lines.offsets)[:-1]))
         rows = zip(*(column.filter(alike).to_pylist() for column in cells), strict=True)
         return any(self._swallows([cell or "" for cell in row]) for row in rows)

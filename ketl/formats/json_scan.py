@@ -6,7 +6,7 @@ types, so it only unescapes strings and checks lists here.
 
 import re
 from collections.abc import Callable, Iterable
-from functools import reduce
+from functools import partial, reduce
 from itertools import chain
 from json import JSONDecodeError
 from typing import Any, NamedTuple
@@ -21,7 +21,7 @@ from ketl.arrays import Vector
 from ketl.formats.json_records import DECODER
 from ketl.formats.options import Options
 from ketl.formats.templates import Spans, Templates, holding, joined, line_finder, replaced
-from ketl.formats.trees import BARE, STRING, Batch, Flat, check_names, to_json
+from ketl.formats.trees import BARE, STRING, Batch, Flat, Values, check_names, to_json
 
 # What stands between two records: an array's items, an object's members, values, and lines.
 ITEMS = re.compile(rb"[ \t\r\n]*,[ \t\r\n]*")
@@ -51,7 +51,9 @@ def scan(block: bytes, separator: Separator, options: Options) -> "Scan | None":
     """The whole objects or arrays with which a block starts, up to the end of what holds them."""
     by_line, keyed = separator is LINES, separator is MEMBERS
     data = np.frombuffer(block, np.uint8, block.rfind(b"\n") + 1 if by_line else len(block))
-    marks = _outside_strings(data, b"{}[],:")
+    bits = _Bits(data)
+    lists, others = bits.outside(b"["), bits.outside(b"{}],:")
+    marks, controls = _places(lists | others), bits.where(np.less, _SPACE)
     signs = data.take(marks)
     brackets = np.flatnonzero(signs > _COLON)
     steps = _STEPS.take(signs.take(brackets))
@@ -71,10 +73,15 @@ def scan(block: bytes, separator: Separator, options: Options) -> "Scan | None":
     if not alike.all() or not all(map(separator.fullmatch, distinct)):
         return None
     size, count = bodies.ends[-1], closing[-1] + 1
-    if by_line and (
-        _controls(data[:size]) != _controls(arrays.content(gaps)[0]) or not LINES.match(block, size)
-    ):
-        return None
+    if by_line:
+        around = _controls(arrays.content(gaps)[0]) + _controls(data[size:])
+        if np.bitwise_count(controls).sum() != around or not LINES.match(block, size):
+            return None
+    # A value that starts with a quote is one plain string, unless it holds one of these.
+    followed = others >> 1
+    followed[:-1] |= others[1:] << 63
+    odd = bits.inside & controls | bits.quotes & ~bits.inside & ~followed
+    doubts = np.append(bits.backslashes, _places(odd)) if odd.any() else bits.backslashes
     marks, signs = marks[:count], signs[:count]
     if keyed:
         signs[closing[:-1] + 1] = _COLON
@@ -82,7 +89,7 @@ def scan(block: bytes, separator: Separator, options: Options) -> "Scan | None":
     elif block.startswith(b"["):
         signs[(signs == ord(",")) & (np.cumsum(_STEPS.take(signs)) == 1)] = _COLON
         signs[opening], signs[closing] = _COLON, ord("}")
-    return Scan(block, data[:size], keyed, records, bodies, marks, signs)
+    return Scan(block, data[:size], keyed, records, bodies, marks, signs, doubts)
 
 
 class Scan(NamedTuple):
@@ -97,6 +104,8 @@ class Scan(NamedTuple):
     # comma does in a row that is an array, is given as a colon.
     marks: Vector
     signs: Vector
+    # Where a string may have an escape or a fault.
+    doubts: Vector
 
     def batch(self, line: int, rows_of: RowsOf) -> Batch | None:
         """Their rows, given the first one's line. None unless each is valid and gives one."""
@@ -104,8 +113,8 @@ class Scan(NamedTuple):
             spans = self._values()
             if not (templates := Templates.of(self.data, self.records, spans, quote='"')):
                 return None
-            values, kinds = _cells(self.data, spans)
-            if self.keyed and (kinds[templates.firsts] != STRING).any():
+            values = self._cells(spans)
+            if self.keyed and (values.kinds[templates.firsts] != STRING).any():
                 return None
             rows = [self._row(text.decode(), rows_of) for text in templates.texts]
             check_names(chain.from_iterable(rows))
@@ -117,7 +126,7 @@ class Scan(NamedTuple):
         def locate(index: int) -> tuple[int, str]:
             return line_at(starts[index]), block[starts[index] : ends[index]].decode()
 
-        return templates.batch(rows, values, kinds, locate)
+        return templates.batch(rows, values, locate)
 
     def _row(self, template: str, rows_of: RowsOf) -> Flat:
         found = DECODER.decode(f"{{{template}}}" if self.keyed else f"[{template}]")
@@ -133,7 +142,7 @@ class Scan(NamedTuple):
         if (opening := signs == ord("[")).any():
             depths = np.cumsum(opening.view(np.int8) - (signs == ord("]")), dtype=np.int8)
             outside = (depths == 0) & (signs != ord("]"))
-            if not outside[-1]:
+            if not outside[-1] or depths.min() < 0:
                 raise _Irregular
             marks, signs = marks.compress(outside), signs.compress(outside)
         colons = np.flatnonzero((signs[:-1] == _COLON) & (signs[1:] != ord("{")))
@@ -151,6 +160,21 @@ class Scan(NamedTuple):
             raise _Irregular
         return found
 
+    def _cells(self, spans: Spans) -> Values:
+        data = self.data
+        first = data.take(spans.starts)
+        quoted, lists, is_null = first == _QUOTE, first == ord("["), first == ord("n")
+        nested = quoted | lists
+        _check_bare(data, spans.only(np.flatnonzero(~nested)))
+        inner = Spans(spans.starts + quoted, spans.ends - quoted)
+        texts = [arrays.only(inner.of(data), ~is_null & (inner.ends > inner.starts))]
+        slots, odd = np.arange(len(first)), quoted & holding(inner.bounds(), self.doubts)[1::2]
+        for where, read in ((odd, partial(_parsed, kind=pa.string())), (lists, _compact)):
+            if len(places := np.flatnonzero(where)):
+                slots[places] = np.arange(len(places)) + sum(map(len, texts))
+                texts.append(read(spans.only(places).of(data)))
+        return Values(texts, slots, (nested * np.int8(STRING - BARE) + np.int8(BARE)) * ~is_null)
+
 
 def list_items(lists: pa.Array) -> tuple[pa.Array, Vector, Vector] | None:
     """Each item's text on one line, its list's place and its own. None unless all are lists."""
@@ -159,7 +183,7 @@ def list_items(lists: pa.Array) -> tuple[pa.Array, Vector, Vector] | None:
     except (pa.ArrowInvalid, JSONDecodeError, UnicodeError):
         return None
     data, bounds = arrays.content(lists)
-    marks = _outside_strings(data, b"{}[],")
+    marks = _places(_Bits(data).outside(b"{}[],"))
     steps = _STEPS.take(data.take(marks))
     depths = np.cumsum(steps)
     closing = depths == 0
@@ -175,57 +199,52 @@ def list_items(lists: pa.Array) -> tuple[pa.Array, Vector, Vector] | None:
     return Spans(marks[before] + 1, marks[before + 1]).of(data), owners, positions
 
 
-def _cells(data: Vector, spans: Spans) -> tuple[pa.Array, Vector]:
-    """The text of each value, and its kind."""
-    first = data.take(spans.starts)
-    quoted, lists, is_null = first == _QUOTE, first == ord("["), first == ord("n")
-    nested = quoted | lists
-    _check_bare(data, spans.only(np.flatnonzero(~nested)))
-    if (quoted & (data.take(spans.ends - 1) != _QUOTE)).any():
-        raise _Irregular
-    values = Spans(spans.starts + quoted, spans.ends - quoted).of(data)
-    content, bounds = arrays.content(values)
-    special = (content == _QUOTE) | (content == _BACKSLASH) | (content < _SPACE)
-    changes = []
-    if (odd := quoted & holding(bounds, special)).any():
-        changes.append((odd, _parsed(spans.only(odd).of(data), pa.string())))
-    if lists.any():
-        changes.append((lists, _compact(spans.only(lists).of(data))))
-    kinds = (nested * np.int8(STRING - BARE) + np.int8(BARE)) * ~is_null
-    return arrays.only(replaced(values, changes), ~is_null & (bounds[1:] > bounds[:-1])), kinds
-
-
 def _check_bare(data: Vector, spans: Spans) -> None:
     """One match over all the numbers and words costs far less than one for each."""
+    if not len(spans.starts):
+        return
     text, bounds = arrays.content(Spans(spans.starts, spans.ends + 1).of(data))
-    text = text.copy()
     text[bounds[1:] - 1] = 0
     everything = Spans(bounds[:1], bounds[-1:]).of(text).view(pa.binary())
     if pc.match_substring_regex(everything, _BARE).false_count:
         raise _Irregular
 
 
-def _outside_strings(data: Vector, wanted: bytes) -> Vector:
-    """The positions of the wanted bytes that are in no string."""
-    flags = np.zeros(len(data) // 64 * 64 + 64, bool)
+class _Bits:
+    """Which bytes of a text are in strings. Each byte has a bit, and a word has 64."""
 
-    def bits(byte: int) -> Vector:
-        np.equal(data, byte, out=flags[: len(data)])
-        return np.packbits(flags, bitorder="little")
+    def __init__(self, data: Vector) -> None:
+        self._data, self._flags = data, np.zeros(len(data) // 64 * 64 + 64, bool)
+        self.backslashes = found = np.flatnonzero(self._flag(np.equal, _BACKSLASH))
+        # In a run of backslashes, every other one escapes what follows it.
+        run_starts = np.maximum.accumulate(found * (np.diff(found, prepend=-2) > 1))
+        self._flag(np.equal, _QUOTE)[found[(found - run_starts) & 1 == 0] + 1] = False
+        self.quotes = _words(self._flags)
+        # A byte is in a string after an odd number of quotes.
+        self.inside = odd = self.quotes.copy()
+        for shift in (1, 2, 4, 8, 16, 32):
+            odd ^= odd << shift
+        odd[1:] ^= -np.bitwise_xor.accumulate(odd[:-1] >> 63)
 
-    found = reduce(np.bitwise_or, map(bits, wanted))
-    backslashes = np.flatnonzero(np.equal(data, _BACKSLASH, out=flags[: len(data)]))
-    # In a run of backslashes, every other one escapes what follows it.
-    run_starts = np.maximum.accumulate(backslashes * (np.diff(backslashes, prepend=-2) > 1))
-    np.equal(data, _QUOTE, out=flags[: len(data)])
-    flags[backslashes[(backslashes - run_starts) & 1 == 0] + 1] = False
-    # A byte is in a string after an odd number of quotes. They are counted 64 bytes at a time.
-    odd = np.packbits(flags, bitorder="little").view("<u8")
-    for shift in (1, 2, 4, 8, 16, 32):
-        odd ^= odd << shift
-    odd[1:] ^= -np.bitwise_xor.accumulate(odd[:-1] >> 63)
-    found &= ~odd.view(np.uint8)
-    return np.flatnonzero(np.unpackbits(found, bitorder="little").view(bool))
+    def _flag(self, test: np.ufunc, byte: int) -> Vector:
+        test(self._data, byte, out=self._flags[: len(self._data)])
+        return self._flags
+
+    def where(self, test: np.ufunc, byte: int) -> Vector:
+        return _words(self._flag(test, byte))
+
+    def outside(self, wanted: bytes) -> Vector:
+        """The wanted bytes that are in no string."""
+        found: Vector = reduce(np.bitwise_or, (self.where(np.equal, byte) for byte in wanted))
+        return found & ~self.inside
+
+
+def _words(flags: Vector) -> Vector:
+    return np.packbits(flags, bitorder="little").view("<u8")
+
+
+def _places(words: Vector) -> Vector:
+    return np.flatnonzero(np.unpackbits(words.view(np.uint8), bitorder="little").view(bool))
 
 
 def _controls(data: Vector) -> int:
@@ -251,7 +270,7 @@ def _parsed(values: pa.Array, kind: pa.DataType | None) -> pa.Array:
 def _compact(lists: pa.Array) -> pa.Array:
     """As `to_json` writes them."""
     data, bounds = arrays.content(_parsed(lists, None))
-    spaces = _outside_strings(data, b" \t\r\n")
+    spaces = _places(_Bits(data).outside(b" \t\r\n"))
     bounds = bounds - np.searchsorted(spaces, bounds)
     compact = Spans(bounds[:-1], bounds[1:]).of(np.delete(data, spaces))
     others = ~arrays.truths(pc.match_substring_regex(lists, _PLAIN_LIST))

@@ -19,7 +19,7 @@ import pyarrow.compute as pc
 from ketl import arrays
 from ketl.arrays import Vector
 from ketl.formats.text import AnyOptions, Buffer
-from ketl.formats.trees import Batch, Flat, Key, pooled
+from ketl.formats.trees import Batch, Flat, Key, Values
 
 # Less text than this is read sooner a record at a time.
 LEAST_BYTES = 1 << 14
@@ -86,13 +86,17 @@ class Spans(NamedTuple):
     def only(self, which: Vector | slice) -> "Spans":
         return Spans(self.starts[which], self.ends[which])
 
+    def bounds(self) -> Vector:
+        """0, and then where each starts and ends."""
+        bounds = np.zeros(2 * len(self.starts) + 1, np.int32)
+        bounds[1::2], bounds[2::2] = self
+        return bounds
+
     def of(self, data: Any) -> pa.Array:
-        count = len(self.starts)
-        offsets = np.zeros(2 * count + 1, np.int32)
-        offsets[1::2], offsets[2::2] = self
-        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
-        pieces = pa.Array.from_buffers(pa.string(), 2 * count, buffers)
-        return pieces.take(arrays.integers(np.arange(1, 2 * count, 2)))
+        count = 2 * len(self.starts)
+        buffers = [None, pa.py_buffer(self.bounds()), pa.py_buffer(data)]
+        pieces = pa.Array.from_buffers(pa.string(), count, buffers)
+        return pieces.take(arrays.integers(np.arange(1, count, 2)))
 
 
 class Templates(NamedTuple):
@@ -106,10 +110,9 @@ class Templates(NamedTuple):
     def of(cls, data: Vector, records: Spans, values: Spans, quote: str = "") -> "Templates | None":
         """None if there are too many to be of use. No value may be empty."""
         # A NUL takes the place of each value.
-        marked = data.copy()
-        marked[values.starts] = 0
         kept = Spans(np.append(0, values.ends), np.append(values.starts + 1, len(data)))
-        rest, bounds = arrays.content(kept.of(marked))
+        rest, bounds = arrays.content(kept.of(data))
+        rest[bounds[1:-1] - 1] = 0
         firsts, lasts = (np.searchsorted(values.starts, edge) for edge in records)
         starts = bounds[firsts] + records.starts - kept.starts[firsts]
         ends = bounds[lasts] + records.ends - kept.starts[lasts]
@@ -126,8 +129,7 @@ class Templates(NamedTuple):
     def batch(
         self,
         rows: Iterable[Flat],
-        values: pa.Array,
-        kinds: Vector,
+        values: Values,
         locate: Callable[[int], tuple[int, str]],
     ) -> Batch | None:
         """Given the row of each template. None if a cell holds more than one value."""
@@ -144,21 +146,14 @@ class Templates(NamedTuple):
                 else:
                     return None
             layouts.append(layout)
-        own, own_kinds = pooled(constants)
-        return Batch(
-            pa.concat_arrays([own, values]),
-            np.concatenate([own_kinds, kinds]),
-            layouts,
-            self.chosen,
-            self.firsts + len(own),
-            locate,
-        )
+        own = Values.of(constants)
+        return Batch(own.plus(values), layouts, self.chosen, self.firsts + len(constants), locate)
 
 
-def holding(bounds: Vector, wanted: Vector) -> Vector:
-    """For each stretch between two of these positions, whether it has a wanted byte."""
+def holding(bounds: Vector, places: Vector) -> Vector:
+    """For each stretch between two of these bounds, whether it has one of these places."""
     found = np.zeros(len(bounds) + 1, bool)
-    found[np.searchsorted(bounds, np.flatnonzero(wanted).astype(bounds.dtype), "right")] = True
+    found[np.searchsorted(bounds, places.astype(bounds.dtype), "right")] = True
     return found[1:-1]
 
 

@@ -110,18 +110,36 @@ def check_names(keys: Iterable[Key]) -> None:
     "".join(map(name_of, set(keys))).encode()
 
 
-def pooled(cells: Sequence[Any]) -> tuple[pa.Array, Vector]:
-    """The text of cells, and their kinds."""
-    kinds = np.fromiter(map(_KINDS.__getitem__, map(type, cells)), np.int8, len(cells))
-    return strings([c.encode() if type(c) is str else _SPELLED.get(c, c) for c in cells]), kinds
+class Values(NamedTuple):
+    """A run of cells."""
+
+    # In any order, so that a scanner can replace some without copying all.
+    texts: Sequence[pa.Array]
+    # For each cell, which of all those texts it has, and its kind.
+    slots: Vector
+    kinds: Vector
+
+    @classmethod
+    def of(cls, cells: Sequence[Any]) -> "Values":
+        kinds = np.fromiter(map(_KINDS.__getitem__, map(type, cells)), np.int8, len(cells))
+        texts = strings([c.encode() if type(c) is str else _SPELLED.get(c, c) for c in cells])
+        return cls([texts], np.arange(len(cells)), kinds)
+
+    def plus(self, later: "Values") -> "Values":
+        slots = np.append(self.slots, later.slots + sum(map(len, self.texts)))
+        texts = pa.concat_arrays([*self.texts, *later.texts])
+        return Values([texts], slots, np.append(self.kinds, later.kinds))
+
+    def take(self, places: Vector) -> pa.Array:
+        (texts,) = self.texts
+        return texts.take(arrays.integers(self.slots.take(places)))
 
 
 class Batch(NamedTuple):
     """Rows as one run of values, and the layouts that give those to columns."""
 
     # The first is a null.
-    values: pa.Array
-    kinds: Vector
+    values: Values
     # Where each cell is, counted from its row's start. ~n is `values[n]` for every row.
     layouts: Sequence[dict[Key, int]]
     # For each row, its layout and where its values start. Layouts are in order of first use.
@@ -135,7 +153,7 @@ class Batch(NamedTuple):
         known: dict[tuple[Key, ...], int] = {}
         layout_of = np.array([known.setdefault(tuple(row), len(known)) for row in rows], int)
         return cls(
-            *pooled([None, *chain.from_iterable(map(dict.values, rows))]),
+            Values.of([None, *chain.from_iterable(map(dict.values, rows))]),
             [dict(zip(keys, count())) for keys in known],
             layout_of,
             np.cumsum([1, *map(len, rows)])[:-1],
@@ -220,13 +238,13 @@ class Table:
         text: set[int] = set()
         everywhere = batch.places(self.seen, rows)
         for (key, name), places in zip(self.seen.items(), everywhere, strict=True):
-            kinds = batch.kinds.take(places)
+            kinds = batch.values.kinds.take(places)
             greatest = kinds.max(initial=NULL)
             if greatest != NULL or uses[name] > 1:
                 self.filled.add(key)
             if key not in self.filled and (not final or steps_of(key) in objects):
                 continue
-            column = batch.values.take(arrays.integers(places))
+            column = batch.values.take(places)
             has_strings = self.typed and greatest == STRING
             if has_strings and must_stay_text(arrays.without(column, kinds == BARE)):
                 text.add(len(names))

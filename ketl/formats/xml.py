@@ -14,7 +14,18 @@ from ketl.files import CachedFile
 from ketl.formats.options import XMLOptions
 from ketl.formats.raw import Chunk
 from ketl.formats.templates import PLACEHOLDER, Templates, line_finder
-from ketl.formats.trees import CARRIED, STRING, Batch, Entry, Flat, Table, TooDeep, flatten, to_json
+from ketl.formats.trees import (
+    CARRIED,
+    STRING,
+    Batch,
+    Entry,
+    Flat,
+    Table,
+    TooDeep,
+    Values,
+    flatten,
+    to_json,
+)
 from ketl.formats.xml_parser import Name, Parser, name_of, own_attributes
 from ketl.formats.xml_scan import Elements
 from ketl.settings import as_list
@@ -244,8 +255,8 @@ class _Reader(Parser):
             text = PLACEHOLDER.sub(lambda n: to_json(own[int(n[1])].as_py(), 0)[1:-1], text)
             return line_at(found.records.starts[index]), text
 
-        kinds = np.full(len(values), STRING, np.int8)
-        batch = templates.batch([row for _, _, row in entries], values, kinds, locate)
+        cells = Values([values], np.arange(len(values)), np.full(len(values), STRING, np.int8))
+        batch = templates.batch([row for _, _, row in entries], cells, locate)
         self.ready = [batch] if batch else []
         return bool(batch)
 

@@ -31,7 +31,7 @@ class Elements(NamedTuple):
         values = self.values.of(self.data)
         content, bounds = arrays.content(values)
         special = (content == ord("&")) | (content == ord("<")) | (content < ord(" "))
-        odd = holding(bounds, special)
+        odd = holding(bounds, np.flatnonzero(special))
         changes = []
         if (texts := odd & ~self.in_tag).any():
             found = _parsed("<v>", self.values.only(texts).of(self.data), "</v>")

@@ -241,8 +241,8 @@ class Spelled(Cells):
 
     def _nulls(self, words: tuple[str, ...]) -> Vector:
         """Which of the remaining values are these words. They are read no further."""
-        values = self._values.filter(arrays.mask(self._rest))
-        found = spread(_among(values, words), self._rest)
+        places, found = np.flatnonzero(self._rest), np.zeros_like(self._rest)
+        found[places] = _among(self._values.take(arrays.integers(places)), words)
         self._rest, self._filled = self._rest & ~found, self._filled & ~found
         return found
 

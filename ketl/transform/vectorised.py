@@ -75,7 +75,9 @@ def numbers(values: pa.Array, rest: Vector, rules: Rules, mode: str) -> list[Fou
     What such a value says depends on its shape, as in `-11.111`, so one example of each is parsed.
     """
     codes = _shapes(values, rest)
-    shapes = (np.flatnonzero(np.bincount(codes)[1:]) + 1).tolist()
+    seen = np.zeros(2 * _COMMA, bool)
+    seen[codes] = True
+    shapes = (np.flatnonzero(seen[1:]) + 1).tolist()
     said = {shape: _shape_statistics(shape, rules, mode) for shape in shapes}
     if unknown := [shape for shape in shapes if not said[shape]]:
         codes[np.isin(codes, unknown)] = 0
@@ -88,34 +90,36 @@ def numbers(values: pa.Array, rest: Vector, rules: Rules, mode: str) -> list[Fou
 
 
 def _shapes(values: pa.Array, rest: Vector) -> Vector:
-    """0 for a value that has none."""
+    """0 for a value that has none. Short integers make each step cheap."""
     data, bounds = arrays.content(values)
     if not len(data):
-        return np.zeros(len(values), np.int32)
-    starts, ends = bounds[:-1], bounds[1:]
-    digits = ends - starts
+        return np.zeros(len(values), np.int16)
+    starts, ends = bounds[:-1].astype(np.intp), bounds[1:]
+    digits = np.minimum(ends - bounds[:-1], _DIGITS).astype(np.int16)
     plain = rest & (digits < _DIGITS)
     first = data.take(starts, mode="clip")
     shapes: Vector | int = 0
-    if len(places := np.flatnonzero(is_other := data - np.uint8(ord("0")) > 9)):
-        minus = first == ord("-")
-        first = data.take(starts + minus, mode="clip")
+    if (is_other := data - np.uint8(ord("0")) > 9).any():
         # How many bytes that are no digits come before each bound.
         running = np.zeros(len(data) + 1, np.int32)
         np.cumsum(is_other, out=running[1:])
         before = running.take(bounds)
-        others = before[1:] - before[:-1] - minus
-        last = places.astype(np.int32).take(before[1:] - 1, mode="clip")
-        mark, scale = data.take(last), ends - last - 1
-        comma = mark == ord(",")
-        marked = (others == 1) & (scale > 0) & (comma | (mark == ord(".")))
-        plain &= marked | (others == 0)
-        scale *= marked
-        digits = digits - minus - marked - scale
-        shapes = scale + minus * np.int32(_MINUS) + (comma & marked) * np.int32(_COMMA)
+        others = (before[1:] - before[:-1]).astype(np.int16)
+        if (minus := first == ord("-")).any():
+            first, signs = data.take(starts + minus, mode="clip"), minus.astype(np.int16)
+            digits, others, shapes = digits - signs, others - signs, signs * _MINUS
+        if ((data == ord(".")) | (data == ord(","))).any():
+            last = np.flatnonzero(is_other).take(before[1:] - 1, mode="clip")
+            mark, scale = data.take(last), (ends - last - 1).astype(np.int16)
+            comma = mark == ord(",")
+            marked = ((others == 1) & (scale > 0) & (comma | (mark == ord(".")))).astype(np.int16)
+            scale *= marked
+            digits, others = digits - marked - scale, others - marked
+            shapes = shapes + scale + marked * comma * _COMMA
+        plain &= others == 0
     # Whether 19 digits fit an int64 depends on the value only if they start with 9.
     plain &= (digits > 0) & ((digits != 19) | (first != ord("9")))
-    codes: Vector = digits * _DIGITS + (first == ord("0")) * np.int32(_ZERO) + shapes
+    codes: Vector = digits * _DIGITS + (first == ord("0")) * np.int16(_ZERO) + shapes
     return np.multiply(codes, plain, out=codes)
 
 

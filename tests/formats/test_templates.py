@@ -153,8 +153,14 @@ def test_a_large_file_keeps_every_digit_and_names_the_line_of_a_bad_value(name):
         load(name, text.replace("2500.10", "true"), ketl.Transformer(dtypes="decimal"))
 
 
-@pytest.mark.parametrize("value", ["[nul]", "[nu ll]", "[nan]", '[{"\\x": 1}]', '[{"a\tb": 1}]'])
-def test_an_invalid_list_among_many_records_is_refused(value):
+@pytest.mark.parametrize(
+    "value",
+    [
+        *["[nul]", "[nu ll]", "[nan]", '[{"\\x": 1}]', '[{"a\tb": 1}]'],
+        *['"a" "b"', '"a""b"', '"a"x', '""x', '"a"["b"]', '"a"\\"', '{"a": "b"], "c": [1}'],
+    ],
+)
+def test_an_invalid_value_among_many_records_is_refused(value):
     lines = ['{"tags": [null, "a"]}'] * 2000
     lines[1500] = f'{{"tags": {value}}}'
     assert "line 1501: not valid JSON" in refusal("a.jsonl", "\n".join(lines))

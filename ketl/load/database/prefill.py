@@ -256,8 +256,8 @@ class _Writer:
             database.insert(database.named(self.table), batches())
 
     def finish(self) -> None:
-        """Pieces that are still waiting stay unwritten. Raises what the thread has met."""
-        self._ending = True
+        """Pieces that are still waiting may stay unwritten. Raises what the thread has met."""
+        self._ending |= not self._database.fills_in_one_go
         self._queue.put(None)
         wait([self._work])
         self._database.close()

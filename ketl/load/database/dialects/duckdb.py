@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 # DuckDB compresses a whole row group as it arrives, and gives each to a thread. It gathers smaller
 # batches uncompressed, and copies them again.
 _ROW_GROUP = 122_880
-_STATEMENT_BYTES = 24 << 20
+_ROW_GROUP_BYTES = 48 << 20
 # A constraint has no name, so this comment on its columns says that a primary key is ketl's.
 _KEY_MARK = "ketl primary key"
 _MEMBER = re.compile(r'("(?:[^"]|"")*"|\S+) (.*)', re.S)
@@ -37,6 +37,8 @@ class DuckDB(Shared):
     }  # fmt: skip
     rewrites_keys = True
     keys_pin_table = True
+    # A commit cuts a row group short, and the next checkpoint would write it again.
+    fills_in_one_go = True
     synonyms = {"FLOAT": "real", "TIMESTAMP_S": "timestamp(0)", "TIMESTAMP_MS": "timestamp(3)"}
     # Only one process can have a file open, so the locks of all runs are here.
     _locks: ClassVar[MutableMapping[int, DuckDB]] = WeakValueDictionary()
@@ -215,24 +217,35 @@ class DuckDB(Shared):
         return super().fit(values, sql)
 
     def insert(self, target: str, batches: Iterable[pa.Table]) -> None:
+        # One statement for a run of row groups keeps all threads at work. An idle one would spin.
+        for schema, alike in groupby(batches, lambda batch: batch.schema):
+            for whole, run in groupby(_row_groups(alike), lambda rows: len(rows) == _ROW_GROUP):
+                for tables in [run] if whole else ([rows] for rows in run):
+                    self._insert(target, schema, tables)
+
+    def _insert(self, target: str, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
         import pyarrow as pa
 
-        for _, alike in groupby(batches, lambda batch: batch.schema):
-            held, size = [], 0
-            for group in _row_groups(alike):
-                held.append(group)
-                size += group.nbytes
-                if size >= _STATEMENT_BYTES:
-                    self._insert(target, pa.concat_tables(held))
-                    held, size = [], 0
-            if held:
-                self._insert(target, pa.concat_tables(held))
+        numbered = pa.schema((f"c{i}", kind) for i, kind in enumerate(schema.types))
+        faults: list[BaseException] = []
 
-    def _insert(self, target: str, rows: pa.Table) -> None:
-        numbered = rows.rename_columns([f"c{i}" for i in range(rows.num_columns)])
-        # A bare stream, since for a table DuckDB would import pyarrow.dataset and pandas.
-        self.raw.register("_ketl_batch", numbered.__arrow_c_stream__())
-        self.run(f"INSERT INTO {target} ({self.listed(rows.column_names)}) FROM _ketl_batch")
+        def batches() -> Iterator[pa.RecordBatch]:
+            # DuckDB's threads run this, and would keep only the text of an error.
+            try:
+                for table in tables:
+                    yield from table.rename_columns(numbered.names).to_batches()
+            except BaseException as error:
+                faults.append(error)
+                raise
+
+        # A bare stream, since for a reader DuckDB would import pyarrow.dataset and pandas.
+        stream = pa.RecordBatchReader.from_batches(numbered, batches()).__arrow_c_stream__()
+        self.raw.register("_ketl_batch", stream)
+        try:
+            self.run(f"INSERT INTO {target} ({self.listed(schema.names)}) FROM _ketl_batch")
+        finally:
+            if faults:
+                raise faults[0] from None
         self.raw.unregister("_ketl_batch")
 
 
@@ -247,7 +260,8 @@ def _row_groups(batches: Iterable[pa.Table]) -> Iterator[pa.Table]:
             rows = pa.concat_tables(held)
             held = [rows[_ROW_GROUP:]] if len(rows) > _ROW_GROUP else []
             yield rows[:_ROW_GROUP].combine_chunks()
-        if sum(each.nbytes for each in held) > _STATEMENT_BYTES:
-            yield from held
+        if sum(each.nbytes for each in held) > _ROW_GROUP_BYTES:
+            yield pa.concat_tables(held)
             held = []
-    yield from held
+    if held:
+        yield pa.concat_tables(held)

@@ -19,6 +19,9 @@ def scratch_name(lock: int, suffix: str = "") -> str:
 
 
 class Shared(Database):
+    # Whether a connection that has begun to fill a table is the quickest to finish it.
+    fills_in_one_go = False
+
     @property
     @abstractmethod
     def shares_work(self) -> bool:
