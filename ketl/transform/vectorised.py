@@ -120,7 +120,8 @@ def _shapes(values: pa.Array, rest: Vector) -> Vector:
     # Whether 19 digits fit an int64 depends on the value only if they start with 9.
     plain &= (digits > 0) & ((digits != 19) | (first != ord("9")))
     codes: Vector = digits * _DIGITS + (first == ord("0")) * np.int16(_ZERO) + shapes
-    return np.multiply(codes, plain, out=codes)
+    codes *= plain
+    return codes
 
 
 @lru_cache(maxsize=4096)

@@ -15,7 +15,7 @@ from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING
 
 from ketl.columns import FILE_COLUMN, Column, Columns, unify
@@ -36,6 +36,8 @@ FILE_VALUES = 10_000
 TABLE_VALUES = 200_000
 # A column that widens costs the rows written so far, so a table is begun only this often.
 _ATTEMPTS = 3
+# A statement that gets no rows ends, since it may hold threads for which a hook is waiting.
+_IDLE_SECONDS = 2
 
 # A part, with the id of its entry.
 _Piece = tuple[int, Part]
@@ -247,13 +249,21 @@ class _Writer:
         database.create(self.table, self.plan.types)
         slots = slots_of(self.plan.layout, database.fields(self.table))
 
+        more = True
+
         def batches() -> Iterator[pa.Table]:
-            while (piece := self._queue.get()) and not self._ending:
-                self.written.append(piece)
-                yield from Batches(database.fit, slots, [piece])
+            nonlocal more
+            patience = None
+            with suppress(Empty):
+                while (piece := self._queue.get(timeout=patience)) and not self._ending:
+                    self.written.append(piece)
+                    yield from Batches(database.fit, slots, [piece])
+                    patience = _IDLE_SECONDS
+                more = False
 
         with database.transaction():
-            database.insert(database.named(self.table), batches())
+            while more:
+                database.insert(database.named(self.table), batches())
 
     def finish(self) -> None:
         """Pieces that are still waiting may stay unwritten. Raises what the thread has met."""

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 
+import duckdb
 import pytest
 
 import ketl
@@ -113,6 +114,24 @@ def test_tables_that_commit_together(site, adopted):
     ketl.Pipeline(*routes, name="p", atomic=True).run()
     assert adopted == [200, 200]
     assert sorted(site.rows() + site.rows("u")) == [(id, 7) for id in range(400)]
+
+
+@on("duckdb")
+def test_a_hook_can_stop_the_threads_that_wait_for_its_rows(site, adopted, monkeypatch):
+    monkeypatch.setattr("ketl.load.database.dialects.duckdb._ROW_GROUP", 64)
+    monkeypatch.setattr(prefill, "_IDLE_SECONDS", 0.2)
+
+    class Serial(ketl.Transformer):
+        def transform(self, df, file):
+            if file.name == "b.csv":
+                time.sleep(0.1)
+                with duckdb.connect(site.db.engine.url.database) as connection:
+                    connection.execute("SET threads = 1")
+            return df
+
+    site.put(a=numbers(0), b=numbers(200))
+    site.run(Serial())
+    assert sorted(site.rows()) == [(id, 7) for id in range(400)] and adopted == [400]
 
 
 @on("postgres")
