@@ -16,9 +16,10 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from urllib.parse import parse_qsl, unquote
 
-from ketl.errors import DefinitionError
+from ketl.errors import DefinitionError, require
 
 if TYPE_CHECKING:
     from sqlalchemy import URL
@@ -30,6 +31,11 @@ _CANCEL_SECONDS = 3
 _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 10, "TCP_KEEPCNT": 6}
 _SSL_MODES = ("DISABLED", "PREFERRED", "REQUIRED", "VERIFY_CA", "VERIFY_IDENTITY")
 _PLAIN_FILE = re.compile(r"(sqlite|duckdb):///(?!:memory:|md:)([^?%]+)")
+_PLAIN_POSTGRES = re.compile(
+    r"(?:postgres|postgresql(?:\+psycopg)?)://(?:([^:/@?]*)(?::([^/@?]*))?@)?"
+    r"([\w.-]+)(?::(\d+))?(?:/([^@?]*))?(?:\?([^@]*))?",
+    re.ASCII,
+)
 
 
 class Silent(TimeoutError):
@@ -49,7 +55,35 @@ def plain_file(url: object) -> tuple[str, Path] | None:
     return (found[1], Path(os.path.realpath(found[2]))) if found else None
 
 
-def time_limit(url: URL) -> float:
+class PlainURL(NamedTuple):
+    """The parts of a PostgreSQL URL, under SQLAlchemy's names."""
+
+    username: str | None
+    password: str | None
+    host: str
+    port: int | None
+    database: str | None
+    query: dict[str, str]
+
+    def connect(self) -> Any:
+        login = {"user": self.username, "password": self.password, "dbname": self.database}
+        options = {"host": self.host, "port": self.port, **login, **self.query}
+        return require("psycopg", "postgres").connect(**options, autocommit=True)
+
+
+def plain_postgres(url: object) -> PlainURL | None:
+    """If it names one host in the usual way. psycopg then opens it, as for `plain_file`."""
+    if not (found := _PLAIN_POSTGRES.fullmatch(url) if isinstance(url, str) else None):
+        return None
+    *texts, query = found.groups()
+    username, password, host, port, database = (unquote(x) if x else None for x in texts)
+    options = dict(pairs := parse_qsl(query or ""))
+    if len(options) < len(pairs) or not options.keys().isdisjoint(("host", "port")):
+        return None
+    return PlainURL(username, password, str(host), int(port) if port else None, database, options)
+
+
+def time_limit(url: URL | PlainURL) -> float:
     """Seconds that a server may take to answer a new connection."""
     given = str(url.query.get("connect_timeout", ""))
     return (int(given) if given.isdecimal() else 0) or CONNECT_SECONDS

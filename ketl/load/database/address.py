@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ketl.connections import plain_file, with_tls
+from ketl.connections import PlainURL, plain_file, plain_postgres, with_tls
 from ketl.errors import DefinitionError, require
 from ketl.redact import is_secret, scrub
 
@@ -72,7 +72,13 @@ class Address:
         return url.set(drivername=_DEFAULT_DRIVERS.get(url.drivername, url.drivername))
 
     @cached_property
+    def plain(self) -> PlainURL | None:
+        return plain_postgres(self.given)
+
+    @cached_property
     def family(self) -> str:
+        if self.plain:
+            return "postgresql"
         if plain := plain_file(self.given):
             return plain[0]
         name = self.url.get_backend_name()
@@ -88,10 +94,12 @@ class Address:
         """The file of an embedded database."""
         if plain := plain_file(self.given):
             return plain[1]
+        if self.family not in ("sqlite", "duckdb"):
+            return None
         name = self.url.database or ":memory:"
         if "uri" in self.url.query:
             name = name.removeprefix("file:")
-        if self.family not in ("sqlite", "duckdb") or self.url.query.get("mode") == "memory":
+        if self.url.query.get("mode") == "memory":
             return None
         return None if name.startswith((":memory:", "md:")) else Path(os.path.realpath(name))
 
@@ -105,7 +113,7 @@ class Address:
 
     def _server(self) -> tuple[str, str | None]:
         """The place of a database that is no file, and the schema if that does not name it."""
-        url, family, schema = self.url, self.family, self.schema
+        url, family, schema = self.plain or self.url, self.family, self.schema
         if family in _PORTS:
             host = str(url.query.get("host") or url.query.get("unix_socket") or url.host or "")
             host = "localhost" if host.lower() in ("", "127.0.0.1", "::1") else host.lower()
@@ -118,6 +126,7 @@ class Address:
             if not schema and "options" in url.query:
                 place += f" {url.query['options']}"
         else:
+            url = self.url
             query = {k: v for k, v in url.query.items() if not is_secret(k) and "odbc" not in k}
             place = str(url.create(family, None, None, url.host, url.port, url.database, query))
         # Such an engine has a database to itself, or connects in a way that its URL does not show.

@@ -105,7 +105,7 @@ class HistoryChange:
         self._key = [layout.names[name] for name in self._mode.key if name in layout.names]
         tracked = [layout.names.get(name) for name in self._mode.track] or self._values
         self._tracked = [name for name in self._values if name in tracked and name not in self._key]
-        self._temporary: set[str] = set()
+        self._temporary: dict[str, str] = {}
 
     def prepare(self) -> None:
         self._fields = self._database.fields(self._table)
@@ -128,7 +128,7 @@ class HistoryChange:
         """Nothing is left to delete, since no row that goes may be referred to."""
 
     def finish(self) -> None:
-        for target in self._temporary:
+        for target in self._temporary.values():
             self._database.drop_temporary(target)
 
     def retype_windows(self) -> None:
@@ -174,8 +174,10 @@ class HistoryChange:
         """A temporary table with these of the table's columns, and only the rows from `fill`."""
         types = {name: self._fields[name].sql for name in names}
         key = self._key if keyed else ()
+        if suffix in self._temporary:
+            self._database.release(self._temporary[suffix], names)
         with self._database.refilling(f"{self._prefix}_{suffix}", types, key) as target:
-            self._temporary.add(target)
+            self._temporary[suffix] = target
             fill(target)
         return target
 
@@ -278,22 +280,29 @@ class HistoryChange:
     def _compare(self, rows: str, earlier: tuple[str, str] | None, time: str, changes: str) -> None:
         """Note each new or changed row, and as a row with no file each key that has left."""
         database, opening = self._database, self._windows[0]
-        names = [*self._values, FILE_COLUMN]
-        new = f"SELECT {database.listed(names, 's.')}, {time} FROM {rows} s"
+        names, file = [*self._values, FILE_COLUMN], database.file
+        values = {name: f"s.{database.quote(name)}" for name in names}
+        source = f"{rows} s"
         if earlier:
-            source, held = earlier
+            table, held = earlier
             same = self._same_key("s", "p")
-            new += (
-                f" LEFT JOIN {source} p ON {same} AND {held} "
-                f"WHERE p.{database.file} IS NULL OR NOT {self._same_state('s', 'p')}"
-            )
-            self._add(
-                changes,
-                [*self._key, opening],
-                f"SELECT {database.listed(self._key, 'p.')}, {time} FROM {source} p "
-                f"WHERE {held} AND NOT EXISTS (SELECT 1 FROM {rows} s WHERE {same})",
-            )
-        self._add(changes, [*names, opening], new)
+            changed = f"p.{file} IS NULL OR NOT {self._same_state('s', 'p')}"
+            if database.full_joins:
+                values |= {n: f"COALESCE({values[n]}, p.{database.quote(n)})" for n in self._key}
+                source += (
+                    f" FULL JOIN (SELECT * FROM {table} p WHERE {held}) p ON {same} "
+                    f"WHERE s.{file} IS NULL OR {changed}"
+                )
+            else:
+                source += f" LEFT JOIN {table} p ON {same} AND {held} WHERE {changed}"
+                self._add(
+                    changes,
+                    [*self._key, opening],
+                    f"SELECT {database.listed(self._key, 'p.')}, {time} FROM {table} p "
+                    f"WHERE {held} AND NOT EXISTS (SELECT 1 FROM {rows} s WHERE {same})",
+                )
+        query = f"SELECT {', '.join(values.values())}, {time} FROM {source}"
+        self._add(changes, [*names, opening], query)
 
     # Step 3
 

@@ -103,6 +103,8 @@ class Database(Client, ABC):
     keys_first = True
     # Whether an index keeps its table from being renamed or altered, until its drop has committed.
     keys_pin_table = False
+    # Whether it has FULL JOIN, and makes one in a single pass.
+    full_joins = False
     insert_into = "INSERT INTO"
     # The longest name in UTF-8 bytes, and what no name may hold.
     name_limit = 1000
@@ -254,6 +256,9 @@ class Database(Client, ABC):
         be joined by `key`. A transaction may ask for thousands."""
         self.run(f"DROP TABLE IF EXISTS temp.{name}")
         yield self.temporary(name, types, ())
+
+    def release(self, target: str, names: Sequence[str]) -> None:
+        """Free the room of a table that is about to be refilled, where that alone does not."""
 
     def drop_temporary(self, target: str) -> None:
         self.run(f"DROP TABLE {target}")

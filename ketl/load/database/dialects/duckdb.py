@@ -35,6 +35,7 @@ class DuckDB(Shared):
         "decimal": "DECIMAL(38,{scale})", "text": "VARCHAR", "date": "DATE", "time": "TIME",
         "timestamp": "TIMESTAMP", "instant": "TIMESTAMPTZ", "binary": "BLOB",
     }  # fmt: skip
+    full_joins = True
     rewrites_keys = True
     keys_pin_table = True
     # A commit cuts a row group short, and the next checkpoint would write it again.
@@ -203,6 +204,14 @@ class DuckDB(Shared):
 
     def temporary(self, name: str, types: Mapping[str, str], key: Sequence[str]) -> str:
         return super().temporary(name, types, ())
+
+    def release(self, target: str, names: Sequence[str]) -> None:
+        # A dropped table keeps its memory until the commit, and a dropped column does not.
+        # Each drop takes time for every column, which is not worth it for a few rows.
+        if self.run(f"SELECT COUNT(*) FROM {target}")[0][0] > len(names):
+            self.run(f"ALTER TABLE {target} ADD _ketl_last BOOLEAN")
+            for name in names:
+                self.run(f"ALTER TABLE {target} DROP {self.quote(name)}")
 
     def fit(self, values: pa.Array, sql: str) -> pa.Array:
         from ketl.load.database.nested import fit_maps, fit_records, members, unquoted

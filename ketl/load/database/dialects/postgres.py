@@ -47,13 +47,14 @@ class Postgres(Server):
         "timestamp": "timestamp", "instant": "timestamptz", "binary": "bytea",
     }  # fmt: skip
     synonyms = {"money": "numeric(19,2)", "name": "varchar(63)", '"char"': "varchar(1)"}
+    full_joins = True
     name_limit = 63
     reserved = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
     begin = "BEGIN ISOLATION LEVEL READ COMMITTED"
 
     @property
     def _psycopg(self) -> bool:
-        return self.address.url.get_driver_name() == "psycopg"
+        return bool(self.address.plain) or self.address.url.get_driver_name() == "psycopg"
 
     def configure(self) -> None:
         if self._psycopg:
@@ -331,7 +332,9 @@ class Postgres(Server):
         self.run(f"TRUNCATE {name}")
         yield name
         if key:
-            self.analyze(name, key)
+            # A small sample tells enough, and with every column a join knows how much room it needs.
+            with self._planning(default_statistics_target="10"):
+                self.analyze(name)
 
     def analyze(self, target: str, names: Sequence[str] = ()) -> None:
         self.run(f"ANALYZE {target} ({self.listed(names)})" if names else f"ANALYZE {target}")

@@ -6,16 +6,29 @@ from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ketl.connections import Silent, Watchdog, time_limit, within
 from ketl.load.database.dialects.shared import Shared
 
 if TYPE_CHECKING:
+    from sqlalchemy import Engine
+
     from ketl.load.database.batches import Batches
 
 # From this many rows on, a new table is filled through two connections.
 PARALLEL_ROWS = 100_000
+
+
+def _connect(engine: Engine) -> Any:
+    # A pool of its own, so that neither its limits nor our settings reach the user's.
+    pooled = engine.pool.recreate().connect()
+    raw: Any = pooled.dbapi_connection
+    pooled.detach()
+    raw.rollback()
+    engine.dialect.set_isolation_level(raw, "AUTOCOMMIT")
+    return raw
 
 
 class Server(Shared):
@@ -24,21 +37,15 @@ class Server(Shared):
     _watchdog: Watchdog | None = None
 
     def connect(self) -> None:
-        seconds = time_limit(self.address.url)
+        plain = self.address.plain
+        seconds = time_limit(plain or self.address.url)
         # A run's other tables, and its tidying up, need not each wait for the same verdict.
         if self._watchdog and self._watchdog.silent:
             raise Silent(seconds)
-        engine = self.address.make_engine(**self.connect_arguments())
-
-        def connect() -> Any:
-            # A pool of its own, so that neither its limits nor our settings reach the user's.
-            pooled = engine.pool.recreate().connect()
-            raw: Any = pooled.dbapi_connection
-            pooled.detach()
-            raw.rollback()
-            engine.dialect.set_isolation_level(raw, "AUTOCOMMIT")
-            return raw
-
+        if plain:
+            connect = plain.connect
+        else:
+            connect = partial(_connect, self.address.make_engine(**self.connect_arguments()))
         self.handle = within(seconds, connect)
         self._watchdog = Watchdog(self.handle, connect, seconds)
         try:
