@@ -85,6 +85,9 @@ class Merge:
         # A table of the ids of the rows that may have won or lost, for their children to follow.
         self.affected: str | None = None
         self._untouched: int | None = None
+        # How many of the touched keys the table shows, if that is known.
+        self._shown: int | None = None
+        self._compared: Collection[int] = ()
         # Each key has one row in the shadow, so there is nothing to rank.
         self._uncontested = False
         self._deletes = self._deletion()
@@ -150,6 +153,47 @@ class Merge:
             rows = f"SELECT {key} FROM {self._shadow} WHERE {condition}"
             self._database.run(f"INSERT INTO {self._touched} ({key}) {rows}")
 
+    @property
+    def can_compare(self) -> bool:
+        """Whether equal rows surely need no work: the user's types may take others for equal."""
+        own = self._layout.own.keys() >= {*self._layout.names.values()}
+        return own and self._database.groups_exactly and not (self._everything or self.affected)
+
+    @contextmanager
+    def comparing(self, ids: Collection[int], table: str) -> Iterator[str]:
+        """Give a target for these entries' new versions, and then replace only what differs.
+
+        A row is left alone if it comes once in each version, and the table shows it unchanged.
+        """
+        database, new, shadow = self._database, self._winners, self._shadow
+        yield new
+        self._compared = ids
+        names, key, side = database.listed(self._names), database.listed(self.key), database.other
+        sides = " UNION ALL ".join(
+            f"SELECT {names}, {bit} AS {side} FROM {target} WHERE {among(database.file, ids)}"
+            for bit, target in ((1, new), (2, shadow), (4, database.named(table)))
+        )
+        with database.grouping_rows():
+            database.run(
+                f"INSERT INTO {self._touched} ({key}) SELECT {key} FROM ({sides}) a "
+                f"GROUP BY {names} HAVING COUNT(*) <> 3 OR SUM({side}) <> 7"
+            )
+        database.analyze(self._touched)
+        database.analyze(new, self.key)
+        database.delete_keys(shadow, self._touched, self.key, self._of_compared(shadow))
+        # A null key matches nothing, and must get to where `check` finds it.
+        for where in (f"({key}) IN (SELECT {key} FROM {self._touched})", self._keyless):
+            database.run(f"INSERT INTO {shadow} ({names}) SELECT {names} FROM {new} WHERE {where}")
+        database.run(f"DELETE FROM {new}")
+
+    def _of_compared(self, target: str) -> str:
+        # "+ 0" keeps the database from walking through all of the entries' rows.
+        return among(f"{target}.{self._database.file} + 0", self._compared)
+
+    @property
+    def _keyless(self) -> str:
+        return " OR ".join(f"{self._database.quote(name)} IS NULL" for name in self.key)
+
     @contextmanager
     def extending(self, id: int) -> Iterator[str]:
         """Give a target for an entry's new rows, which then displace its others of their keys."""
@@ -182,6 +226,8 @@ class Merge:
     def size(self, table: str) -> int:
         if self._untouched is None or self._untouched < 0:
             return count_rows(self._database, table)
+        if self._shown is not None:
+            return self._untouched + self._shown
         with self._database.looking_up_keys():
             return self._untouched + self._count(self._database.named(table), self._touched)
 
@@ -256,9 +302,8 @@ class Merge:
 
     def _check_nulls(self, ids: Collection[int]) -> None:
         database = self._database
-        keyless = " OR ".join(f"{database.quote(name)} IS NULL" for name in self.key)
         rows = self._shadow if self._everything else self._touched
-        if not database.first(f"SELECT 1 FROM {rows} WHERE {keyless}"):
+        if not database.first(f"SELECT 1 FROM {rows} WHERE {self._keyless}"):
             return
         key = dict(zip(self._mode.key, self.key, strict=True))
         refuse_null_keys(database, self._shadow, key, ids)
@@ -361,8 +406,14 @@ class Merge:
             require_unreferred(database, table, references, doubled, reason)
             delete_where(database, table, f"{file} IS NOT NULL AND {orphaned}")
             database.delete_keys(target, self._touched, self.key, f"{target}.{file} IS NOT NULL")
-        for condition in () if self._everything else lists(file, gone):
+        for condition in () if self._everything else lists(file, {*gone} - {*self._compared}):
             delete_where(database, table, f"{condition} AND {orphaned}")
+        if self._compared:
+            key = database.listed(self.key)
+            touched = f"({key}) IN (SELECT {key} FROM {self._touched})"
+            delete_where(
+                database, table, f"{touched} AND {self._of_compared(target)} AND {orphaned}"
+            )
         if self._deletes:
             database.delete_keys(target, self._deleted, self.key, "1 = 1")
         others = [name for name in self._names if name not in self.key]
@@ -373,3 +424,4 @@ class Merge:
         if database.first(f"SELECT 1 FROM {target}"):
             rows += f" WHERE NOT EXISTS (SELECT 1 FROM {target} t WHERE {self._same('t', 'w')})"
         database.run(f"{database.insert_into} {target} ({names}) {rows}")
+        self._shown = int(database.run(f"SELECT COUNT(*) FROM {self._winners}")[0][0])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
@@ -149,12 +149,13 @@ class RowChange:
         staying = among(self._database.file, self._before - self._gone)
         copy_rows(self._database, source, target, kept, staying)
 
-    def _batches(self, target: str) -> Iterator[Batches]:
-        loads = [load for load in self.change.loads if not load.extends]
+    def _batches(self, target: str, ids: Container[int] | None = None) -> Iterator[Batches]:
+        whole = (load for load in self.change.loads if not load.extends)
+        loads = [load for load in whole if ids is None or load.entry.id in ids]
         return batches_of(self._database, target, loads, self.plan.layout, self.fields)
 
-    def _load(self, table: str) -> None:
-        for batches in self._batches(self._database.named(table)):
+    def _load(self, table: str, ids: Container[int] | None = None) -> None:
+        for batches in self._batches(self._database.named(table), ids):
             self._database.fill(table, batches, scratch=False)
 
     def _write_plain(self) -> None:
@@ -192,12 +193,19 @@ class RowChange:
         database, table = self._database, self.table
         if self.tracked and not self.was_merged:
             self._copy_staying(table.visible, database.named(table.shadow))
-        merge.touch(self._gone)
-        delete_rows(database, table.shadow, self._gone)
-        self._load(table.shadow)
+        compared = frozenset[int]()
+        if merge.can_compare and not self._upsert:
+            compared = self._gone & self._incoming & self._before
+        if compared:
+            with merge.comparing(compared, table.visible) as target:
+                for batches in self._batches(target, compared):
+                    database.fill_temporary(target, batches)
+        merge.touch(self._gone - compared)
+        delete_rows(database, table.shadow, self._gone - compared)
+        self._load(table.shadow, self._incoming - compared)
         if not self.existed and database.transactional:
             ensure_indexes(database, table.shadow, merge.key)
-        merge.touch(self._incoming & self.change.cleared)
+        merge.touch((self._incoming & self.change.cleared) - compared)
         extend_entries(database, merge, self.change.loads, self.plan.layout, self.fields)
         merge.check(self._after, self._incoming)
         merge.note_size(table.visible)

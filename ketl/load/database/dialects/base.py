@@ -105,6 +105,8 @@ class Database(Client, ABC):
     keys_pin_table = False
     # Whether it has FULL JOIN, and makes one in a single pass.
     full_joins = False
+    # Whether GROUP BY tells all values of ketl's own types apart, however long.
+    groups_exactly = False
     insert_into = "INSERT INTO"
     # The longest name in UTF-8 bytes, and what no name may hold.
     name_limit = 1000
@@ -356,7 +358,7 @@ class Database(Client, ABC):
         self.insert(self.named(table), batches)
 
     def fill_temporary(self, target: str, batches: Batches) -> None:
-        """Add a load of any size to a table from `refilling`."""
+        """Add a load of any size to a temporary table."""
         self.insert(target, batches)
 
     def sortable(self, expression: str, column: Column | None, sql: str) -> str:
@@ -377,6 +379,10 @@ class Database(Client, ABC):
 
     def joining_whole_tables(self) -> AbstractContextManager[None]:
         """Goes round statements that join most of their tables' rows."""
+        return nullcontext()
+
+    def grouping_rows(self) -> AbstractContextManager[None]:
+        """Goes round a statement that groups whole rows."""
         return nullcontext()
 
     def update(self, target: str, values: Mapping[str, object], where: str) -> None:

@@ -35,7 +35,7 @@ class DuckDB(Shared):
         "decimal": "DECIMAL(38,{scale})", "text": "VARCHAR", "date": "DATE", "time": "TIME",
         "timestamp": "TIMESTAMP", "instant": "TIMESTAMPTZ", "binary": "BLOB",
     }  # fmt: skip
-    full_joins = True
+    full_joins = groups_exactly = True
     rewrites_keys = True
     keys_pin_table = True
     # A commit cuts a row group short, and the next checkpoint would write it again.
@@ -200,7 +200,8 @@ class DuckDB(Shared):
         return Uses(needed, (), bool(dressed))
 
     def absent(self, target: str, entry: str) -> str:
-        return f"NOT EXISTS (SELECT 1 FROM {target} t WHERE t.{self.file} = {entry})"
+        ids = f"(SELECT DISTINCT {self.file} FROM {target})"
+        return f"NOT EXISTS (SELECT 1 FROM {ids} t WHERE t.{self.file} = {entry})"
 
     def temporary(self, name: str, types: Mapping[str, str], key: Sequence[str]) -> str:
         return super().temporary(name, types, ())

@@ -47,7 +47,7 @@ class Postgres(Server):
         "timestamp": "timestamp", "instant": "timestamptz", "binary": "bytea",
     }  # fmt: skip
     synonyms = {"money": "numeric(19,2)", "name": "varchar(63)", '"char"': "varchar(1)"}
-    full_joins = True
+    full_joins = groups_exactly = True
     name_limit = 63
     reserved = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid")
     begin = "BEGIN ISOLATION LEVEL READ COMMITTED"
@@ -318,6 +318,9 @@ class Postgres(Server):
     def joining_whole_tables(self) -> AbstractContextManager[None]:
         # Statistics know nothing of this transaction's rows, and would make loops look cheap.
         return self._planning(enable_nestloop="off", work_mem="64MB")
+
+    def grouping_rows(self) -> AbstractContextManager[None]:
+        return self._planning(enable_sort="off", work_mem="64MB")
 
     @contextmanager
     def _planning(self, **settings: str) -> Iterator[None]:

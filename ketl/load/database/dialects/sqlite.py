@@ -37,6 +37,7 @@ class SQLite(Database):
         "decimal": "TEXT", "text": "TEXT", "date": "DATE", "time": "TIME",
         "timestamp": "DATETIME", "instant": "DATETIME", "binary": "BLOB",
     }  # fmt: skip
+    groups_exactly = True
     begin = "BEGIN IMMEDIATE"
     # OR ABORT overrules a constraint that would drop rows in silence.
     insert_into = "INSERT OR ABORT INTO"
