@@ -87,7 +87,9 @@ class Merge:
         self._untouched: int | None = None
         # How many of the touched keys the table shows, if that is known.
         self._shown: int | None = None
+        # The entries whose versions were compared, and a condition for their rows that differ.
         self._compared: Collection[int] = ()
+        self._differs = ""
         # Each key has one row in the shadow, so there is nothing to rank.
         self._uncontested = False
         self._deletes = self._deletion()
@@ -167,28 +169,29 @@ class Merge:
         """
         database, new, shadow = self._database, self._winners, self._shadow
         yield new
-        self._compared = ids
+        own = among(database.file, ids)
         names, key, side = database.listed(self._names), database.listed(self.key), database.other
         sides = " UNION ALL ".join(
-            f"SELECT {names}, {bit} AS {side} FROM {target} WHERE {among(database.file, ids)}"
+            f"SELECT {names}, {bit} AS {side} FROM {target} WHERE {own}"
             for bit, target in ((1, new), (2, shadow), (4, database.named(table)))
         )
+        # Indexed, since statistics may know nothing of these entries, and so favour loops.
+        types = {name: self._types[name] for name in self.key}
+        keys = database.temporary(f"{self._prefix}_differing", types, self.key)
+        self._temporary.append(keys)
         with database.grouping_rows():
             database.run(
-                f"INSERT INTO {self._touched} ({key}) SELECT {key} FROM ({sides}) a "
+                f"INSERT INTO {keys} ({key}) SELECT DISTINCT {key} FROM ({sides}) a "
                 f"GROUP BY {names} HAVING COUNT(*) <> 3 OR SUM({side}) <> 7"
             )
-        database.analyze(self._touched)
-        database.analyze(new, self.key)
-        database.delete_keys(shadow, self._touched, self.key, self._of_compared(shadow))
+        database.analyze(keys)
+        database.run(f"INSERT INTO {self._touched} ({key}) SELECT {key} FROM {keys}")
+        self._compared, self._differs = ids, f"{own} AND ({key}) IN (SELECT {key} FROM {keys})"
+        database.run(f"DELETE FROM {shadow} WHERE {self._differs}")
         # A null key matches nothing, and must get to where `check` finds it.
-        for where in (f"({key}) IN (SELECT {key} FROM {self._touched})", self._keyless):
+        for where in (self._differs, self._keyless):
             database.run(f"INSERT INTO {shadow} ({names}) SELECT {names} FROM {new} WHERE {where}")
         database.run(f"DELETE FROM {new}")
-
-    def _of_compared(self, target: str) -> str:
-        # "+ 0" keeps the database from walking through all of the entries' rows.
-        return among(f"{target}.{self._database.file} + 0", self._compared)
 
     @property
     def _keyless(self) -> str:
@@ -409,11 +412,7 @@ class Merge:
         for condition in () if self._everything else lists(file, {*gone} - {*self._compared}):
             delete_where(database, table, f"{condition} AND {orphaned}")
         if self._compared:
-            key = database.listed(self.key)
-            touched = f"({key}) IN (SELECT {key} FROM {self._touched})"
-            delete_where(
-                database, table, f"{touched} AND {self._of_compared(target)} AND {orphaned}"
-            )
+            delete_where(database, table, f"{self._differs} AND {orphaned}")
         if self._deletes:
             database.delete_keys(target, self._deleted, self.key, "1 = 1")
         others = [name for name in self._names if name not in self.key]

@@ -124,6 +124,25 @@ def test_merge_by_order_and_changes_of_rule(site):
     assert site.db.tables(own=True) == ["_ketl_files", "_ketl_rejects", "_ketl_tables"]
 
 
+def test_a_republished_file_mends_its_rows_and_is_checked_anew(site):
+    site.settings |= MERGE
+    site.put(a="id,v 1,same 2,edited 3,deleted 4,old 5,gone 6,twice", b="id,v 7,other")
+    site.run()
+    site.db.execute("UPDATE t SET v = 'by hand' WHERE id = 2")
+    site.db.execute("DELETE FROM t WHERE id = 3")
+    rows = "id,v 1,same 2,edited 3,deleted 4, 6,twice 6,twice 7,loses"
+    for bad, words in ((",keyless", "null in its key"), ("1,rival", "id=1")):
+        site.put(a=f"{rows} {bad}")
+        assert words in site.fail()
+    site.put(a=rows)
+    site.run()
+    kept = [(1, "same"), (2, "edited"), (3, "deleted"), (4, None), (6, "twice")]
+    assert site.rows() == [*kept, (7, "other")]
+    site.put(b="id,v 8,other")
+    site.run()
+    assert site.rows() == [*kept, (7, "loses"), (8, "other")]
+
+
 def test_merge_refuses_null_keys_and_ties(site):
     site.put(a="id,v 1,a", null="id,v 2,b ,c", tie="id,v 77,d 77,e", keyless="v f", z="id,v 3,g")
     lines = site.fail(**MERGE).splitlines()[1:]

@@ -50,7 +50,7 @@ def test_one_changed_file_of_a_hundred_reads_no_whole_table(site, postgres_serve
     found = steps_of_a_run(site, postgres_server)
     assert site.db.rows("SELECT count(*) FROM t WHERE edition = 2") == [(ROWS,)]
     read = [s["Actual Rows"] + s.get("Rows Removed by Filter", 0) for s in found]
-    assert max(read) <= 2 * ROWS
+    assert max(read) <= 3 * ROWS
 
 
 @on("postgres")

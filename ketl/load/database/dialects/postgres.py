@@ -313,7 +313,7 @@ class Postgres(Server):
 
     def looking_up_keys(self) -> AbstractContextManager[None]:
         # By default it would read a whole table in each statement, to find one key in a hundred.
-        return self._planning(random_page_cost="0.25")
+        return self._planning(random_page_cost="0.25", enable_mergejoin="off")
 
     def joining_whole_tables(self) -> AbstractContextManager[None]:
         # Statistics know nothing of this transaction's rows, and would make loops look cheap.
