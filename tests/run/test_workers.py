@@ -9,6 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import sqlalchemy as sa
+import xlsxwriter
+from distributed import Client
 
 import ketl
 from tests.support.projects import failure, put
@@ -145,6 +148,30 @@ pipeline = ketl.Pipeline(ketl.Extractor(source) >> ketl.Transformer() >> loader)
     assert code == 0, output
     windows = "SELECT v, valid_from::text, valid_to::text FROM t ORDER BY 1"
     assert postgres.rows(windows) == [("a", "2031-01-01", "2033-01-01"), ("b", "2033-01-01", None)]
+
+
+def test_dask_loads_sheets_with_their_keys_all_together(dask, web, postgres):
+    def publish(**sheets):
+        with xlsxwriter.Workbook("book.xlsx") as workbook:
+            for name, ids in sheets.items():
+                sheet = workbook.add_worksheet(name)
+                for number, row in enumerate([["id", "v"], *([id, "x"] for id in ids)]):
+                    sheet.write_row(number, 0, row)
+        web.put("book.xlsx", Path("book.xlsx").read_bytes())
+
+    loader = ketl.DatabaseLoader(postgres.url, table="{sheet}", primary_key="id", indexes=["v"])
+    pipeline = ketl.Pipeline(ketl.Extractor(web.url) >> ketl.Transformer() >> loader, atomic=True)
+    with Client(dask, set_as_default=False) as client:
+        executor = client.get_executor(pure=False)
+        publish(north=[1], south=[2])
+        pipeline.run(executor=executor)
+        for ids, words in (([3, 3], "and so does line 2"), ([3, None], "null in its primary key")):
+            publish(north=[4], south=ids)
+            assert words in str(failure(pipeline, executor=executor))
+    assert postgres.rows("SELECT n.id, s.id FROM north n, south s") == [(1, 2)]
+    schema = sa.inspect(postgres.engine)
+    assert schema.get_pk_constraint("south")["constrained_columns"] == ["id"]
+    assert ["v"] in [index["column_names"] for index in schema.get_indexes("south")]
 
 
 def test_dask_reads_increments(dask, web, postgres):

@@ -149,7 +149,7 @@ class Inspection:
         self.key = [] if self.timeline else self.indexed
         if self.keys and any(entry.rows for entry in self.after.values()):
             self.keys.check(self._names)
-            check_loads(change.loads, self.keys.primary)
+            check_loads(self.database, change.loads, self.keys.primary)
 
     @property
     def _names(self) -> dict[str, str]:

@@ -7,10 +7,11 @@ from collections.abc import Collection, Sequence
 from ketl.columns import FILE_COLUMN, Column
 from ketl.errors import KetlError
 from ketl.load.database.column_plan import ColumnPlan
-from ketl.load.database.dialects.base import among
+from ketl.load.database.dialects.base import Database, among
 from ketl.load.database.dialects.shared import scratch_name
 from ketl.load.database.faults import brief
 from ketl.load.database.row_change import batches_of
+from ketl.load.database.staging import has_staged_null
 from ketl.load.database.table import SQLTable, copy_rows
 from ketl.load.destination import FileLoad, Refused, RepeatedKey, TableChange
 from ketl.rows import Rows, read_parts
@@ -26,10 +27,12 @@ def _null(name: str) -> str:
     )
 
 
-def check_loads(loads: Sequence[FileLoad], key: Collection[str]) -> None:
+def check_loads(database: Database, loads: Sequence[FileLoad], key: Collection[str]) -> None:
     """Refuse null in these columns, which SQLite would take, or replace with a number."""
 
     def has_null(rows: Rows, name: str) -> bool:
+        if rows.staged:
+            return has_staged_null(database, rows, name)
         tables = read_parts(part for part in rows.parts if part.length)
         return any(name not in each.column_names or each[name].null_count for each in tables)
 

@@ -73,6 +73,14 @@ def slots_of(layout: TableColumns, fields: Mapping[str, SQLColumn]) -> dict[str,
     return {n: Slot(c, fields[c].sql, layout.own.get(c)) for n, c in layout.names.items()}
 
 
+def has_staged_null(database: Database, rows: Rows, name: str) -> bool:
+    """Rows that have gone have none, and are left for `unstage` to report."""
+    if not (rows.staged and database.fields(rows.staged)):
+        return False
+    null = f"c{[*rows.columns].index(name)} IS NULL" if name in rows.columns else "1 = 1"
+    return bool(database.first(f"SELECT 1 FROM {database.named(rows.staged)} WHERE {null}"))
+
+
 def unstage(
     database: Database, target: str, slots: Mapping[str, Slot], id: int, rows: Rows
 ) -> Sequence[Part]:

@@ -2,7 +2,9 @@
 
 from datetime import UTC, datetime, time
 
+import psycopg
 import pytest
+import sqlalchemy as sa
 
 import ketl
 from ketl.load.database.dialects import server
@@ -115,3 +117,26 @@ def test_a_nul_is_a_bad_row(site):
     assert site.rows() == [(1, "x" * 500), (3, "z")]
     ((line, text, reason),) = site.db.rows("SELECT line, text, reason FROM _ketl_rejects")
     assert line == 3 and "y" in text and "NUL" in reason
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "postgres://me:p%40%2F+:x@db.example.com:6543/my%20shop?sslmode=require&options=-c+a%3Db",
+        "postgresql+psycopg://me@127.0.0.1",
+        "postgresql://LocalHost/?dbname=shop&password=&connect_timeout=5",
+    ],
+)
+def test_psycopg_gets_what_sqlalchemy_would_give_it(url, monkeypatch):
+    def connect(*_, context=None, autocommit=None, **options):
+        given.append({name: value for name, value in options.items() if value is not None})
+        raise psycopg.OperationalError("not now")
+
+    given, errors = [], []
+    monkeypatch.setattr(psycopg, "connect", connect)
+    for each in (url, sa.make_url(url)):
+        loader = ketl.DatabaseLoader(each, table="t")
+        with pytest.raises(ketl.KetlError, match="not now") as raised:
+            ketl.Pipeline(ketl.Extractor(".") >> ketl.Transformer() >> loader).run()
+        errors.append(str(raised.value))
+    assert (given[0], errors[0]) == (given[-1], errors[1])

@@ -335,7 +335,7 @@ class Postgres(Server):
         self.run(f"TRUNCATE {name}")
         yield name
         if key:
-            # A small sample tells enough, and with every column a join knows how much room it needs.
+            # A small sample is enough. Every column counts for the room that a join needs.
             with self._planning(default_statistics_target="10"):
                 self.analyze(name)
 

@@ -54,6 +54,8 @@ class SQLite(Database):
         if not self.address.engine:
             # Waiting is done in `run`, where Ctrl-C can end it.
             self.run("PRAGMA busy_timeout = 200")
+            # For sorting, as when an index is built.
+            self.run("PRAGMA threads = 2")
 
     def _listen(self) -> Iterator[bool]:
         """Python runs signal handlers only in its own code, so long statements call into this.
@@ -359,8 +361,9 @@ class SQLite(Database):
                         statement.bind_stream(batch.__arrow_c_stream__())
                     statement.execute_update()
 
-            for sql in ("PRAGMA journal_mode = OFF", "PRAGMA synchronous = OFF", "BEGIN"):
-                execute(sql)
+            for setting in ("page_size = 65536", "journal_mode = OFF", "synchronous = OFF"):
+                execute(f"PRAGMA {setting}")
+            execute("BEGIN")
             execute(f"CREATE TABLE _ketl_piece ({self.definitions(types)})")
             for batch in batches:
                 execute(f"INSERT INTO _ketl_piece VALUES ({marks})", batch.select(list(types)))
