@@ -66,6 +66,7 @@ class Parquet(Writer):
         ):
             for group in row_groups(conform(table, columns) for table in tables):
                 writer.write_table(group)
+                del group  # Before the next is read.
 
     def rewrite(self, sources: Sequence[Path], columns: Columns, target: Path) -> None:
         import pyarrow as pa
@@ -137,14 +138,25 @@ class CSV(Writer):
                     lines = []
 
     def _cells(self, array: Any) -> Any:
+        import numpy as np
         import pyarrow as pa
         import pyarrow.compute as pc
 
-        array = _base64(array)
+        from ketl import arrays
+
+        array = _base64(arrays.whole(array))
         if not self.escape_formulas or array.type != pa.string():
             return array
-        escaped = pc.replace_substring_regex(array, _FORMULA, r"'\1", max_replacements=1)
-        return pc.if_else(pc.match_substring_regex(array, _HARMLESS), array, escaped)
+        # Patterns are slow, and the first byte clears most values.
+        data, bounds = arrays.content(array)
+        first = data.take(bounds[:-1], mode="clip") if len(data) else data
+        doubtful = (first <= ord(" ")) | np.isin(first, list(b"'=+-@"))
+        if not doubtful.any():
+            return array
+        texts = array.filter(where := arrays.mask(doubtful))
+        escaped = pc.replace_substring_regex(texts, _FORMULA, r"'\1", max_replacements=1)
+        escaped = pc.if_else(pc.match_substring_regex(texts, _HARMLESS), texts, escaped)
+        return pc.replace_with_mask(array, where, escaped)
 
 
 @dataclass(frozen=True)

@@ -89,7 +89,8 @@ class DataWriter:
                 )
             tables = (table.drop_columns(list(partition)) for table in tables)
         groups = row_groups(tables)
-        for first in groups:
+        # Each is let go before the next is read.
+        while (group := next(groups, None)) is not None:
             name = posixpath.join(
                 self.folder, *map(_folder, partition.items()), f"ketl-{uuid.uuid4().hex}.parquet"
             )
@@ -97,12 +98,14 @@ class DataWriter:
             loads: Counter[int | None] = Counter()
             with self.storage.create(name) as sink:
                 with pq.ParquetWriter(
-                    sink, first.schema, dictionary_pagesize_limit=DICTIONARY_BYTES
+                    sink, group.schema, dictionary_pagesize_limit=DICTIONARY_BYTES
                 ) as writer:
                     rest = itertools.islice(groups, _ROW_GROUPS_PER_FILE - 1)
-                    for group in itertools.chain([first], rest):
+                    while group is not None:
                         writer.write_table(group)
                         loads.update(count_loads(group))
+                        del group
+                        group = next(rest, None)
                 size = sink.tell()
             yield DataFile(name, size, partition, dict(loads))
 

@@ -24,7 +24,8 @@ from ketl.load.lakes.table import LOAD_COLUMN, DataFile, LakeTable
 from ketl.load.partitions import Unwritable
 from ketl.modes import Merge
 
-_THREADS = 4
+# A thread holds a row group, so large inputs get fewer.
+_THREADS, _LARGE_THREADS, _LARGE_VALUES = 4, 2, 1_000_000
 
 
 def copy_writer(writer: DataWriter) -> DataWriter:
@@ -146,7 +147,9 @@ class LakeTransaction:
             except Unwritable as error:
                 culprits[id] = str(error)
 
-        pool = ThreadPoolExecutor(_THREADS)
+        most = max((entry.rows for entry in self._change.after.entries), default=0)
+        large = most * len(self._schema) > _LARGE_VALUES
+        pool = ThreadPoolExecutor(_LARGE_THREADS if large else _THREADS)
         try:
             list(pool.map(attempt, ids))
         finally:
