@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, MutableMapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -24,6 +24,10 @@ _ROW_GROUP = 122_880
 _ROW_GROUP_BYTES = 48 << 20
 # A constraint has no name, so this comment on its columns says that a primary key is ketl's.
 _KEY_MARK = "ketl primary key"
+# From version 2, any error ends a transaction unless that is told otherwise.
+_OUTLIVE_MISSING_TABLES = (
+    "SET current_transaction_invalidation_policy = 'SYNTACTIC_ERRORS_DO_NOT_INVALIDATE'"
+)
 _MEMBER = re.compile(r'("(?:[^"]|"")*"|\S+) (.*)', re.S)
 
 
@@ -128,14 +132,19 @@ class DuckDB(Shared):
         return [database, self.address.schema or schema]
 
     def fields(self, table: str) -> dict[str, SQLColumn]:
-        # The pragma looks at one table only. But it drops quotes, fails where there is no such
-        # table, and cannot tell whose NOT NULL a column has.
-        if not self.in_transaction and '"' not in "".join(path := [*self._path, table]):
+        # The pragma looks at one table only, where `duckdb_columns` lists them all. But it drops
+        # quotes, fails where there is no such table, and cannot tell whose NOT NULL a column has.
+        if '"' not in "".join(path := [*self._path, table]):
+            duckdb = require("duckdb", "duckdb")
+            if self.in_transaction and not duckdb.__version__.startswith("1."):
+                self.run(_OUTLIVE_MISSING_TABLES)
             name = self.literal(".".join(map(self.quote, path)))
-            with suppress(require("duckdb", "duckdb").CatalogException):
+            try:
                 found = self.run(f"PRAGMA table_info({name})")
-                if not any(required for _, _, _, required, *_ in found):
-                    return {name: SQLColumn(sql) for _, name, sql, *_ in found}
+            except duckdb.CatalogException:
+                return {}
+            if not any(required for _, _, _, required, *_ in found):
+                return {name: SQLColumn(sql) for _, name, sql, *_ in found}
         about = self._about("duckdb_columns", table)
         found = self.run(
             f"SELECT column_name, data_type, is_nullable OR comment = '{_KEY_MARK}' {about} "
@@ -152,7 +161,8 @@ class DuckDB(Shared):
 
     def own_key(self, table: str) -> list[str]:
         marked = f"SELECT 1 {self._about('duckdb_columns', table)} AND comment = '{_KEY_MARK}'"
-        return next(iter(self.unique_keys(table)), []) if self.first(marked) else []
+        keys = self.unique_keys(table)
+        return keys[0] if keys and self.first(marked) else []
 
     def add_primary_key(self, table: str, columns: Sequence[str]) -> None:
         target = self.named(table)
@@ -244,6 +254,8 @@ class DuckDB(Shared):
             try:
                 for table in tables:
                     yield from table.rename_columns(numbered.names).to_batches()
+            except GeneratorExit:
+                raise
             except BaseException as error:
                 faults.append(error)
                 raise
