@@ -135,7 +135,11 @@ def show_gaps(console: Console, gaps: Mapping[str, Sequence[str]]) -> None:
 
 
 def _why(file: FileReport) -> str:
-    return ", ".join([file.reason or "not fetched", *file.notes])
+    reason = file.reason or "not fetched"
+    # Its first note then says which input it was.
+    return ", ".join(
+        file.notes if reason == "input changed" and file.notes else [reason, *file.notes]
+    )
 
 
 def show_some(console: Console, lines: Sequence[str]) -> None:

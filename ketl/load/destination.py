@@ -260,6 +260,10 @@ class Destination(ABC):
         """How many rows the table holds, where that can be asked."""
         return None
 
+    def catalog(self) -> Mapping[str, str]:
+        """The tables and views that hooks could query here, each view with its query."""
+        return {}
+
     def fingerprint(self, table: str) -> str | None:
         """Text that changes with the rows of any table here, for hooks that query it."""
         return None

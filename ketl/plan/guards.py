@@ -1,6 +1,7 @@
 """The situations in which a plan stops and asks, and what it then says."""
 
 import glob
+import os
 import shlex
 from collections import Counter
 from collections.abc import Sequence
@@ -92,7 +93,8 @@ def deselected(table: str, entries: Sequence[Entry]) -> KetlError | None:
         table,
         f"it has rows from {_some(entries)}, which the pipeline no longer selects. Set "
         f'on_missing="delete" or "keep" on the loader, or run once with {_prune(table)} to delete '
-        "the rows of every file that is no longer listed.",
+        "the rows of every file that is no longer listed. If another project loads them, give each "
+        "pipeline a `name` of its own.",
     )
 
 
@@ -130,18 +132,26 @@ def contested(table: str, entry: Entry) -> KetlError:
         table,
         f"it has {entry.file.label} from {entry.origin} (pipeline {entry.pipeline}), which may be "
         "an earlier copy of this project. If so, run once with --force. If these are two projects, "
-        "give each pipeline a `name`, and each source an absolute path or a #fragment of its own.",
+        + _apart(entry),
     )
 
 
 def clash(table: str, routed: RoutedFile, other: Entry, facts: Facts) -> KetlError:
     same_name = other.pipeline == facts.pipeline
-    remedy = "run with --force" if same_name else f"give the pipeline name={other.pipeline!r}"
+    naming = "" if same_name else f"give the pipeline name={other.pipeline!r} and "
     return LoadError(
         f"{routed.file.label}: table {table} already has a file of this name from {other.origin} "
-        f"(pipeline {other.pipeline}), and this one is in {routed.origin}. Give the source an "
-        f"absolute URL or use another table. If the project has only moved, {remedy}."
+        f"(pipeline {other.pipeline}), and this one is in {routed.origin}. If this project "
+        f"replaces that one, {naming}run once with --force. If these are two projects, "
+        + _apart(other)
     )
+
+
+def _apart(entry: Entry) -> str:
+    sources = (
+        "" if os.path.isabs(entry.source) else ", and its source an absolute URL or a #fragment"
+    )
+    return f'give this pipeline a `name` of its own, such as "north"{sources}.'
 
 
 def _going(loads: Sequence[Load], due: Plan) -> set[int]:

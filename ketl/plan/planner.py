@@ -166,7 +166,7 @@ class _Planner:
 
     def _load(self, routed: RoutedFile, reason: Reason, replaces: Sequence[Entry]) -> Load:
         inputs = self._changed_inputs(replaces[0]) if reason == "input changed" else []
-        detail = f"{', '.join(inputs[:3])} changed" if inputs else ""
+        detail = f"{' and '.join(inputs[:3])} changed" if inputs else ""
         return Load(routed, reason, tuple(replaces), detail=detail)
 
     def _leave_alone(

@@ -2,9 +2,10 @@
 
 import shutil
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 from ketl.errors import Busy, DefinitionError, KetlError
 from ketl.files import digest
@@ -15,6 +16,7 @@ from ketl.run.routes import Route
 
 # Later loaders connect only while they are used, since a server takes only so many clients.
 _CONNECTED_AT_ONCE = 8
+T = TypeVar("T")
 
 
 class OpenDestination:
@@ -57,11 +59,17 @@ class OpenDestination:
             self.destination.open(self._folder)
             self._opened = True
 
+    def catalog(self) -> Mapping[str, str]:
+        return self._asked(self.destination.catalog) or {}
+
     def fingerprint(self, table: str) -> str | None:
+        return self._asked(lambda: self.destination.fingerprint(table))
+
+    def _asked(self, ask: Callable[[], T]) -> T | None:
         """A destination that cannot be reached fails its own tables, and no others."""
         try:
             self._open()
-            return self.destination.fingerprint(table)
+            return ask()
         except KetlError:
             return None
         finally:

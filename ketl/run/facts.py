@@ -1,20 +1,18 @@
 """Gathering what the planner may not ask for itself: of listings, of hooks and of the disk."""
 
-import filecmp
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
-from itertools import zip_longest
+from functools import cached_property
 
 from ketl.errors import KetlError, SourceError
 from ketl.extract import Listing
 from ketl.files import CachedFile, Identity, RemoteFile, workbook_of
 from ketl.ledger import Entry, Ledger
 from ketl.plan.model import COMBINED, Facts, Missing, RoutedFile, Version, version_of
-from ketl.run.garbage import memoized
 from ketl.run.inputs import Inputs
+from ketl.run.projects import Twins, has_copy
 from ketl.run.routes import Route
 from ketl.run.routing import Feed, Table, Versions, unfetched
 
@@ -94,13 +92,12 @@ class _Missing:
     ) -> None:
         self._table, self._ledger, self._facts = table, ledger, facts
         self._versions, self._arrivals = versions, arrivals
-        self._files = [routed.file for routed in files]
-        self._present = {file.identity for file in self._files}
-        self._sameness = memoized(self._compare)
+        self._present = {routed.file.identity for routed in files}
+        self._twins = Twins(table.feeds, ledger, facts)
         self._listings = list({id(listing): listing for _, listing in table.feeds}.values())
 
     def explain(self) -> dict[int, Missing]:
-        facts, feeds, found = self._facts, self._table.feeds, {}
+        facts, found = self._facts, {}
         for entry in self._ledger.entries:
             if entry.identity in self._present:
                 continue
@@ -108,12 +105,13 @@ class _Missing:
             if entry.source.startswith(COMBINED):
                 if ours or entry.pipeline in self._earlier_names:
                     found[entry.id] = _SUPERSEDED
+            elif not facts.mode.exclusive and (feed := self._twins.feed_for(entry)):
+                if taken := self._taken_over(entry, feed):
+                    found[entry.id] = taken
             elif ours:
                 found[entry.id] = self._why(entry)
             elif inherited := self._inherited(entry):
                 found[entry.id] = inherited
-            elif taken := next(filter(None, map(partial(self._taken_over, entry), feeds)), None):
-                found[entry.id] = taken
             if entry.id in found and self._is_left_out(entry, found[entry.id]):
                 found[entry.id] = _UNKNOWN
         return found
@@ -146,7 +144,10 @@ class _Missing:
                 if entry.vanished and len(self._paths[entry.source]) > 1:
                     return Missing("deselected")
                 if any(listing.files for listing in newest):
-                    return Missing("superseded", contested=self._is_contested(entry, newest[0]))
+                    elsewhere = self._is_elsewhere(entry, newest[0])
+                    return Missing(
+                        "superseded", contested=elsewhere and not has_copy(entry, newest[0])
+                    )
                 if any(listing.failed or listing.skipped for listing in newest):
                     return _UNKNOWN
             if place not in self._matched:
@@ -165,34 +166,23 @@ class _Missing:
         # Two machines may have different files in folders of one name, and two accounts at one URL.
         if "://" not in listing.origin:
             here = entry.host == self._facts.host or (listing.newest_only and not entry.host)
-            return self._if_gone(entry) if here else None
+            apart = entry.origin != listing.origin and self._twins.is_settled(listing)
+            return self._if_gone(entry) if here and not apart else None
         found = self._if_gone(entry) if listing.newest_only else None
         return found and found._replace(contested=entry.path not in listing.unmatched)
 
     def _taken_over(self, entry: Entry, feed: Feed) -> Missing | None:
-        """A project that names its folder by an absolute path has another source once it moves."""
-        listing, facts = feed.listing, self._facts
-        if not _is_renamed(entry, listing, facts):
+        """An entry from the same folder of what may be an earlier copy of this project."""
+        listing = feed.listing
+        if self._twins.is_settled(listing) or not self._would_take(feed, entry):
             return None
-        if listing.newest_only:
-            arrived = bool(listing.files) and self._would_take(feed, entry)
-            return _SUPERSEDED if arrived and not self._is_contested(entry, listing) else None
-        if (listing.url, entry.path, entry.member) not in self._present:
-            return None
-        # Beside the original, only its files' bytes tell a copy of a project from another one.
-        same = (
-            self._sameness(entry.source, listing.url) if entry.origin in facts.folders else {True}
-        )
-        return Missing("superseded", contested=False in same) if True in same else None
-
-    def _compare(self, theirs: str, ours: str) -> set[bool]:
-        """For each name with rows that two sources share, whether it has the same bytes in both."""
-        hashes = {(f.path, f.member): f.sha256 for f in self._files if f.source == ours}
-        own = {(e.path, e.member) for e in self._ledger.entries if e.source == ours}
-        other = [e for e in self._ledger.entries if e.source == theirs and e.rows]
-        shared = {(e.path, e.member): e.sha256 for e in other if (e.path, e.member) in hashes}
-        # Two that have been loading side by side are two projects.
-        return {hashes[n] == shared[n] for n in shared} if own.isdisjoint(shared) else set()
+        if not listing.files or listing.error or (listing.url, entry.path) in self._unread:
+            return _UNKNOWN
+        contested = entry.origin in self._facts.folders and not self._twins.is_copy(entry, listing)
+        if listing.newest_only or (listing.url, entry.path, entry.member) in self._present:
+            return Missing("superseded", contested=contested)
+        routed = self._routed(entry, [feed])
+        return Missing("vanished", routed=routed, contested=contested)
 
     def _if_gone(self, entry: Entry) -> Missing | None:
         found = self._why(entry)
@@ -200,16 +190,6 @@ class _Missing:
 
     def _is_elsewhere(self, entry: Entry, listing: Listing) -> bool:
         return entry.origin != listing.origin and entry.origin in self._facts.folders
-
-    def _is_contested(self, entry: Entry, listing: Listing) -> bool:
-        """A copy of a project has the old file too, where another project has its own."""
-        if not self._is_elsewhere(entry, listing):
-            return False
-        try:
-            theirs, ours = (os.path.join(f, entry.path) for f in (entry.origin, listing.origin))
-            return not filecmp.cmp(theirs, ours, shallow=False)
-        except OSError:
-            return True
 
     def _routed(self, entry: Entry, taking: Sequence[Feed]) -> RoutedFile:
         listing = taking[0].listing
@@ -301,15 +281,6 @@ class _Missing:
     @cached_property
     def _archives(self) -> set[_Place]:
         return {(source, path) for source, path, _ in self._fetched}
-
-
-def _is_renamed(entry: Entry, listing: Listing, facts: Facts) -> bool:
-    """Whether two absolute paths differ only in their projects' folders."""
-    # A pipeline's default name starts with that of its folder.
-    renamed = entry.pipeline.rpartition("/")[0], facts.pipeline.rpartition("/")[0]
-    places = zip_longest(entry.origin.split(os.sep), listing.origin.split(os.sep))
-    only_that = {(old, new) for old, new in places if old != new} == {renamed}
-    return only_that and entry.host in ("", facts.host) and os.path.isabs(entry.source)
 
 
 def _routes(feeds: Iterable[Feed]) -> list[Route]:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache
+from functools import cache, cached_property
 
 from ketl.errors import KetlError, SourceError
 from ketl.extract import Extractor, Listing
@@ -16,7 +16,7 @@ from ketl.settings import overrides
 from ketl.transform.transformer import Transformer, has_hooks
 from ketl.versions.inputs import current, describe, mentions_of, named_inputs, settle
 from ketl.versions.keys import ABSENT, WRITTEN
-from ketl.versions.queries import queried_tables
+from ketl.versions.queries import may_query, queried_tables
 
 # A key, and the digest of what it names.
 Input = tuple[str, str]
@@ -35,8 +35,9 @@ class Inputs:
         for route in routes:
             for transformer in route.transformers:
                 self._ignored[transformer] += opened[route.loader].destination.paths
-        self._mentions = mentions = cache(mentions_of)
-        self._tables = cache(lambda transformer: queried_tables(mentions(transformer)))
+        self._mentions = cache(mentions_of)
+        # The run's own tables, which need not exist yet.
+        self.tables: set[str] = set()
         self._files: dict[Transformer, list[str]] = defaultdict(list)
         self._named: dict[Transformer, dict[str, str]] = {}
         self._observed: dict[Transformer, list[dict[str, str]]] = defaultdict(list)
@@ -55,8 +56,14 @@ class Inputs:
         return self._digest[key]
 
     def _fingerprint(self, table: str) -> str:
-        found = [*filter(None, (each.fingerprint(table) for each in self._places))]
+        """A view counts by its query, since its tables count too."""
+        view = self._catalog.get(table)
+        found = [view] if view else [*filter(None, (x.fingerprint(table) for x in self._places))]
         return digest(found)[:16] if found else ABSENT
+
+    @cached_property
+    def _catalog(self) -> dict[str, str]:
+        return {name: query for each in self._places for name, query in each.catalog().items()}
 
     def fetch_lookups(
         self,
@@ -103,19 +110,24 @@ class Inputs:
         return next((error for error in found if isinstance(error, KetlError)), None)
 
     def named(self, transformer: Transformer) -> dict[str, str]:
-        """The inputs that its code names. Call this before its hooks run."""
+        """The files and variables that its code names. Call this before its hooks run."""
         if transformer not in self._named:
             mentions, loaded = self._mentions(transformer), self._files[transformer]
-            named = named_inputs(mentions, self._ignored[transformer], loaded)
-            for name, sure in self._tables(transformer).items():
-                if (found := self._current(_TABLE + name)) != ABSENT or sure:
-                    named[_TABLE + name] = found
-            self._named[transformer] = named
+            self._named[transformer] = named_inputs(mentions, self._ignored[transformer], loaded)
         return self._named[transformer]
 
-    def queried(self, chains: Sequence[Chain]) -> set[str]:
-        """The keys of the tables that their code names."""
-        return {_TABLE + name for each in _hooked(chains) for name in self._tables(each)}
+    def queried(self, chains: Sequence[Chain], table: str) -> set[str]:
+        """The keys of the other tables that a table's hooks may query."""
+        names = set()
+        for each in (t for t in _hooked(chains) if may_query(self._mentions(t))):
+            read = set(self.named(each)).union(*self._observed[each])
+            catalog = dict.fromkeys(self.tables, "") | self._catalog
+            names |= queried_tables(self._mentions(each), read, catalog)
+        return {key for name in names if table_of(key := _TABLE + name) != table.lower()}
+
+    def digests(self, chains: Sequence[Chain], table: str) -> set[Input]:
+        """Of the tables that are `queried`. Ask before hooks run too, since others may write."""
+        return {(key, self._current(key)) for key in self.queried(chains, table)}
 
     def look_again(self, keys: Iterable[str], foreseen: bool = False) -> None:
         """Say that the run has changed these itself, or in a dry run that it would."""
@@ -135,10 +147,10 @@ class Inputs:
     def of(self, chains: Sequence[Chain], table: str) -> frozenset[Input]:
         """What a table's chains have read so far for any file, since a hook may read only once."""
         lookups = _lookups_in(chains)
-        hooked = _hooked([*chains, *(lookup.transformers for lookup in lookups)])
-        found = (settle(t, self.named(t), self._observed[t]).items() for t in hooked)
-        read = frozenset(self._digests[x] for x in lookups if x in self._digests).union(*found)
-        return frozenset(each for each in read if table_of(each[0]) != table.lower())
+        every = [*chains, *(lookup.transformers for lookup in lookups)]
+        found = (settle(t, self.named(t), self._observed[t]).items() for t in _hooked(every))
+        read = frozenset(self._digests[x] for x in lookups if x in self._digests)
+        return read.union(*found, self.digests(every, table))
 
 
 def table_of(key: str) -> str:

@@ -183,6 +183,7 @@ class Run:
         sheets = self._sheets()
         router = Router(self._routes, listings, self._destinations, sheets)
         sheets.save()
+        self._inputs.tables |= {table.name for table in router.tables}
         tables = self._picked(router.tables, complete=not any(each.error for each in every))
         ledgers, stale = self._ledgers(tables)
 

@@ -14,7 +14,7 @@ from ketl.files import CachedFile, Identity
 from ketl.plan.model import Chain, RoutedFile, version_of
 from ketl.progress import Progress
 from ketl.rows import Block, Rows, Seed, as_table, write_part
-from ketl.run.inputs import Inputs, table_of
+from ketl.run.inputs import Inputs
 from ketl.run.routes import Lookup, lookups_of
 from ketl.run.routing import combined_file
 from ketl.run.tasks import Outcome, Shipment, Stage, Task
@@ -241,7 +241,7 @@ class TaskRunner:
         if not task.runs_users_code:
             return task
         lookups = {lookup.name: self._lookup(lookup) for lookup in lookups_of(transformer)}
-        named = [key for key in self.inputs.named(transformer) if not table_of(key)]
+        named = list(self.inputs.named(transformer))
         return replace(task, lookups=lookups, ignored=self.inputs.ignored(transformer), named=named)
 
     def _lookup(self, lookup: Lookup) -> Any:

@@ -15,7 +15,6 @@ from ketl.plan.planner import plan
 from ketl.plan.units import needs_rebuild
 from ketl.rows import Rows, Seed
 from ketl.run.facts import unreadable
-from ketl.run.inputs import table_of
 from ketl.run.routing import Table
 from ketl.run.runner import OnRows, Reading, Result, TaskRunner
 from ketl.run.schemas import Decision, Schemas, error_pages, is_hooked, profile_loads
@@ -55,10 +54,8 @@ class TableLoad:
     @cached_property
     def reads(self) -> set[str]:
         """The keys of what its hooks have read before, or are likely to query."""
-        keys = {key for key, _ in self.ledger.inputs} | self._runner.inputs.queried(
-            self.table.chains
-        )
-        return {key for key in keys if table_of(key) != self.table.name.lower()}
+        queried = self._runner.inputs.queried(self.table.chains, self.table.name)
+        return queried | {key for key, _ in self.ledger.inputs}
 
     def follow(self, keys: Collection[str], foreseen: bool = False) -> None:
         """Plan again, now that the run has written these inputs, or in a dry run would have."""
@@ -95,6 +92,7 @@ class TableLoad:
                 return
             loads = self.plan.loads
             self.retain(stage)
+            self._runner.inputs.digests(self.table.chains, self.table.name)
             # Chunks that no hook will change can go to the destination while reading goes on.
             plain = [load for load in loads if _is_plain(load.routed)]
             profiles = profile_loads(loads, self._runner, self._stager(plain) if stage else None)

@@ -60,7 +60,8 @@ def run_task(task: Task, scratch: Path) -> Outcome:
     given = [*task.given, *(result for outcome in earlier for result in outcome.results)]
     observed: dict[str, str] = {}
     if task.runs_users_code:
-        own = list(filter(None, map(disk_path, task.files)))
+        # The other steps say which file they are at.
+        own = filter(None, map(disk_path, task.files if task.step == "combine" else ()))
         observing = observe([str(scratch), *task.ignored, *own], task.named, [task.transformer])
         with LOOKUPS.during(task.transformer, task.lookups), observing as observed:
             results = _step(task, given, scratch)

@@ -5,15 +5,15 @@ can be pickled, and a file's fault is returned in its place. `threads` is how ma
 type one file's chunks while it is read: none is best when several files are read at once.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ketl.columns import Column
 from ketl.errors import KetlError, ReadError
-from ketl.files import CachedFile, Identity, is_partial
+from ketl.files import CachedFile, Identity, disk_path, is_partial
 from ketl.rows import Part, Rows, Seed, write_part
 from ketl.settings import overrides
 from ketl.transform.conversion import typed
@@ -22,6 +22,9 @@ from ketl.transform.inputs import Asides, Spool, asides, discard, tables_of, wri
 from ketl.transform.profiles import OnRows, Profile, Profiler
 from ketl.transform.schema import Schema, decide, read_as
 from ketl.transform.transformer import Transformer, column_settings, combines, has_hooks, reader_of
+from ketl.versions.inputs import loading
+
+R = TypeVar("R")
 
 __all__ = ["Profile", "apply", "combine", "convert", "decide", "profile", "read_as", "split"]
 
@@ -41,8 +44,7 @@ def profile(
     """
     own = overrides(transformer, "read")
     spools = [
-        attempt(file.label, _spool_read, transformer, file, scratch) if own else None
-        for file in files
+        _attempt(file, _spool_read, transformer, file, scratch) if own else None for file in files
     ]
     return _profiler(transformer, scratch, threads=threads, on_rows=on_rows).profile(files, spools)
 
@@ -70,7 +72,7 @@ def convert(
         rows = typed(profiler, file, found, schema, bars_nul=bars_nul, spool_again=again)
         return _finished(transformer, file, rows, scratch, found)
 
-    return [attempt(f.label, one, f, found) for f, found in zip(files, profiles, strict=True)]
+    return [_attempt(f, one, f, found) for f, found in zip(files, profiles, strict=True)]
 
 
 def apply(
@@ -84,7 +86,7 @@ def apply(
         rows = _reshaped(t, file, given, scratch) if reshapes and given.columns else given
         return _finished(t, file, rows, scratch, given)
 
-    return [attempt(file.label, one, file, each) for file, each in zip(files, rows, strict=True)]
+    return [_attempt(file, one, file, each) for file, each in zip(files, rows, strict=True)]
 
 
 def combine(
@@ -114,6 +116,11 @@ def split(
         attempt(file.label, children.split, transformer, file, each, seeds[file.identity], scratch)
         for file, each in zip(files, rows, strict=True)
     ]
+
+
+def _attempt(file: CachedFile, work: Callable[..., R], *arguments: Any) -> R | KetlError:
+    loading(disk_path(file))
+    return attempt(file.label, work, *arguments)
 
 
 def _profiler(transformer: Transformer, scratch: Path, **options: Any) -> Profiler:

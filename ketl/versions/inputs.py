@@ -17,10 +17,10 @@ from ketl.settings import Configurable
 from ketl.versions import keys
 from ketl.versions.keys import WRITTEN, Excluded, Paths, current, describe, file_key, within
 from ketl.versions.mentions import Mentions
-from ketl.versions.observer import observe
+from ketl.versions.observer import loading, observe
 from ketl.versions.values import Hasher
 
-__all__ = ["current", "describe", "mentions_of", "named_inputs", "observe", "settle"]
+__all__ = ["current", "describe", "loading", "mentions_of", "named_inputs", "observe", "settle"]
 
 # In place of a digest: it changed while the run was reading it, so the rows are stale already.
 _UNSTEADY = "unsteady"
@@ -117,7 +117,11 @@ def _named_files(texts: set[str], mentions: Mentions, skip: Paths, loaded: Paths
     for pattern in _templates(texts) if bulk else ():
         for folder in homes | set(filter(os.path.isdir, paths)):
             yield from keys.dataset(os.path.join(glob.escape(folder), pattern), excluded)
-    excluded = Excluded(skip) if bulk else excluded
+    if bulk:
+        # They may be given a neighbour of the file that is being loaded.
+        excluded, names = Excluded(skip), set(filter(keys.is_data, texts))
+        for folder in set(map(os.path.dirname, loaded)) if names else ():
+            files |= set(filter(os.path.isfile, (f"{folder}/{name.strip('/')}" for name in names)))
     for path in files:
         if path not in excluded and not path.endswith((".py", ".log")):
             yield file_key(path)

@@ -83,6 +83,10 @@ def stamp(key: str) -> list[str]:
     return [stamp_of(status) for _, status in _parts(name)] if kind == "file" else [current(key)]
 
 
+def is_data(name: str) -> bool:
+    return bool(_DATA.search(name))
+
+
 def is_secret(name: str) -> bool:
     return bool(_SECRET.search(name))
 
@@ -118,7 +122,7 @@ def dataset(path: str, excluded: Excluded) -> list[str]:
     """The keys of the data in a folder or glob, unless some of it is ketl's or being loaded."""
     if os.path.isdir(path) and not excluded.any_in(path):
         path = os.path.join(glob.escape(path), "**", "*")
-    files = [match for match in matches(path) if _DATA.search(match)] if "*" in path else []
+    files = [match for match in matches(path) if is_data(match)] if "*" in path else []
     if not files or any(file in excluded for file in files):
         return []
     return [file_key(path, "glob"), *map(file_key, files)]

@@ -3,6 +3,7 @@
 import inspect
 import io
 import os
+import sys
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import ModuleType
@@ -22,6 +23,8 @@ class Mentions:
     namespaces: dict[int, dict[str, Any]] = field(default_factory=dict)
     # Environment variables that a class of settings declares.
     variables: set[str] = field(default_factory=set)
+    # Those that SQLAlchemy's models and tables stand for.
+    tables: set[str] = field(default_factory=set)
     # Files that are open for writing.
     outputs: set[str] = field(default_factory=set)
     # Whether hooks can keep something from one call to the next.
@@ -53,6 +56,10 @@ class Mentions:
             self.names.add(library_of(value))
             self.keeps_state |= inspect.getattr_static(value, "cache_clear", None) is not None
         self.keeps_state |= isinstance(value, cached_property)
+        metadata = "sqlalchemy" in sys.modules and inspect.getattr_static(value, "metadata", None)
+        if library_of(type(metadata)) == "sqlalchemy":
+            self.names.add("sqlalchemy")
+            self.tables |= {table.name for table in getattr(metadata, "tables", {}).values()}
 
 
 def _variables_of(model: Any) -> set[str]:

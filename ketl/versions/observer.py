@@ -1,7 +1,7 @@
 """Notes the files and environment variables that hooks read and write, as they run.
 
-Python's audit events tell of most. They leave out `os.stat`, look-ups in `os.environ` and, in some
-versions, the start of a thread, so those are wrapped for as long as an observation is open.
+Python's audit events tell of most. They leave out `os.stat`, `expanduser`, look-ups in `os.environ`
+and, in some versions, the start of a thread, so those are wrapped while an observation is open.
 """
 
 import glob
@@ -53,6 +53,12 @@ def observe(
                 _open[thread] = outer
 
 
+def loading(path: str) -> None:
+    """Say which file this thread's hooks are working on. Its neighbours are inputs like others."""
+    if observation := _open.get(threading.current_thread()):
+        observation.own = path
+
+
 class _Caller(NamedTuple):
     """Who caused an event."""
 
@@ -80,6 +86,7 @@ class _Observation:
         self.found: dict[str, str] = {}
         # The very objects that going through all of the environment gave as its names.
         self.variables: dict[str, str] = {}
+        self.own = ""
         self._skip, self._parts = skip, parts
         self._listed: set[str] = set()
         self._temporary: list[str] = []
@@ -125,6 +132,8 @@ class _Observation:
         if isinstance(given, int) or caller.is_machinery:
             return None
         path = os.path.abspath(os.fsdecode(given))
+        if self.own and (path == self.own or os.path.realpath(path) == os.path.realpath(self.own)):
+            return None
         if path in self._excluded or any(within(path, folder) for folder in self._temporary):
             return None
         # Libraries read their own settings and data from the system's folders.
@@ -251,7 +260,7 @@ _open: dict[threading.Thread, _Observation] = {}
 _busy = threading.local()
 _lock = threading.Lock()
 # Observations may end in any order, and the last to end puts back what the first one found.
-_originals: list[tuple[Any, Any, Any]] = []
+_originals: list[tuple[Any, ...]] = []
 
 
 def _tell(handler: Any, arguments: tuple[Any, ...]) -> None:
@@ -277,6 +286,17 @@ def _observed_stat(stat: Any) -> Any:
         if options.get("dir_fd") is None:
             _tell(_Observation.looked_for, (path,))
         return stat(path, **options)
+
+    return observed
+
+
+def _observed_expanduser(expand: Any) -> Any:
+    """It is all that polars and pyarrow ask of Python before they open a path."""
+
+    def observed(path: Any) -> Any:
+        if isinstance(found := expand(path), str) and not re.search(r"://|\n", found):
+            _tell(_Observation.looked_for, (found,))
+        return found
 
     return observed
 
@@ -312,13 +332,14 @@ def _wrapped() -> Iterator[None]:
     threads: Any = threading.Thread
     with _lock:
         _listen()
-        _originals.append((os.stat, threads.start, type(os.environ)))
+        _originals.append((os.stat, os.path.expanduser, threads.start, type(os.environ)))
         if len(_originals) == 1:
             os.stat = _observed_stat(os.stat)
+            os.path.expanduser = _observed_expanduser(os.path.expanduser)
             threads.start = _observed_start(threads.start)
             os.environ.__class__ = _ObservedEnviron
     try:
         yield
     finally:
         with _lock:
-            os.stat, threads.start, os.environ.__class__ = _originals.pop()
+            os.stat, os.path.expanduser, threads.start, os.environ.__class__ = _originals.pop()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -190,8 +191,8 @@ def test_a_moved_project_keeps_one_snapshot(build, sqlite, workdir, monkeypatch,
 @pytest.mark.parametrize(
     ("how", "newest", "rows"),
     [
-        *[("move", True, [2]), ("copy", True, [2]), ("other", True, [1, 2])],
-        *[("move", False, [1, 2]), ("copy", False, [1, 2]), ("other", False, [1, 2])],
+        *[("move", True, [2]), ("copy", True, [2])],
+        *[("move", False, [1, 2]), ("copy", False, [1, 2])],
     ],
 )
 def test_a_moved_project_that_names_its_folder_in_full(build, sqlite, workdir, how, newest, rows):
@@ -201,29 +202,76 @@ def test_a_moved_project_that_names_its_folder_in_full(build, sqlite, workdir, h
 
     put("release1/in/1.csv", "n\n1\n")
     run("release1")
-    if how != "other":
-        (shutil.move if how == "move" else shutil.copytree)("release1", "release2")
+    (shutil.move if how == "move" else shutil.copytree)("release1", "release2")
     put("release2/in/2.csv", "n\n2\n")
     run("release2")
     assert numbers(sqlite) == rows
     assert states(run("release2")) == {}
 
 
-@pytest.mark.parametrize(("copied", "rows"), [(True, [1, 3]), (False, [1, 1, 2, 3])])
-def test_a_folder_with_only_some_of_the_same_files_needs_a_choice(
-    build, sqlite, workdir, copied, rows
-):
-    def project(folder, name=None):
-        return build(source=str(workdir / folder / "in"), name=name or f"{folder}/pipeline")
+@pytest.fixture
+def project(build, workdir):
+    """A pipeline with the default name of one in this folder, and a source inside it."""
 
-    for folder, n in (("north", 2), ("south", 3)):
-        put(f"{folder}/in/a.csv", "n\n1\n")
-        put(f"{folder}/in/b.csv", f"n\n{n}\n")
-    project("north").run()
-    assert "--force" in str(failure(project("south")))
+    def project(folder, name=None, newest=False, **loader):
+        source = ketl.Source(url=str(workdir / folder / "in"), newest=newest)
+        return build(source=source, name=name or f"{Path(folder).name}/pipeline", **loader)
+
+    return project
+
+
+@pytest.mark.parametrize("folders", [("north", "south"), ("north/etl", "south/etl")])
+@pytest.mark.parametrize("theirs", [["a.csv", "b.csv"], ["b.csv"], ["c.csv"]])
+@pytest.mark.parametrize("copied", [True, False])
+def test_a_twin_folder_with_other_files_needs_a_choice(project, sqlite, folders, theirs, copied):
+    north, south = folders
+    for name in theirs:
+        put(f"{north}/in/{name}", "n\n1\n" if name == "a.csv" else "n\n2\n")
+    put(f"{south}/in/a.csv", "n\n1\n")
+    put(f"{south}/in/b.csv", "n\n3\n")
+    project(north).run()
+    before = numbers(sqlite)
+    assert "--force" in str(failure(project(south, on_missing="delete")))
+    assert numbers(sqlite) == before
+    pipeline = project(south, None if copied else "south", on_missing="delete")
+    pipeline.run(force=copied)
+    assert numbers(sqlite) == sorted([1, 3, *([] if copied else before)])
+    assert states(pipeline.run()) == {}
+
+
+def test_a_copy_without_the_old_snapshot_needs_force(project, sqlite):
+    put("release1/in/1.csv", "n\n1\n")
+    put("release2/in/2.csv", "n\n2\n")
+    project("release1", newest=True).run()
+    assert "--force" in str(failure(project("release2", newest=True)))
+    project("release2", newest=True).run(force=True)
+    assert numbers(sqlite) == [2]
+
+
+@pytest.mark.parametrize("relative", [True, False])
+def test_a_neighbour_that_moves_keeps_its_rows(build, sqlite, workdir, monkeypatch, relative):
+    def run(folder, name, **options):
+        monkeypatch.chdir(workdir / folder)
+        build(source="in/" if relative else str(workdir / folder / "in"), name=name).run(**options)
+
+    put("north/in/n.csv" if relative else "north/in/s.csv", "n\n1\n")
+    put("south/in/s.csv", "n\n2\n")
+    run("south", "south")
+    run("north", "north")
+    run("south", "south/pipeline")
+    shutil.move(workdir / "north", workdir / "north2")
+    run("south", "south/pipeline", prune=True)
     assert numbers(sqlite) == [1, 2]
-    project("south").run(force=True) if copied else project("south", "south").run()
-    assert numbers(sqlite) == rows
+
+
+def test_a_copy_that_turns_its_source_absolute_doubles_nothing(build, project, sqlite, monkeypatch):
+    put("r1/in/a.csv", "n\n1\n")
+    put("r2/in/a.csv", "n\n5\n")
+    monkeypatch.chdir("r1")
+    build(name="r1/pipeline").run()
+    assert "--force" in str(failure(project("r2")))
+    project("r2").run(force=True)
+    assert numbers(sqlite) == [5]
 
 
 def test_a_newest_file_of_what_may_be_another_project_needs_force(build, sqlite, monkeypatch):
@@ -363,24 +411,26 @@ def test_rows_that_a_released_ledger_keeps_have_inputs_too(build, sqlite, monkey
 
 class Priced(ketl.Transformer):
     url: str = ""
+    sql: str = "SELECT rate FROM zones"
 
     def transform(self, frame, file):
         if "duckdb" in self.url:
             with duckdb.connect(self.url.partition(":///")[2]) as connection:
-                ((rate,),) = connection.execute("SELECT rate FROM zones").fetchall()
+                ((rate,),) = connection.execute(self.sql).fetchall()
         elif "://" in self.url:
-            engine = sqlalchemy.create_engine(self.url, poolclass=sqlalchemy.NullPool)
-            rate = pd.read_sql("SELECT rate FROM zones", engine)["rate"][0]
+            url = re.sub(r"^(mysql|mariadb):", r"\1+pymysql:", self.url)
+            engine = sqlalchemy.create_engine(url, poolclass=sqlalchemy.NullPool)
+            rate = pd.read_sql(self.sql, engine)["rate"][0]
         else:
             rate = pd.read_parquet("out")["rate"][0]
         return frame.assign(n=frame["n"] * int(rate))
 
 
-def priced(url, zones, **settings):
+def priced(url, zones, sql=Priced.sql, **settings):
     put("in/a.csv", "n\n5\n")
     put("zones/z.csv", "rate\n2\n")
     return lambda loader: ketl.Pipeline(
-        ketl.Extractor("in/") >> Priced(url=url) >> loader,
+        ketl.Extractor("in/") >> Priced(url=url, sql=sql) >> loader,
         ketl.Extractor("zones/") >> ketl.Transformer() >> zones,
         **settings,
     )
@@ -401,6 +451,16 @@ def test_a_table_follows_another_that_its_hook_queries(database):
     pipeline = priced(database.url, zones)(ketl.DatabaseLoader(database.url, table="t"))
     pipeline.run()
     assert numbers(database) == [10]
+    check_follows_zones(pipeline, database)
+
+
+def test_a_table_follows_another_through_a_view(database):
+    zones = ketl.DatabaseLoader(database.url, table="zones")
+    build = priced(database.url, zones, sql="SELECT rate FROM rates")
+    pipeline = build(ketl.DatabaseLoader(database.url, table="t"))
+    pipeline.run(only="zones")
+    database.execute("CREATE VIEW rates AS SELECT rate FROM zones")
+    pipeline.run()
     check_follows_zones(pipeline, database)
 
 

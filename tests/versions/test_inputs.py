@@ -64,6 +64,7 @@ def surroundings(monkeypatch):
     put("ref/tree.xml", "<a>1</a>")
     put("rule_a.py", "BY = 1")
     put(".env", "DOTTED=1\nAPI_KEY=a\n")
+    put("q.sql", "SELECT * FROM rates")
     parquet("lake/1.parquet", 1)
     sql("CREATE TABLE t (n)")
     for table in ("t0", "rates"):
@@ -125,6 +126,32 @@ STALE = {
         program("DB.execute(f'SELECT * FROM {T}')", "DB, T = sqlite3.connect('shop.db'), 'rates'"),
         lambda: sql("INSERT INTO rates VALUES (1)", "shop.db"),
     ),
+    **{
+        f"a table {how}": (
+            program(f"DB.execute({query})", "DB = sqlite3.connect('shop.db')"),
+            lambda: sql("INSERT INTO rates VALUES (1)", "shop.db"),
+        )
+        for how, query in {
+            "after a subquery": "'SELECT * FROM (SELECT 1) q, rates'",
+            "by half its name": "f'SELECT * FROM rat{chr(101)}s'",
+            "in a file of SQL": "open('q.sql').read()",
+        }.items()
+    },
+    "a table through a model": (
+        program(
+            "orm.Session(ENGINE).scalar(sa.select(Rate.n))",
+            "import sqlalchemy as sa\nfrom sqlalchemy import orm\n"
+            "ENGINE = sa.create_engine('sqlite:///shop.db', poolclass=sa.NullPool)\n"
+            "class Base(orm.DeclarativeBase): pass\n"
+            "class Rate(Base):\n"
+            "    __tablename__ = 'rates'\n"
+            "    n = sa.Column(sa.Integer, primary_key=True)",
+        ),
+        lambda: sql("INSERT INTO rates VALUES (1)", "shop.db"),
+    ),
+    "a neighbour": (program("open(f'in/{chr(97)}.csv').close()"), edits("in/a.csv")),
+    "its neighbours": (program("pl.read_csv('in/*.csv')", POLARS), edits("in/a.csv")),
+    "a sidecar": (program(f"pl.read_csv(Path({COMPUTED}))", POLARS), ONE),
     "one of its own files": (program("pl.read_csv('in/a.csv')", POLARS), edits("in/a.csv")),
     "chosen module": (
         program("runpy.run_path(f'rule_{file[0]}.py') if file < 'b' else 0", "import runpy"),

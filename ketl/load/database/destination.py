@@ -256,6 +256,12 @@ class DatabaseDestination(Destination):
                 return None
             return count_rows(database, visible)
 
+    def catalog(self) -> Mapping[str, str]:
+        sql = self._database.catalog_sql
+        with self._database.translating():
+            found = self._database.run(sql) if sql and self._exists else []
+        return {name: query or "" for name, query in found if not name.startswith("_ketl_")}
+
     def fingerprint(self, table: str) -> str | None:
         """A server's table may be too large to read, so there only ketl's own commits tell."""
         schema, _, name = table.rpartition(".")

@@ -113,6 +113,8 @@ class Database(Client, ABC):
     unsafe = re.compile("[\0\ud800-\udfff]")
     reserved: ClassVar[Collection[str]] = ()
     placeholder = "%s"
+    # Selects each table's and view's name, and a view's query.
+    catalog_sql = ""
 
     def in_schema(self, schema: str | None) -> Self:
         """Another schema through the same connection, for as long as this transaction lasts."""

@@ -40,6 +40,10 @@ class DuckDB(Shared):
         "timestamp": "TIMESTAMP", "instant": "TIMESTAMPTZ", "binary": "BLOB",
     }  # fmt: skip
     full_joins = groups_exactly = True
+    catalog_sql = (
+        "SELECT table_name, NULL FROM duckdb_tables() "
+        "UNION ALL SELECT view_name, sql FROM duckdb_views() WHERE NOT internal"
+    )
     rewrites_keys = True
     keys_pin_table = True
     # A commit cuts a row group short, and the next checkpoint would write it again.

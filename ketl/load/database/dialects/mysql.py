@@ -38,6 +38,11 @@ class MySQL(Server):
         "decimal": "DECIMAL(38,{scale})", "text": "LONGTEXT", "date": "DATE", "time": "TIME(6)",
         "timestamp": "DATETIME(6)", "instant": "DATETIME(6)", "binary": "LONGBLOB",
     }  # fmt: skip
+    catalog_sql = (
+        "SELECT table_name, view_definition FROM information_schema.tables "
+        "LEFT JOIN information_schema.views USING (table_schema, table_name) "
+        "WHERE table_schema = DATABASE()"
+    )
     transactional = False
     name_limit = 64
     _strict = True

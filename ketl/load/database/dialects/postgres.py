@@ -46,6 +46,11 @@ class Postgres(Server):
         "decimal": "numeric", "text": "text", "date": "date", "time": "time",
         "timestamp": "timestamp", "instant": "timestamptz", "binary": "bytea",
     }  # fmt: skip
+    catalog_sql = (
+        "SELECT relname::text, CASE relkind WHEN 'v' THEN pg_get_viewdef(oid) END FROM pg_class "
+        "WHERE relkind IN ('r', 'p', 'v') "
+        "AND relnamespace NOT IN ('pg_catalog'::regnamespace, 'information_schema'::regnamespace)"
+    )
     synonyms = {"money": "numeric(19,2)", "name": "varchar(63)", '"char"': "varchar(1)"}
     full_joins = groups_exactly = True
     name_limit = 63

@@ -38,6 +38,10 @@ class SQLite(Database):
         "timestamp": "DATETIME", "instant": "DATETIME", "binary": "BLOB",
     }  # fmt: skip
     groups_exactly = True
+    catalog_sql = (
+        "SELECT name, NULL FROM sqlite_master WHERE type = 'table' "
+        "UNION ALL SELECT name, sql FROM sqlite_master WHERE type = 'view'"
+    )
     begin = "BEGIN IMMEDIATE"
     # OR ABORT overrules a constraint that would drop rows in silence.
     insert_into = "INSERT OR ABORT INTO"
