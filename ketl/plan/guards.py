@@ -104,7 +104,7 @@ def unreachable(table: str, entries: Sequence[Entry], may_mix: bool) -> KetlErro
     mix = ' Or set on_missing="keep" to leave their rows as they are, beside the new ones.'
     return _left_alone(
         table,
-        f"after a change to its code, settings or inputs it must be loaded again, and "
+        f"after a change to its code, settings, inputs or types it must be loaded again, and "
         f"{_some(entries)} cannot be: the source no longer has that, and the cache has no copy. "
         'Put the files back, or delete their rows with on_missing="delete" or one run with '
         f"{_prune(table)}.{mix if may_mix else ''}",

@@ -97,6 +97,8 @@ class Facts:
     # that has changed since, and whether the table's columns are no longer a first run's.
     outdated: frozenset[int] = frozenset()
     rebuild: bool = False
+    # The outdated entries whose rows must not stay as they are, even if their files are gone.
+    misread: frozenset[int] = frozenset()
 
 
 @dataclass(frozen=True, slots=True)

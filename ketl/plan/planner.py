@@ -280,7 +280,8 @@ class _Planner:
                 self._update(entry, outdated=True)
 
     def _differs(self, entry: Entry, routed: RoutedFile) -> bool:
-        return entry.code not in ("", routed.code) or bool(self._changed_inputs(entry))
+        edited = entry.code not in ("", routed.code) or bool(self._changed_inputs(entry))
+        return edited or entry.id in self.facts.misread
 
     def _arrivals(self) -> dict[Version, list[Identity]]:
         """The loads that bring content under a name that did not have it, by that content."""

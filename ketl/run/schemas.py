@@ -8,7 +8,7 @@ from typing import Any
 
 from ketl.errors import KetlError, SourceError
 from ketl.files import CachedFile, Identity, digest
-from ketl.ledger import ColumnTypes, Entry, Ledger, Summary, column_types
+from ketl.ledger import ColumnTypes, Entry, Ledger, Summary, as_columns, column_types
 from ketl.load.destination import Destination
 from ketl.plan.model import Chain, Facts, Load, Plan
 from ketl.plan.units import narrows
@@ -35,6 +35,8 @@ class Decision:
     summaries: dict[Identity, frozenset[Summary]] = field(default_factory=dict)
     # The entries that stay, and whose rows it changes.
     outdated: set[int] = field(default_factory=set)
+    # Those of them that had a value read otherwise, and not only a column with no type yet.
+    misread: set[int] = field(default_factory=set)
 
 
 def profile_loads(
@@ -184,10 +186,13 @@ class Schemas:
         if before and before["columns"] != schema["columns"]:
             # A destination can widen the rows that it has, but not narrow them.
             narrowed = narrows(_types(before), _types(schema))
+            lost = as_columns(_types(before) - _types(schema)).values()
+            retyped = any(column.kind != "null" for column in lost)
             for (summary, hooked), some in stored.items():
-                exact = hooked or narrowed
-                if read_as(before, summary, exact) != read_as(schema, summary, exact):
-                    decision.outdated |= {entry.id for entry in some}
+                if _differ(before, schema, summary, hooked or narrowed):
+                    decision.outdated |= (ids := {entry.id for entry in some})
+                    if _differ(before, schema, summary, hooked and retyped):
+                        decision.misread |= ids
         # A file that only failed holds types back for now. Reading it again will settle them.
         failed = {entry.id for entry in fixed if entry.identity in facts.failed}
         if (
@@ -196,6 +201,10 @@ class Schemas:
             and decide(pool, summaries, before)["columns"] != schema["columns"]
         ):
             decision.outdated |= failed
+
+
+def _differ(before: Schema, after: Schema, summary: str, exact: bool) -> bool:
+    return read_as(before, summary, exact) != read_as(after, summary, exact)
 
 
 def _types(schema: Schema) -> ColumnTypes:

@@ -132,12 +132,14 @@ class TableLoad:
             return False
         self.failed |= {load.file.identity: (load, error) for load, error in failures}
         files = {load.file.identity: load.file for load, _ in failures}
-        self._replan(failed={**self._facts.failed, **files}, outdated=frozenset(), rebuild=False)
+        failed, none = {**self._facts.failed, **files}, frozenset[int]()
+        self._replan(failed=failed, outdated=none, misread=none, rebuild=False)
         return True
 
     def _add_outdated(self) -> bool:
-        if more := self._decision.outdated - self._facts.outdated:
-            self._replan(outdated=self._facts.outdated | more)
+        facts, decision = self._facts, self._decision
+        if more := decision.outdated - facts.outdated:
+            self._replan(outdated=facts.outdated | more, misread=facts.misread | decision.misread)
         return bool(more)
 
     def _add_rebuild(self) -> bool:

@@ -311,6 +311,31 @@ def test_with_no_copy_old_and_new_code_mix_only_if_kept(build, sqlite):
     assert (numbers(sqlite), status(kept).tables[0].outdated) == ([5, 700], 1)
 
 
+@pytest.mark.parametrize(
+    ("hook", "first", "second", "stops"),
+    [
+        (None, "1.234", "2.345.678", True),
+        (Times(), "1", "2.5", True),
+        (None, "1", "2.5", False),
+        (Times(), "", "2.5", False),
+    ],
+)
+def test_with_no_copy_a_file_keeps_an_old_reading_only_if_kept(
+    build, sqlite, hook, first, second, stops
+):
+    put("in/a.tsv", f"k\tn\na\t{first}\n")
+    build(hook).run()
+    os.remove("in/a.tsv")
+    put("in/b.tsv", f"k\tn\nb\t{second}\n")
+    assert build(hook).plan().ok != stops
+    if stops:
+        assert 'on_missing="keep"' in str(failure(build(hook)))
+        assert column(sqlite, "k") == ["a"]
+    build(hook, **{"on_missing": "keep"} if stops else {}).run()
+    assert column(sqlite, "k") == ["a", "b"]
+    assert states(build(hook).run()) == {"a.tsv": ("kept", "vanished")}
+
+
 # Commands and edits that would destroy
 
 
