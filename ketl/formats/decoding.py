@@ -21,9 +21,9 @@ _ENCODINGS = (
 )
 # chardet's own margin for scores that it cannot tell apart, and what one word can score by chance.
 _NEAR_TIE, _CHANCE = 0.005, 0.03
-# chardet scores language. Figures would drown a table's few words, and a lone sign is no word.
+# chardet scores language. Figures would drown a table's few words, and `£5` or `£m` is no word.
 _FOREIGN = re.compile(rb'(?<![^,;\s"])[^,;\s"\x80-\xff]*+[\x80-\xff][^,;\s"]*+')
-_WORD = re.compile(rb"[A-Za-z\x80-\xff][\x80-\xff]|[\x80-\xff][@-~]")
+_WORD = re.compile(rb"[\x80-\xff]{2}|(?=[@-~]{0,2}[\x80-\xff])[@-~\x80-\xff]{3}")
 _MOST_WORDS = 500
 # A Latin code page would garble UTF-8 without an error.
 _UTF8_LETTER = re.compile(rb"\xc3[\x80-\xbf]|\xe2\x80[\x80-\xbf]")

@@ -68,7 +68,9 @@ class Body:
     def _usual_fields(self) -> int:
         """Another number than the header's must be the file's habit: one row may be shifted."""
         rows, named = self.finder.header.body, self.finder.named
-        count = len(rows[0].cells) if rows else self.width
+        # The first of several rows may lack a spare field that the others have.
+        first = (len(row.cells) for row in rows[: 1 + (len(rows) > 2)])
+        count = next((each for each in first if each != self.width), self.width)
         if count == self.width or count > self.text.options.max_columns:
             return self.width
         if count < named:

@@ -80,6 +80,8 @@ def _find_delimiter(text: Text, name: str, sample: str) -> Head:
     best = _best(tables, text.label) if len(tables) > 1 else tables[0]
     # The usual delimiters also turn up in the first row of a file that has no header.
     rows = best.rows[best.start :][:BODY]
+    if len(rows) > 2 and all(len(row.cells) == 1 for row in rows[1:]):
+        return _rare(text, sample, _RARE + _IN_PROSE) or best  # It is only in the names.
     if len({len(row.cells) for row in rows}) > 2 or _QUOTED_RARE.search(rows[0].cells[0]):
         return _rare(text, sample, _RARE) or best
     return best

@@ -64,6 +64,8 @@ LIKE_CLEAN = {
     "a gap": CLEAN.replace("Cly", "\nCly"),
     "mixed line ends": "town,kind,boats\r\nAby,port,3\nBry,quay,4\rCly,dock,5",
     "spare blank fields": HEAD + BODY.replace("\n", ", ,\n"),
+    "spare blank fields but in the first row": CLEAN.replace("4", "4,").replace("5", "5,"),
+    "commented names over spare fields": "# " + HEAD + BODY.replace("\n", ",,\n"),
     "header again after a gap": CLEAN.replace("Cly", "\n" + HEAD + "Cly"),
 }
 
@@ -84,6 +86,7 @@ def test_messy_files_read_like_the_clean_one(form):
         (CLEAN.replace("quay", ' "quay, old"'), second("Bry", "quay, old", 4)),
         ("x y z\n1 2 3\n4 5 6\n", [(1, 2, 3), (4, 5, 6)]),
         ("  x   y z\n  1  20 3\n400   5 6\n", [(1, 20, 3), (400, 5, 6)]),
+        ("t  w(1,1)  w(1,2)\n1  20  3\n4  5  6\n", [(1, 20, 3), (4, 5, 6)]),
         ("a,b,c,d\n1,x\n2,y\n", [(1, "x", None, None), (2, "y", None, None)]),
         # What only resembles mess.
         (CLEAN.replace("quay", '"C:\\quay\\"'), second("Bry", "C:\\quay\\", 4)),
@@ -105,6 +108,12 @@ def test_messy_files_read_like_the_clean_one(form):
         ("sex,n\nF,1\nTotal,1\nF,2\nTotal,3\n", [("F", 1), ("Total", 1), ("F", 2), ("Total", 3)]),
         ("ISO,IOC\n" + "".join(f"{c}AB,{c}CD\n" for c in "QWERTYUPASDF"), None),
         ("SKU-CODE,name\nSKU-1001,Rope\nSKU-1002,Oar\n", None),
+        ("Name,City\nAnn,Aby\nBo,Bry\n", None),
+        ("Home Team,Guests\nAby Rovers,Bry\nCly Town,Dry\n", None),
+        ("Vorname,Wohnsitz\nAnna,Bern\nUrs,Basel\n", None),
+        ("CC,Country\nDE,Germany\nFR,France\n", None),
+        ("Q1,Q2\nA1,B2\nA3,B4\n", None),
+        ("hull,rig\noak,yawl\nteak,sloop\n", None),
         (",name\n0,Ann\n1,Bo\n", None),
         ('"Item #","Order #",note\n1,2,"a #1 #2"\n3,4,"b #3 #4"\n', None),
         ("name,type\nid,int\nname,text\n", [("id", "int"), ("name", "text")]),
@@ -124,6 +133,16 @@ ADVISED = {
     "no header beneath a title": ("Boats by town\n" + BODY, {"header": False}, ROWS),
     "no header over codes": ("AB12,x\nCD34,y\nEF56,z\n", {"header": False}, None),
     "no header over mail": ("Ann,a@a.example\nBo,b@b.example\n", {"header": False}, None),
+    "no header over names": ("Ann,Aby\nBo,Bry\nCy,New Cly\n", {"header": False}, None),
+    "no header over streets": (
+        "Ann Lee,Mill Street\nBo Ray,Quay Street\nCy Jo Li,High Road\n",
+        {"header": False},
+        None,
+    ),
+    "no header over countries": ("US,United States\nFR,France\n", {"header": False}, None),
+    "no header over hashes": ("9f86d08,ann\n60303ae,bo\n", {"header": False}, None),
+    "no header over one repeat": ("ann,cook\nbo,mate\ncy,cook\n", {"header": False}, None),
+    "no header over equal answers": ("ann,yes,no\nbo,yes,no\ncy,yes,no\n", {"header": False}, None),
     "no header over a category": ("ship,Ada\nship,Bel\nship,Cam\n", {"header": False}, None),
     "no header over keys": (
         "menu.open,Open\nmenu.save,Keep\nmenu.end,Go\n",

@@ -5,18 +5,18 @@ where that could load a wrong table, the file is refused.
 """
 
 import re
-import string
 from collections.abc import Sequence
 from statistics import median_high
 from typing import NamedTuple
 
 from ketl.errors import ReadError
 from ketl.formats.options import TableOptions
+from ketl.formats.table.first_row import resembles_rows
 from ketl.formats.table.rows import (
     BODY,
+    MANY,
     Row,
     before_gap,
-    beneath,
     heads_values,
     is_data,
     is_header,
@@ -24,6 +24,7 @@ from ketl.formats.table.rows import (
     is_value,
     is_word,
     is_wordy,
+    same_cells,
     typical,
     value_columns,
 )
@@ -31,15 +32,8 @@ from ketl.formats.table.rows import (
 RULE = re.compile(r"[-=+ ]*[-=]{2}[-=+ ]*")
 _UNIT = re.compile(r"[(\[][^\d]{2,}[)\]]|[(\[]?(?:[-$€£¥%]|°[CF]?|[kcm]?[gm]|EUR|USD|GBP)[)\]]?")
 _FLAG = re.compile(r"[(\[]?\w[)\]]?|\W+")
-_ADDRESS = re.compile(r"[a-z]+://\S+|www\.\S+|[^\s@]+@[^\s@]+\.\w+|(?:/[\w.-]+){2,}/?")
-_SENTENCE = re.compile(r"(?:\S+ ){7,}\S+\.")
-# The first part of a key such as `menu.open` or of a code such as `SALE-x7Qb`, and an extension.
-_AFFIX = re.compile(r"^\w{2,}[./:]|^[A-Z]{3,}-(?=\w*(?:\d|[a-z][A-Z]))|\.[a-z]\w{1,3}$")
-_SHAPES = str.maketrans(string.ascii_letters + string.digits, "a" * 26 + "A" * 26 + "9" * 10)
 _MOST_HEADER_ROWS = 4
 _MOST_LABELS = 4
-# So many rows show a column's habit.
-_MANY = 10
 
 
 class Header(NamedTuple):
@@ -97,7 +91,7 @@ def find_header(rows: Sequence[Row], label: str, options: TableOptions) -> Heade
         return Header([*titles, body[0]], heads, body[1:])
     if options.header == "auto" and options.header_rows == 1:
         names = heads[0].cells[1:]
-        others = [row for row in body if row.cells[1:] != names or not any(names)]
+        others = [row for row in body if row.cells[1:] != names or not _repeats(heads[0], row)]
         if options.skip_rows is None:
             _refuse_more_names(heads[0], others, label)
             _refuse_preamble(heads[0], others, label)
@@ -106,60 +100,17 @@ def find_header(rows: Sequence[Row], label: str, options: TableOptions) -> Heade
     return Header(titles, heads, body)
 
 
+def _repeats(head: Row, row: Row) -> bool:
+    return any(head.cells[1:]) and same_cells(head, row)
+
+
 def _refuse_data(row: Row, body: Sequence[Row], label: str) -> None:
-    if not heads_values(row, body) and (is_data(row, body) or _is_like(row, typical(body))):
+    if not heads_values(row, body) and (is_data(row, body) or resembles_rows(row, typical(body))):
         raise ReadError(
             f"{label}, line {row.line}: expected column names, but {row.shown} looks like data. "
             "If the file has no header, set `header=False`, or give `names`. "
             "If these are its names, set `header=True`."
         )
-
-
-def _is_like(row: Row, body: Sequence[Row]) -> bool:
-    """Whether a row of text has some trait of the rows beneath it that names would not have."""
-    columns = [(cell.strip(), beneath(i, body)) for i, cell in enumerate(row.cells)]
-    if any(_belongs(cell, below) for cell, below in columns):
-        return True
-    # Names may be spelled like one kind of code beneath them, but hardly like two.
-    coded = [cell for cell, below in columns if len(below) >= _MANY and _has_shape(cell, below)]
-    if len({cell.translate(_SHAPES) for cell in coded}) > 1:
-        return True
-    # A header would name some column of numbers, other than an index.
-    over = [columns[i] for i in value_columns(body) if 0 < i < len(columns)]
-    if over and all(not cell and 2 * len(below) > len(body) + 1 for cell, below in over):
-        return True
-    # As in a list of phrases beside their translations, of which many are the same.
-    twins = [_has_twins(each) for each in (row, *body)]
-    return twins[0] and sum(twins) > 2 and not any(map(is_value, body[0].cells))
-
-
-def _has_twins(row: Row) -> bool:
-    return bool(row.cell(0)) and row.cell(0) == row.cell(1)
-
-
-def _belongs(cell: str, below: Sequence[str]) -> bool:
-    """Whether it is one more address, category or code of the kind that is below it."""
-    if not cell or is_value(cell):
-        return False
-    if _ADDRESS.fullmatch(cell):
-        return any(map(_ADDRESS.fullmatch, below))
-    if _SENTENCE.fullmatch(cell):
-        return bool(below) and all(other.endswith(".") for other in below)
-    if len(below) < 2:
-        return False
-    if below.count(cell) > 1:
-        return True
-    for affix in _AFFIX.findall(cell):
-        if sum(other.startswith(affix) or other.endswith(affix) for other in below) > 1:
-            return True
-    in_order = len(below) >= _MANY and sorted([cell, *below]) == [cell, *below]
-    return _has_shape(cell, below) and (sum(map(str.isdigit, cell)) > 1 or in_order)
-
-
-def _has_shape(cell: str, below: Sequence[str]) -> bool:
-    """Whether nearly all have its capitals, small letters, digits and marks in the same places."""
-    shape = cell.translate(_SHAPES)
-    return 5 * sum(other.translate(_SHAPES) == shape for other in below) >= 4 * len(below)
 
 
 def _after_comments(rows: Sequence[Row]) -> int:
@@ -168,7 +119,7 @@ def _after_comments(rows: Sequence[Row]) -> int:
     def is_title(row: Row) -> bool:
         text = row.cells[0].strip()
         prose = text.startswith("#") or (len(row.cells) == 1 and " " in text and is_word(text))
-        return prose and len(row.cells) < len(rows[-1].cells)
+        return prose and len(row.cells) < len(rows[-1].cells) and _is_short(row, rows[-BODY:])
 
     return next(index for index, row in enumerate(rows) if not is_title(row))
 
@@ -186,10 +137,12 @@ def _after_titles(rows: Sequence[Row], label: str) -> int:
             return True
         if index + 1 == len(rows):
             return False
-        if row.cells[0].startswith("#") and (
-            len(row.cells) != usual or rows[index + 1].cells[0].startswith("# ")
-        ):
-            return True
+        if row.cells[0].startswith("#"):
+            misfit = len(row.cells) > usual or (
+                len(row.cells) < usual and _is_short(row, last_rows)
+            )
+            if misfit or rows[index + 1].cells[0].startswith("# "):
+                return True
         return is_sentence(row) and not all(
             len(last.filled) > 1 and is_sentence(last) for last in rows[-2:]
         )
@@ -201,6 +154,15 @@ def _after_titles(rows: Sequence[Row], label: str) -> int:
     index = _after_comments(rows)
     several = len(rows[index].cells) > 2 or rows[0].cells[0].startswith("#")
     return index if several and is_data(rows[index], rows[index + 1 :]) else 0
+
+
+def _is_short(row: Row, body: Sequence[Row]) -> bool:
+    """Whether it lacks a cell for some field, other than a spare one that is always blank."""
+    width = len(row.cells)
+    return any(
+        width < len(each.cells) and (width == 1 or "".join(each.cells[width:]).strip())
+        for each in body
+    )
 
 
 def _after_labels(rows: Sequence[Row]) -> int:
@@ -308,7 +270,7 @@ def _refuse_later_header(first: Row, body: Sequence[Row], label: str) -> None:
     for index, row in enumerate(body[1:_MOST_HEADER_ROWS], 1):
         rest = body[index + 1 :]
         full = len(set(row.filled)) == len(row.cells) == len(first.cells)
-        if full and len(rest) >= _MANY and is_wordy(row) and _names_values(row, rest):
+        if full and len(rest) >= MANY and is_wordy(row) and _names_values(row, rest):
             raise _two_readings(first, row, label)
 
 

@@ -11,6 +11,8 @@ from ketl.formats.text import excerpt
 # How far from its ends a table is searched, and how many rows beneath a row are evidence.
 SEARCHED = 200
 BODY = 20
+# So many rows show a column's habit.
+MANY = 10
 
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
 _PERIOD = re.compile(

@@ -1,0 +1,145 @@
+"""Whether a first row of text is data. No number shows it, so it must resemble the other rows."""
+
+import re
+import string
+from collections.abc import Sequence
+
+from ketl.formats.table.rows import MANY, Row, beneath, is_value, value_columns
+
+_ADDRESS = re.compile(r"[a-z]+://\S+|www\.\S+|[^\s@]+@[^\s@]+\.\w+|(?:/[\w.-]+){2,}/?")
+_SENTENCE = re.compile(r"(?:\S+ ){7,}\S+\.")
+# The first part of a key such as `menu.open` or of a code such as `SALE-x7Qb`, and an extension.
+_AFFIX = re.compile(r"^\w{2,}[./:]|^[A-Z]{3,}-(?=\w*(?:\d|[a-z][A-Z]))|\.[a-z]\w{1,3}$")
+_SHAPES = str.maketrans(string.ascii_letters + string.digits, "a" * 26 + "A" * 26 + "9" * 10)
+_REPEATS = re.compile(r"(.+?)\1+")
+_WORDS = re.compile(r"[A-Z][a-z]+(?=[A-Z])|[a-z]+(?=[A-Z])|[^\W\d_]+")
+# By their spelling alone, `Name,City` and `Alice,London` cannot be told apart.
+_COLUMN_WORDS = frozenset(
+    """
+    abbr abbreviation account action activity address after agency airport album alias animal answer
+    area artist attribute author away before body book branch brand breed business campus capital
+    car category channel child city class client club col color colour column comment committee
+    company condition contact content continent country county course currency customer date day
+    definition department dept desc description destination detail device director district division
+    domain email employee english entity event example family feature field file firm first food
+    from fruit function game gender genre genus given grade group header home host id industry
+    initial input institution iso item job key kind label language last left level link list locale
+    location login mail make manager manufacturer material meaning member message method middle
+    model month movie nationality new nickname note number occupation office old option organisation
+    organization origin output owner parent party path person phone place platform player port
+    position priority product profession project property province publisher question reason ref
+    region remark result right role room school section sector segment service sex shop site size
+    sku song source species sport state station status store street student subject summary supplier
+    symbol tag target task teacher team term text ticker title topic town translation type unit url
+    user value variable vendor version website winner word zone
+    adresse art beruf beschreibung bezeichnung bundesland farbe firma gemeinde gruppe kanton
+    kategorie kunde land ort produkt sprache stadt straße titel typ wert
+    catégorie commune département libellé nom pays prénom région ville
+    apellido categoría ciudad descripción estado municipio nombre país provincia tipo
+    cidade città codice cognome comune código descrizione descrição nome paese regione
+    gemeente naam omschrijving plaats stad kommun kommune namn navn kunta nimi
+    imię jméno kod kraj miasto město nazwa nazwisko název név nume ad adı şehir nama
+    город имя название наименование назва страна фамилия όνομα
+    """.split()  # noqa: SIM905
+)
+
+
+def resembles_rows(row: Row, body: Sequence[Row]) -> bool:
+    columns = [(cell.strip(), beneath(i, body)) for i, cell in enumerate(row.cells)]
+    return _has_trait(row, body, columns) or _blends_in([each for each in columns if each[0]])
+
+
+def _blends_in(columns: Sequence[tuple[str, list[str]]]) -> bool:
+    """Whether nothing marks it out: no word that names columns, and no spelling of its own."""
+    cells = [cell for cell, _ in columns]
+    numbered = len(cells) > 1 and len({cell.rstrip(string.digits) for cell in cells}) == 1
+    if numbered or all(len(cell) == 1 for cell in cells):
+        return False
+    if any(is_value(cell) or _is_column_word(cell) for cell in cells):
+        return False  # Such a value is a year or a date that names its column.
+    if any(_is_code(cell, below) for cell, below in columns):
+        return True
+    if any(_has_column_word(cell, below) for cell, below in columns):
+        return False
+    columns = [(cell, below) for cell, below in columns if len(below) > 1]
+    alike = sum(_style(cell) in map(_style, below) for cell, below in columns)
+    if not columns or 3 * alike < 2 * len(columns):
+        return False
+    first, below = columns[0]
+    in_order = 2 * len(set(below)) >= MANY and sorted([first, *below]) == [first, *below]
+    recurs = any(cell in below for cell, below in columns)
+    # Names are often in small letters, whatever is beneath them.
+    return in_order or recurs or any(cell != cell.lower() for cell in cells)
+
+
+def _is_column_word(word: str) -> bool:
+    word = word.lower()
+    forms = {word, word.removesuffix("s"), word.removesuffix("ies") + "y"}
+    return any(form in _COLUMN_WORDS or form.endswith(("name", "code")) for form in forms)
+
+
+def _has_column_word(cell: str, below: Sequence[str]) -> bool:
+    """A word that other rows have too is no sign, as in `Mill Street` over `Quay Street`."""
+    words = filter(_is_column_word, _WORDS.findall(cell))
+    return any(all(word not in other for other in below) for word in words)
+
+
+def _is_code(cell: str, below: Sequence[str]) -> bool:
+    """Whether it is `DE` over `FR` and `IT`, or as full of digits as they all are."""
+    if all(sum(map(str.isdigit, each)) > 2 for each in (cell, *below)):
+        return bool(below)
+    return len(cell) > 1 and cell.isupper() and bool(below) and _has_shape(cell, below)
+
+
+def _style(cell: str) -> str:
+    """Its shape, however long its words are: `Aa Aa` for `Ann Lee`, as for `Mary Jo Li`."""
+    kinds = (
+        "A" if c.isupper() else "a" if c.isalpha() else "9" if c.isdigit() else c for c in cell[:80]
+    )
+    return _REPEATS.sub(r"\1", _REPEATS.sub(r"\1", "".join(kinds)))
+
+
+def _has_trait(row: Row, body: Sequence[Row], columns: Sequence[tuple[str, list[str]]]) -> bool:
+    """Whether it shares something with the rows beneath it that names would not have."""
+    if any(_belongs(cell, below) for cell, below in columns):
+        return True
+    # Names may be spelled like one kind of code beneath them, but hardly like two.
+    coded = [cell for cell, below in columns if len(below) >= MANY and _has_shape(cell, below)]
+    if len({cell.translate(_SHAPES) for cell in coded}) > 1:
+        return True
+    # A header would name some column of numbers, other than an index.
+    over = [columns[i] for i in value_columns(body) if 0 < i < len(columns)]
+    if over and all(not cell and 2 * len(below) > len(body) + 1 for cell, below in over):
+        return True
+    # As in a list of phrases beside their translations, of which many are the same.
+    twins = [_has_twins(each) for each in (row, *body)]
+    return twins[0] and sum(twins) > 2 and not any(map(is_value, body[0].cells))
+
+
+def _has_twins(row: Row) -> bool:
+    return bool(row.cell(0)) and row.cell(0) == row.cell(1)
+
+
+def _belongs(cell: str, below: Sequence[str]) -> bool:
+    """Whether it is one more address, category or code of the kind that is below it."""
+    if not cell or is_value(cell):
+        return False
+    if _ADDRESS.fullmatch(cell):
+        return any(map(_ADDRESS.fullmatch, below))
+    if _SENTENCE.fullmatch(cell):
+        return bool(below) and all(other.endswith(".") for other in below)
+    if len(below) < 2:
+        return False
+    if below.count(cell) > 1:
+        return True
+    for affix in _AFFIX.findall(cell):
+        if sum(other.startswith(affix) or other.endswith(affix) for other in below) > 1:
+            return True
+    in_order = len(below) >= MANY and sorted([cell, *below]) == [cell, *below]
+    return _has_shape(cell, below) and (sum(map(str.isdigit, cell)) > 1 or in_order)
+
+
+def _has_shape(cell: str, below: Sequence[str]) -> bool:
+    """Whether nearly all have its capitals, small letters, digits and marks in the same places."""
+    shape = cell.translate(_SHAPES)
+    return 5 * sum(other.translate(_SHAPES) == shape for other in below) >= 4 * len(below)
