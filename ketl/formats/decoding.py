@@ -113,12 +113,22 @@ def _detect(data: bytes, file: CachedFile) -> str:
         compat_names=False,
     )
     scores = {name: each["confidence"] for each in found if (name := each["encoding"])}
+    scores = {name: score for name, score in scores.items() if _decodes(data, name)}
     if not scores:
         raise ReadError(
             f"{file.label} is not text in a common encoding. Set `encoding`, or, if it holds "
             "binary data, check that its extension names its format."
         )
     return codecs.lookup(_clear_choice(scores, sample, file)).name
+
+
+def _decodes(data: bytes, encoding: str) -> bool:
+    """chardet saw only some words. The data may end inside a character."""
+    try:
+        codecs.getincrementaldecoder(encoding)().decode(data)
+    except UnicodeError:
+        return False
+    return True
 
 
 def _clear_choice(scores: dict[str, float], sample: bytes, file: CachedFile) -> str:
@@ -139,7 +149,7 @@ def _clear_choice(scores: dict[str, float], sample: bytes, file: CachedFile) -> 
     words = zip(*(text.splitlines() for text in readings), strict=False)
     shown = next((each for each in words if len(set(each)) > 1), list(readings))
     choices = (
-        f'`encoding="{name}"` for {word.strip()[:40]!r}'
+        f'`encoding="{name}"` for {word[:40]!r}'
         for name, word in zip(readings.values(), shown, strict=True)
     )
     raise ReadError(f"{file.label}: its encoding is unclear. Set {', or '.join(choices)}.")

@@ -21,6 +21,8 @@ DELIMITERS = "\x01\x1f\t|;,"
 _RARE = ("::", "^", "~", "¦", "#", "*")
 _QUOTED_RARE = re.compile(f"""(?:{"|".join(map(re.escape, _RARE))}) ?["']""")
 _IN_PROSE = (":", " ")
+# Any other signs that might part fields, unlike those that names and values are spelled with.
+_SIGNS = re.compile(r"""[^\w \t"'`.,;:()\[\]/\\%&+-]+""")
 # The rows that decide are those that begin in this many bytes, and at least three.
 _SAMPLE_BYTES = 1 << 16
 _SEP_LINE = re.compile(rb'"?sep=([^\r\n])"?[,;\t ]*(?:\r\n?|\n)', re.IGNORECASE)
@@ -311,12 +313,16 @@ def _rare(text: Text, sample: str, delimiters: Sequence[str]) -> Head | None:
                 return head
             if head.dialect.padded and delimiter == " ":
                 return None
-            raise ReadError(
-                f"{text.label}: {delimiter!r} splits each row into {head.width} fields. Set "
-                f"{_setting(delimiter)} if they are columns, or {one_column_setting(text)} "
-                "if there is only one."
-            )
+            raise _uncertain(text, delimiter, head.width)
     return None
+
+
+def _uncertain(text: Text, delimiter: str, width: int) -> ReadError:
+    return ReadError(
+        f"{text.label}: {delimiter!r} splits each row into {width} fields. Set "
+        f"{_setting(delimiter)} if they are columns, or {one_column_setting(text)} "
+        "if there is only one."
+    )
 
 
 def _one_column(text: Text, heads: list[Head], single: Head) -> Head:
@@ -348,6 +354,10 @@ def _one_column(text: Text, heads: list[Head], single: Head) -> Head:
                 "spreadsheet saves rows that it did not split. Have it published again, or set "
                 f"{_setting(single.dialect.delimiter)} if it has one column."
             )
+    named = len(rows) > 1 and isinstance(single.header, Header)
+    for sign in _SIGNS.findall(rows[0].cells[0].strip()[1:-1]) if named else ():
+        if len({row.cells[0].count(sign) for row in rows}) == 1:
+            raise _uncertain(text, sign, rows[0].cells[0].count(sign) + 1)
     if len(rows) > 1 and all(re.search(r"\S  +\S", row.cells[0]) for row in rows[:2]):
         raise ReadError(
             f"{text.label} has no delimiter, and its columns seem to be aligned with spaces. "

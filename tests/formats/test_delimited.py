@@ -140,18 +140,18 @@ def test_skipped_lines_are_reported():
 
 
 @pytest.mark.parametrize(
-    "figures", ["12 7 5 25", "1.2 0.7 0.5 2.3", "1.4 2.3 0.6 4", "120 40 30 200", "15 20 5 45"]
+    "figures", ["12 7 5 25", "1.2 0.7 0.5 2.3", "1.4 2.3 0.6 4", "12 7 5 40", "15 20 5 25"]
 )
 @pytest.mark.parametrize("label", ["Total", "Gesamt"])
-def test_a_total_of_rounded_figures_is_refused(label, figures):
+def test_a_total_that_is_no_exact_sum_is_refused(label, figures):
     rows = zip(["Aby", "Bry", "Cry", label], figures.split(), strict=True)
     text = "town,boats\n" + "".join(f"{town},{boats}\n" for town, boats in rows)
     with pytest.raises(ketl.KetlError, match=r"line 5.*row of totals"):
         load("a.csv", text)
 
 
-@pytest.mark.parametrize("figures", ["12 7 27", "2 3 4", "1.21 0.72 2.11", "1 0 1 0 0 1 1"])
-def test_rounding_does_not_explain_every_row_called_total(figures):
+@pytest.mark.parametrize("figures", ["12 7 9", "2 3 4", "1.21 0.72 0.11", "1 0 1 0 0 1 1"])
+def test_a_firm_may_be_called_total(figures):
     *above, last = figures.split()
     text = "firm,wells\n" + "".join(f"Bay,{wells}\n" for wells in above) + f"Total,{last}\n"
     assert load("a.csv", text).rows[-1] == ("Total", float(last))
@@ -184,7 +184,7 @@ def test_the_first_accent_may_come_late(encoding):
 @pytest.mark.parametrize(
     ("encoding", "words"),
     [
-        ("cp1252", ["Ærø", "it’s", "Straße", "€10", "é", "£584", "José", "a – b", "25°C"]),
+        ("cp1252", ["Ærø", "it’s", "Straße", "€10", "é", "£584", "José", "a – b", "(£k)"]),
         ("utf-8", ["é", "Ã©", "東京"]),
     ],
 )

@@ -5,7 +5,7 @@ import random
 import pytest
 
 import ketl
-from tests.support.reading import advice, place, refusal
+from tests.support.reading import advice, load, place, refusal
 
 HEAD = "town,kind,boats\n"
 BODY = "Aby,port,3\nBry,quay,4\nCly,dock,5\n"
@@ -103,6 +103,8 @@ def test_messy_files_read_like_the_clean_one(form):
         (CLEAN + "\nDry,,\n", [*ROWS, ("Dry", None, None)]),
         ("a,b\nx,y\nNote: z,w\n", [("x", "y"), ("Note: z", "w")]),
         ("id,firm\n1,Bay\n2,North\n3,Total\n", [(1, "Bay"), (2, "North"), (3, "Total")]),
+        (CLEAN + "All Saints,,9\n", [*ROWS, ("All Saints", None, 9)]),
+        ("firm,n\nBay,30\nNorth,20\nTotal,25\n", [("Bay", 30), ("North", 20), ("Total", 25)]),
         (CLEAN + ",,7\n", [*ROWS, (None, None, 7)]),
         (CLEAN + "Total,depot,12\n", [*ROWS, ("Total", "depot", 12)]),
         ("sex,n\nF,1\nTotal,1\nF,2\nTotal,3\n", [("F", 1), ("Total", 1), ("F", 2), ("Total", 3)]),
@@ -112,6 +114,10 @@ def test_messy_files_read_like_the_clean_one(form):
         ("Home Team,Guests\nAby Rovers,Bry\nCly Town,Dry\n", None),
         ("Vorname,Wohnsitz\nAnna,Bern\nUrs,Basel\n", None),
         ("CC,Country\nDE,Germany\nFR,France\n", None),
+        ("Planet,Moon\nEarth,Luna\nMars,Phobos\n", None),
+        ("IATA,ICAO\nLHR,EGLL\nJFK,KJFK\n", None),
+        ("shop,sales\nAby,10\nBry,20\nTotal Wine,45\n", None),
+        ("firm,sales\nBay,380.5\nNorth,210.1\nTotal,218.9\n", None),
         ("Q1,Q2\nA1,B2\nA3,B4\n", None),
         ("hull,rig\noak,yawl\nteak,sloop\n", None),
         (",name\n0,Ann\n1,Bo\n", None),
@@ -133,7 +139,7 @@ ADVISED = {
     "no header beneath a title": ("Boats by town\n" + BODY, {"header": False}, ROWS),
     "no header over codes": ("AB12,x\nCD34,y\nEF56,z\n", {"header": False}, None),
     "no header over mail": ("Ann,a@a.example\nBo,b@b.example\n", {"header": False}, None),
-    "no header over names": ("Ann,Aby\nBo,Bry\nCy,New Cly\n", {"header": False}, None),
+    "no header over sorted names": ("Ann\nBo\nCy\nDi\nEd\nFlo\n", {"header": False}, None),
     "no header over streets": (
         "Ann Lee,Mill Street\nBo Ray,Quay Street\nCy Jo Li,High Road\n",
         {"header": False},
@@ -244,6 +250,29 @@ ADVISED = {
         [("Aby", 1, 2)],
     ),
     "a total": (CLEAN + "Total,,12\n", {"skip_footer": 1}, ROWS),
+    "a total of more than is shown": (CLEAN + "Total,,40\n", {"skip_footer": 1}, ROWS),
+    "a total under another name": (CLEAN + "All towns,All,12\n", {"skip_footer": 1}, ROWS),
+    "a total beside withheld figures": (
+        "town,boats\nAby,3\nBry,x\nCly,5\nTotal,12\n",
+        {"skip_footer": 1},
+        [("Aby", "3"), ("Bry", "x"), ("Cly", "5")],
+    ),
+    "a mean rate": (
+        "town,rate\nAby,1.5\nBry,3.5\nTotal,2.4\n",
+        {"skip_footer": 1},
+        [("Aby", 1.5), ("Bry", 3.5)],
+    ),
+    "a footnote to one column": ("town\nAby\n\nSource: us\n", {"skip_footer": 1}, [("Aby",)]),
+    "a second table of text": (
+        "a,b\nx,y\n\nName,City\nAnn,Aby\n",
+        {"skip_footer": 2},
+        [("x", "y")],
+    ),
+    "short units": ("t,d\n(s),(m)\n1,2\n3,4\n", {"header_rows": 2}, [(1, 2), (3, 4)]),
+    **{
+        f"delimiter {mark!r}": (CLEAN.replace(",", mark), {"delimiter": mark}, ROWS)
+        for mark in ("@@", "§", "\x1e")
+    },
     "a short total": (CLEAN + "Total,12\n", {"skip_footer": 1}, ROWS),
     "a total with no label": (CLEAN + ",,12\n", {"skip_footer": 1}, ROWS),
     "a total far down": (LONG + 'Grand total:,,"4,800"\n', {"skip_footer": 1}, ROWS * 400),
@@ -350,6 +379,13 @@ def test_advice_to_a_plain_transformer_names_the_class_that_takes_it(form):
     assert "Transformer" not in failure(text)
     with pytest.raises(ketl.DefinitionError, match=r"has it: ketl\.CSVTransformer"):
         ketl.Transformer(**setting)
+
+
+def test_a_header_that_may_be_data_is_reported():
+    text = "Ann,Aby\nBo,Bry\nCy,New Cly\n"
+    (setting,) = advice(load("a.csv", text).report)
+    assert len(read(text, **setting)[1]) == 3
+    assert not advice(load("a.csv", "Name,City\n" + text).report)
 
 
 def test_row_names_get_the_first_column():

@@ -283,7 +283,7 @@ def test_a_value_that_does_not_fit_refuses_its_own_file(first, odd):
         ("int64", ["1", "9" * 20], [[D(1), D("9" * 20)]]),
         ("date", ["2031-07-04 09:30"], [[datetime(2031, 7, 4, 9, 30)]]),
         (None, ["04.07.2031"], [[date(2031, 7, 4)], [date(2031, 4, 7)]]),
-        (None, ["1,234"], [[1.234], [1234]]),
+        (None, ["1,234"], [[1234], [1.234]]),
     ],
 )
 def test_following_an_error_loads_the_file(declared, typed, outcomes):

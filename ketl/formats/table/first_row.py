@@ -45,34 +45,51 @@ _COLUMN_WORDS = frozenset(
 
 
 def resembles_rows(row: Row, body: Sequence[Row]) -> bool:
-    columns = [(cell.strip(), beneath(i, body)) for i, cell in enumerate(row.cells)]
-    return _has_trait(row, body, columns) or _blends_in([each for each in columns if each[0]])
-
-
-def _blends_in(columns: Sequence[tuple[str, list[str]]]) -> bool:
-    """Whether nothing marks it out: no word that names columns, and no spelling of its own."""
-    cells = [cell for cell, _ in columns]
-    numbered = len(cells) > 1 and len({cell.rstrip(string.digits) for cell in cells}) == 1
-    if numbered or all(len(cell) == 1 for cell in cells):
-        return False
-    if any(is_value(cell) or _is_column_word(cell) for cell in cells):
-        return False  # Such a value is a year or a date that names its column.
-    if any(_is_code(cell, below) for cell, below in columns):
+    """Whether something shows it to be one of the rows."""
+    columns = _columns(row, body)
+    if _has_trait(row, body, columns):
         return True
-    if any(_has_column_word(cell, below) for cell, below in columns):
+    columns = [each for each in columns if each[0]]
+    if _are_names([cell for cell, _ in columns]):
         return False
-    columns = [(cell, below) for cell, below in columns if len(below) > 1]
-    alike = sum(_style(cell) in map(_style, below) for cell, below in columns)
-    if not columns or 3 * alike < 2 * len(columns):
+    codes = [_is_code(cell, below) for cell, below in columns if _holds_codes(below)]
+    if codes and all(codes):
+        return True
+    if not blends_in(row, body):
         return False
     first, below = columns[0]
-    in_order = 2 * len(set(below)) >= MANY and sorted([first, *below]) == [first, *below]
-    recurs = any(cell in below for cell, below in columns)
-    # Names are often in small letters, whatever is beneath them.
-    return in_order or recurs or any(cell != cell.lower() for cell in cells)
+    if 2 * len(set(below)) >= MANY and sorted([first, *below]) == [first, *below]:
+        return True
+    return any(cell in below or _is_full_name(cell, below) for cell, below in columns)
 
 
-def _is_column_word(word: str) -> bool:
+def blends_in(row: Row, body: Sequence[Row]) -> bool:
+    """Whether nothing marks it out: no word that names columns, and no spelling of its own.
+
+    That alone proves nothing, since `Planet,Moon` over `Earth,Luna` does so too.
+    """
+    columns = [each for each in _columns(row, body) if each[0]]
+    if _are_names([cell for cell, _ in columns]):
+        return False
+    if any(_has_column_word(cell, below) for cell, below in columns):
+        return False
+    alike = [_style(cell) in map(_style, below) for cell, below in columns if len(below) > 1]
+    return 3 * sum(alike) >= 2 * len(alike) > 0
+
+
+def _columns(row: Row, body: Sequence[Row]) -> list[tuple[str, list[str]]]:
+    return [(cell.strip(), beneath(i, body)) for i, cell in enumerate(row.cells)]
+
+
+def _are_names(cells: Sequence[str]) -> bool:
+    """Whether they are `Q1,Q2` or `x,y`, or one is a common name, a year or a date."""
+    numbered = len(cells) > 1 and len({cell.rstrip(string.digits) for cell in cells}) == 1
+    if numbered or all(len(cell) == 1 for cell in cells):
+        return True
+    return any(is_value(cell) or is_column_word(cell) for cell in cells)
+
+
+def is_column_word(word: str) -> bool:
     word = word.lower()
     forms = {word, word.removesuffix("s"), word.removesuffix("ies") + "y"}
     return any(form in _COLUMN_WORDS or form.endswith(("name", "code")) for form in forms)
@@ -80,15 +97,28 @@ def _is_column_word(word: str) -> bool:
 
 def _has_column_word(cell: str, below: Sequence[str]) -> bool:
     """A word that other rows have too is no sign, as in `Mill Street` over `Quay Street`."""
-    words = filter(_is_column_word, _WORDS.findall(cell))
+    words = filter(is_column_word, _WORDS.findall(cell))
     return any(all(word not in other for other in below) for word in words)
 
 
-def _is_code(cell: str, below: Sequence[str]) -> bool:
-    """Whether it is `DE` over `FR` and `IT`, or as full of digits as they all are."""
-    if all(sum(map(str.isdigit, each)) > 2 for each in (cell, *below)):
-        return bool(below)
-    return len(cell) > 1 and cell.isupper() and bool(below) and _has_shape(cell, below)
+def _holds_codes(cells: Sequence[str]) -> bool:
+    """Whether they are `FR` and `IT`, or all full of digits."""
+    if not cells or all(map(_is_numbered, cells)):
+        return bool(cells)
+    return len(cells[0]) > 1 and cells[0].isupper() and _has_shape(cells[0], cells)
+
+
+def _is_code(cell: str, codes: Sequence[str]) -> bool:
+    return all(map(_is_numbered, (cell, *codes))) or _has_shape(cell, codes)
+
+
+def _is_numbered(cell: str) -> bool:
+    return sum(map(str.isdigit, cell)) > 2
+
+
+def _is_full_name(cell: str, below: Sequence[str]) -> bool:
+    """Whether it is `Ann Lee` over `Bo Ray` and `Cy Li`."""
+    return all(" " in each and each.istitle() for each in (cell, *below)) and len(below) > 1
 
 
 def _style(cell: str) -> str:
@@ -100,7 +130,7 @@ def _style(cell: str) -> str:
 
 
 def _has_trait(row: Row, body: Sequence[Row], columns: Sequence[tuple[str, list[str]]]) -> bool:
-    """Whether it shares something with the rows beneath it that names would not have."""
+    """Whether it shares something with the rows beneath it that no names would have."""
     if any(_belongs(cell, below) for cell, below in columns):
         return True
     # Names may be spelled like one kind of code beneath them, but hardly like two.
@@ -125,7 +155,7 @@ def _belongs(cell: str, below: Sequence[str]) -> bool:
     if not cell or is_value(cell):
         return False
     if _ADDRESS.fullmatch(cell):
-        return any(map(_ADDRESS.fullmatch, below))
+        return not below or any(map(_ADDRESS.fullmatch, below))
     if _SENTENCE.fullmatch(cell):
         return bool(below) and all(other.endswith(".") for other in below)
     if len(below) < 2:

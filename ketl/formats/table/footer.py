@@ -9,6 +9,7 @@ from functools import cached_property
 from itertools import pairwise
 from statistics import median_high
 
+from ketl.formats.table.first_row import is_column_word
 from ketl.formats.table.header import Header
 from ketl.formats.table.rows import (
     Row,
@@ -23,18 +24,21 @@ from ketl.formats.table.rows import (
 )
 
 _TOTAL = re.compile(
-    r"\W*(?:(?:grand|overall) )?(?:totals?|totale|totaal|sum|summe|gesamt|insgesamt)\b.{0,30}",
+    r"\W*(?:(?:grand|overall) )?(?:total[set]?|totaal|sum|summe|gesamt|insgesamt|razem|celkem"
+    r"|yhteensä|toplam|итого|всего|合計|合计|总计)\b",
     re.IGNORECASE,
 )
+# These may also start a name, as in `All Saints`.
+_LABEL = re.compile(rf"(?:{_TOTAL.pattern}|\W*(?:all|overall|ensemble)\b).{{0,30}}", re.IGNORECASE)
 _NOTE = re.compile(
     r"\s*(?:[*#©†]+ ?\w+ |[(\[]\w[)\]] |(?:(?:data )?sources?|(?:foot)?notes?|quelle) ?:)",
     re.IGNORECASE,
 )
 _NUMBER = re.compile(r"[$€£ ]*([-−(]?)[$€£ ]*([\d.,' ]*\d)[)%€ ]*")
-# As shares of a total: the gap from the sum that is always allowed, and the most that ever is.
-_NEAR, _FAR = 0.005, 0.25
-# What publishers round figures to, the coarsest first.
-_UNITS = (1000, 100, 10, 5, 1, 0.1, 0.01, 0.001)
+# How far a sum may be from its total, as a share of it.
+_NEAR, _ROUNDED, _NEAR_MEAN = 0.005, 0.02, 0.1
+# As in `Total Wine` or `Sum 41`.
+_NAME_GOES_ON = re.compile(r"[ -]?[A-Z\d]")
 
 
 class FooterRules:
@@ -76,6 +80,8 @@ class FooterRules:
         over = [row.cell(position) for position in self._values]
         if any(len(cell) > 1 and is_word(cell) for cell in over):
             return row
+        if rows[0].after_blank and all(map(is_column_word, row.filled)):
+            return row
         resized = len(row.cells) == len(body[0].cells) != len(self._header.first.cells)
         if (resized or (len(body) > 1 and not self._values)) and heads_values(row, body):
             return row if resized or index else None
@@ -109,7 +115,8 @@ class FooterRules:
         is_label = len(filled) == 1 or filled[0].rstrip().endswith(":")
         if 2 * len(filled) > self._usual and not (is_label and _NOTE.match(filled[0])):
             return False
-        return self._usual > 1 and not any(is_value(row.cell(i)) for i in self._values)
+        stands_out = self._usual > 1 or (row.after_blank and bool(_NOTE.match(filled[0])))
+        return stands_out and not any(is_value(row.cell(i)) for i in self._values)
 
     def _is_total(self, row: Row) -> bool:
         """Whether it says so, or has figures and nothing where other rows have their label."""
@@ -129,48 +136,46 @@ class FooterRules:
         if label and any(label == total_label(row) for row in above):
             return False
         above = [row for row in above if not total_label(row)]
-        columns = [[row.cell(i) for row in (*above, last)] for i in self._values if last.cell(i)]
+        figures = self._figures(above) if label else self._values
+        columns = [[row.cell(i) for row in (*above, last)] for i in figures if last.cell(i)]
         sums = sum(
-            any(_is_sum(cells, mark, whole, labelled=bool(label)) for mark in ".,")
+            any(_is_sum([_number(cell, mark) for cell in cells], label, whole) for mark in ".,")
             for cells in columns
         )
         # Shares and means stand beside sums, but one figure may also add up by chance.
         return sums > 0 and (3 * sums if label else sums) >= len(columns)
 
+    def _figures(self, rows: Sequence[Row]) -> list[int]:
+        """The columns that are mostly numbers, though some may be withheld."""
+        places = range(len(self._header.first.cells))
+        mostly = (i for i in places if 2 * sum(is_value(row.cell(i)) for row in rows) > len(rows))
+        return sorted({*self._values, *mostly})
+
 
 def total_label(row: Row) -> str:
-    """A row's only words, if they call it a total."""
-    if not any(map(_TOTAL.fullmatch, row.cells)):
+    """A row's first words, if all of its words call it a total."""
+    if not any(map(_LABEL.fullmatch, row.cells)):
         return ""
     words = [cell.strip() for cell in row.cells if is_word(cell)]
-    return words[0] if len(words) == 1 else ""
+    return words[0] if words and all(map(_LABEL.fullmatch, words)) else ""
 
 
-def _is_sum(cells: Sequence[str], mark: str, whole: bool, labelled: bool) -> bool:
-    """Whether the last cell is the sum of the others. A counter's 1, 2, 3 is none."""
-    *figures, total = (_number(cell, mark) for cell in cells)
+def _is_sum(numbers: Sequence[float], label: str, whole: bool) -> bool:
+    """Whether the last stands for all the others. A counter's 1, 2, 3 does not."""
+    *figures, total = numbers
     found = sum(figures)
-    if not total or not found or [*figures, total] == [1, 2, 3]:
+    if not total or not found or all(b - a == 1 for a, b in pairwise(numbers)):
         return False
     gap = abs(total - found) if whole else abs(found) - abs(total)
     if gap <= _NEAR * abs(total):
         return True
-    return labelled and gap <= _FAR * abs(total) and gap < _rounding(figures, total)
-
-
-def _rounding(figures: Sequence[float], total: float) -> float:
-    """How far apart rounding each of them can have put the sum and the total."""
-    numbers = [*figures, total]
-    if all(after - before == 1 for before, after in pairwise(numbers)):
-        return 0  # They number the rows.
-    # A total may be shown with fewer decimals than its figures.
-    own = max(_unit(numbers), min(_unit([total]), 1))
-    return (len(figures) * _unit(numbers) + own) / 2
-
-
-def _unit(numbers: Sequence[float]) -> float:
-    """The coarsest unit of which they are all multiples, or 0."""
-    return next((unit for unit in _UNITS if all(round(n / unit, 6) % 1 == 0 for n in numbers)), 0)
+    if not (word := _TOTAL.match(label)):
+        return False
+    if _NAME_GOES_ON.match(label, word.end()):
+        return gap <= _ROUNDED * abs(total)
+    # Parts may be rounded, withheld or counted twice, and the total of rates is their mean.
+    is_mean = abs(total - found / len(figures)) <= _NEAR_MEAN * abs(total)
+    return total > max(figures) or (is_mean and any(number % 1 for number in numbers))
 
 
 def _number(cell: str, mark: str) -> float:

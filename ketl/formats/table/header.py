@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ketl.errors import ReadError
 from ketl.formats.options import TableOptions
-from ketl.formats.table.first_row import resembles_rows
+from ketl.formats.table.first_row import blends_in, resembles_rows
 from ketl.formats.table.rows import (
     BODY,
     MANY,
@@ -30,7 +30,9 @@ from ketl.formats.table.rows import (
 )
 
 RULE = re.compile(r"[-=+ ]*[-=]{2}[-=+ ]*")
-_UNIT = re.compile(r"[(\[][^\d]{2,}[)\]]|[(\[]?(?:[-$€£¥%]|°[CF]?|[kcm]?[gm]|EUR|USD|GBP)[)\]]?")
+_UNIT = re.compile(
+    r"[(\[](?:\D{2,}|[a-z])[)\]]|[(\[]?(?:[-$€£¥%]|°[CF]?|[kcm]?[gm]|EUR|USD|GBP)[)\]]?"
+)
 _FLAG = re.compile(r"[(\[]?\w[)\]]?|\W+")
 _MOST_HEADER_ROWS = 4
 _MOST_LABELS = 4
@@ -44,6 +46,8 @@ class Header(NamedTuple):
     # Empty for a file with no header.
     rows: Sequence[Row]
     body: Sequence[Row]
+    # Whether nothing shows that it is a header, or that it is not.
+    assumed: bool = False
 
     @property
     def first(self) -> Row:
@@ -96,7 +100,11 @@ def find_header(rows: Sequence[Row], label: str, options: TableOptions) -> Heade
             _refuse_more_names(heads[0], others, label)
             _refuse_preamble(heads[0], others, label)
             _refuse_later_header(heads[0], others, label)
-        _refuse_data(heads[0], others, label)
+        if not heads_values(heads[0], others):
+            _refuse_data(heads[0], others, label)
+            # Names are often in small letters, whatever is beneath them.
+            capitals = any(cell != cell.lower() for cell in heads[0].cells)
+            return Header(titles, heads, body, capitals and blends_in(heads[0], typical(others)))
     return Header(titles, heads, body)
 
 
@@ -105,7 +113,7 @@ def _repeats(head: Row, row: Row) -> bool:
 
 
 def _refuse_data(row: Row, body: Sequence[Row], label: str) -> None:
-    if not heads_values(row, body) and (is_data(row, body) or resembles_rows(row, typical(body))):
+    if is_data(row, body) or resembles_rows(row, typical(body)):
         raise ReadError(
             f"{label}, line {row.line}: expected column names, but {row.shown} looks like data. "
             "If the file has no header, set `header=False`, or give `names`. "
