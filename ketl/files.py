@@ -117,8 +117,9 @@ class CachedFile:
 
     def open(self) -> BinaryIO:
         """Open the content for reading bytes."""
-        content = self.content
-        return content.open() if isinstance(content, Packed) else self.local_path.open("rb")
+        if isinstance(self.content, Packed):
+            return self.content.open()
+        return open(disk_path(self) or self.local_path, "rb")
 
     def check_unchanged(self) -> None:
         """Raise if a file that is read in place was written since it was hashed."""
@@ -127,7 +128,7 @@ class CachedFile:
         if self.stamp is None:
             return
         try:
-            unchanged = stamp_of(self.local_path.stat()) == self.stamp
+            unchanged = stamp_of(os.stat(disk_path(self) or self.local_path)) == self.stamp
         except OSError:
             unchanged = False
         if not unchanged:

@@ -7,6 +7,7 @@ import json
 import sqlite3
 import threading
 from collections.abc import Iterable, Mapping, Sequence
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -71,6 +72,8 @@ class SQLMetaStore(MetaStore):
             shared | {"key_hash": _hash(key), "item": json.dumps([key, value])}
             for key, value in items.items()
         ]
+        # In the order of the index, so that writing and reading do not jump about the table.
+        rows.sort(key=itemgetter("key_hash"))
         insert = (
             "INSERT INTO {table} (section_hash, key_hash, section, item) "
             "VALUES (:section_hash, :key_hash, :section, :item)"

@@ -171,8 +171,9 @@ class LedgerStore:
     def owned(self, pipeline: str, slot: str) -> list[str]:
         """The names of the tables that have entries from this slot of this pipeline."""
         database, owner = self._database, self._is("owner", number(pipeline, slot))
-        ids = f"SELECT {database.quote('table_id')} FROM {database.named(FILES)} WHERE {owner}"
-        return [name for name, _ in self.heads(f"{database.quote('id')} IN ({ids})")]
+        own = f"f.{database.quote('table_id')} = {database.named(TABLES)}.{database.quote('id')}"
+        found = f"EXISTS (SELECT 1 FROM {database.named(FILES)} f WHERE {own} AND f.{owner})"
+        return [name for name, _ in self.heads(found)]
 
     def loaded_by(self, pipelines: Iterable[str]) -> list[str]:
         """The names of the tables that have entries from any of these."""
