@@ -87,9 +87,9 @@ class Merge:
         self._untouched: int | None = None
         # How many of the touched keys the table shows, if that is known.
         self._shown: int | None = None
-        # The entries whose versions were compared, and a condition for their rows that differ.
+        # The entries whose versions were compared, and conditions for their rows that differ.
         self._compared: Collection[int] = ()
-        self._differs = ""
+        self._differing: Sequence[str] = ()
         # Each key has one row in the shadow, so there is nothing to rank.
         self._uncontested = False
         self._deletes = self._deletion()
@@ -159,7 +159,8 @@ class Merge:
     def can_compare(self) -> bool:
         """Whether equal rows surely need no work: the user's types may take others for equal."""
         own = self._layout.own.keys() >= {*self._layout.names.values()}
-        return own and self._database.groups_exactly and not (self._everything or self.affected)
+        in_full = self._everything or self.affected or self._change.renew
+        return own and self._database.groups_exactly and not in_full
 
     @contextmanager
     def comparing(self, ids: Collection[int], table: str) -> Iterator[str]:
@@ -186,10 +187,11 @@ class Merge:
             )
         database.analyze(keys)
         database.run(f"INSERT INTO {self._touched} ({key}) SELECT {key} FROM {keys}")
-        self._compared, self._differs = ids, f"{own} AND ({key}) IN (SELECT {key} FROM {keys})"
-        database.run(f"DELETE FROM {shadow} WHERE {self._differs}")
+        listed = f"{own} AND ({key}) IN (SELECT {key} FROM {keys})"
+        database.run(f"DELETE FROM {shadow} WHERE {listed}")
         # A null key matches nothing, and must get to where `check` finds it.
-        for where in (self._differs, self._keyless):
+        self._compared, self._differing = ids, [listed, f"{own} AND ({self._keyless})"]
+        for where in self._differing:
             database.run(f"INSERT INTO {shadow} ({names}) SELECT {names} FROM {new} WHERE {where}")
         database.run(f"DELETE FROM {new}")
 
@@ -223,7 +225,7 @@ class Merge:
     def note_size(self, table: str) -> None:
         """Call it before the table changes, and `size` will need to count only touched keys."""
         before = self._change.ledger.rows
-        if before and not self._everything:
+        if before and not (self._everything or self._change.renew):
             self._untouched = before - self._count(self._database.named(table), self._touched)
 
     def size(self, table: str) -> int:
@@ -411,8 +413,8 @@ class Merge:
             database.delete_keys(target, self._touched, self.key, f"{target}.{file} IS NOT NULL")
         for condition in () if self._everything else lists(file, {*gone} - {*self._compared}):
             delete_where(database, table, f"{condition} AND {orphaned}")
-        if self._compared:
-            delete_where(database, table, f"{self._differs} AND {orphaned}")
+        for condition in self._differing:
+            delete_where(database, table, f"{condition} AND {orphaned}")
         if self._deletes:
             database.delete_keys(target, self._deleted, self.key, "1 = 1")
         others = [name for name in self._names if name not in self.key]

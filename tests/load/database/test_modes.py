@@ -130,6 +130,7 @@ def test_a_republished_file_mends_its_rows_and_is_checked_anew(site):
     site.run()
     site.db.execute("UPDATE t SET v = 'by hand' WHERE id = 2")
     site.db.execute("DELETE FROM t WHERE id = 3")
+    site.db.execute("UPDATE t SET id = NULL WHERE id = 5")
     rows = "id,v 1,same 2,edited 3,deleted 4, 6,twice 6,twice 7,loses"
     for bad, words in ((",keyless", "null in its key"), ("1,rival", "id=1")):
         site.put(a=f"{rows} {bad}")
@@ -141,6 +142,8 @@ def test_a_republished_file_mends_its_rows_and_is_checked_anew(site):
     site.put(b="id,v 8,other")
     site.run()
     assert site.rows() == [*kept, (7, "loses"), (8, "other")]
+    site.db.execute("DELETE FROM t WHERE id = 1")
+    assert site.run(force=True).tables[0].table_rows == len(site.rows()) == 7
 
 
 def test_merge_refuses_null_keys_and_ties(site):
