@@ -181,8 +181,7 @@ WORKLOADS = [
     versus("to-delta", CSV, ("write_deltalake", peer("delta_write")), 1.5, into="delta"),
     versus("to-iceberg", CSV, ("pyiceberg", peer("iceberg_write")), 1.5, into="iceberg"),
     # History, increments and child tables
-    history("duckdb"),
-    history("postgres"),
+    *map(history, OF_OWN),
     Workload(
         "incremental",
         CSV,

@@ -231,6 +231,9 @@ class HistoryChange:
         if held:
             self._close(span, changes)
         self._open(span, changes)
+        if not held:
+            # The next snapshot may come before the server has looked at the new rows.
+            database.analyze(self._target, [*self._key, *self._windows, FILE_COLUMN])
 
     def _staged(self, span: Span) -> Iterator[tuple[datetime, str]]:
         """Each snapshot's rows in a table, which lasts until the next but one."""
@@ -302,7 +305,8 @@ class HistoryChange:
                     f"WHERE {held} AND NOT EXISTS (SELECT 1 FROM {rows} s WHERE {same})",
                 )
         query = f"SELECT {', '.join(values.values())}, {time} FROM {source}"
-        self._add(changes, [*names, opening], query)
+        with database.joining_by(rows, self._key):
+            self._add(changes, [*names, opening], query)
 
     # Step 3
 
@@ -312,6 +316,7 @@ class HistoryChange:
         key, closing = database.listed(self._key), self._windows[1]
         first = f"SELECT {key}, MIN({self._from}) FROM {changes} GROUP BY {key}"
         ends = self._select("ends", [*self._key, closing], first)
+        database.analyze(ends, self._key)
         match = f"{self._same_key(target, other)} AND {self._before(span, target)}"
         if not span.end:
             update_rows(database, self._table, ends, match, [closing])

@@ -69,3 +69,16 @@ def test_a_merge_does_not_compare_every_row_with_every_other(site, postgres_serv
     scans = [s for s in found if s["Node Type"] == "Seq Scan" and s["Relation Name"] == "t"]
     assert sum(scan["Actual Loops"] for scan in scans) < 100
     assert any(step.get("Relation Name") == "t" for step in found)
+
+
+@on("postgres")
+@pytest.mark.parametrize(("step", "join"), [(1, "Merge Join"), (337, "Hash Join")])
+def test_only_a_snapshot_in_the_order_of_its_key_is_sorted(site, postgres_server, step, join):
+    site.settings |= {"mode": "history", "key": "id"}
+    ids = [number * step % (9 * ROWS) for number in range(9 * ROWS)]
+    site.put(a={"id": ids, "v": [0] * len(ids)})
+    site.run()
+    site.put(a={"id": ids, "v": [id // (8 * ROWS) for id in ids]})
+    found = steps_of_a_run(site, postgres_server)
+    assert site.db.rows("SELECT count(*), count(valid_to) FROM t") == [(10 * ROWS, ROWS)]
+    assert [s["Node Type"] for s in found if s.get("Join Type") == "Full"] == [join]

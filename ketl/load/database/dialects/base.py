@@ -383,6 +383,10 @@ class Database(Client, ABC):
         """Goes round statements that join most of their tables' rows."""
         return nullcontext()
 
+    def joining_by(self, target: str, key: Sequence[str]) -> AbstractContextManager[None]:
+        """Goes round a statement that joins all rows of a table from `refilling` by its key."""
+        return nullcontext()
+
     def grouping_rows(self) -> AbstractContextManager[None]:
         """Goes round a statement that groups whole rows."""
         return nullcontext()

@@ -322,7 +322,16 @@ class Postgres(Server):
 
     def joining_whole_tables(self) -> AbstractContextManager[None]:
         # Statistics know nothing of this transaction's rows, and would make loops look cheap.
-        return self._planning(enable_nestloop="off", work_mem="64MB")
+        return self._planning(enable_nestloop="off")
+
+    def joining_by(self, target: str, key: Sequence[str]) -> AbstractContextManager[None]:
+        # The planner does not count on sorted rows being quicker to sort than to hash.
+        in_order = self.first(
+            "SELECT 1 FROM pg_stats WHERE schemaname = pg_my_temp_schema()::regnamespace::name "
+            f"AND tablename = {self.literal(target)} AND attname = {self.literal(key[0])} "
+            "AND correlation > 0.99"
+        )
+        return self._planning(enable_hashjoin="off") if in_order else nullcontext()
 
     def grouping_rows(self) -> AbstractContextManager[None]:
         return self._planning(enable_sort="off", work_mem="64MB")
