@@ -53,6 +53,21 @@ def strings(values: Sequence[str | None]) -> pa.Array:
     return pa.Array.from_buffers(pa.string(), len(values), buffers)
 
 
+def one_string(data: bytes | Vector) -> pa.Array:
+    """All the bytes as one value, unchecked and not copied."""
+    buffers = [None, pa.py_buffer(np.array([0, len(data)], np.int64)), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_string(), 1, buffers)
+
+
+def is_utf8(data: bytes) -> bool:
+    """Several times quicker than decoding, and outside Python's lock."""
+    try:
+        one_string(data).validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
 def content(array: pa.Array) -> tuple[Vector, Vector]:
     """A string array's bytes, and the places in them between which its values lie."""
     offsets = np.frombuffer(array.buffers()[1], np.int32, array.offset + len(array) + 1)

@@ -5,7 +5,6 @@ quoted CRLF at the edge of one of its own blocks.
 """
 
 import re
-import struct
 from collections.abc import Sequence
 
 import numpy as np
@@ -45,7 +44,7 @@ def next_block(text: Buffer[DelimitedOptions], dialect: Dialect, size: int) -> b
             odd ^= _is_odd(data, quote, before, earlier)
             earlier = before
             if not odd:
-                return data[start : end if _fields_close(data[start:end], dialect) else earlier]
+                return data[start : end if _fields_close(data[earlier:end], dialect) else earlier]
     return data[start:end]
 
 
@@ -121,8 +120,7 @@ def _fields_close(block: bytes, dialect: Dialect) -> bool:
     )
     ends = rf"{delimiter}\r\n"
     field = f"(?:{quote}(?:[^{quote}]|{quote}{quote})*{quote}|[^{quote}{ends}][^{ends}]*)?"
-    buffers = [None, pa.py_buffer(struct.pack("qq", 0, len(block))), pa.py_buffer(block)]
-    whole = pa.Array.from_buffers(pa.large_binary(), 1, buffers)
+    whole = arrays.one_string(block).view(pa.large_binary())
     # Arrow's regular expressions run several times faster than Python's, and outside its lock.
     return bool(pc.match_substring_regex(whole, rf"\A(?:{field}[{ends}])*{field}\z").true_count)
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from itertools import chain, filterfalse, islice
 
+from ketl.arrays import is_utf8
 from ketl.errors import DefinitionError, ReadError
 from ketl.files import CachedFile
 from ketl.formats.options import Options
@@ -77,10 +78,8 @@ def _decoded(file: CachedFile, given: str | None, notes: list[str]) -> Iterator[
             if not given and encoding in _LATIN and (mixed := _UTF8_LETTER.search(data)):
                 raise _undecodable(file, start + mixed.start(), "mixes UTF-8 with other bytes")
             try:
-                cut = decoder.getstate()[0]
-                decoded = decoder.decode(data, final=not data)
-                same = encoding == "utf-8" and not cut and not decoder.getstate()[0]
-                text = data if same else decoded.encode()
+                same = encoding == "utf-8" and not decoder.getstate()[0] and is_utf8(data)
+                text = data if same else decoder.decode(data, final=not data).encode()
             except UnicodeError as error:
                 unread = len(getattr(error, "object", data)) - getattr(error, "start", 0)
                 offset = start + len(data) - unread

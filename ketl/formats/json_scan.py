@@ -167,8 +167,11 @@ class Scan(NamedTuple):
         nested = quoted | lists
         _check_bare(data, spans.only(np.flatnonzero(~nested)))
         inner = Spans(spans.starts + quoted, spans.ends - quoted)
-        texts = [arrays.only(inner.of(data), ~is_null & (inner.ends > inner.starts))]
-        slots, odd = np.arange(len(first)), quoted & holding(inner.bounds(), self.doubts)[1::2]
+        texts, slots = [inner.pieces(data)], np.arange(1, 2 * len(first), 2)
+        odd = quoted & holding(arrays.content(texts[0])[1], self.doubts)[1::2]
+        filled = np.ones(len(texts[0]), bool)
+        filled[1::2] = ~is_null & (inner.ends > inner.starts)
+        texts = [arrays.only(texts[0], filled)]
         for where, read in ((odd, partial(_parsed, kind=pa.string())), (lists, _compact)):
             if len(places := np.flatnonzero(where)):
                 slots[places] = np.arange(len(places)) + sum(map(len, texts))
@@ -205,7 +208,7 @@ def _check_bare(data: Vector, spans: Spans) -> None:
         return
     text, bounds = arrays.content(Spans(spans.starts, spans.ends + 1).of(data))
     text[bounds[1:] - 1] = 0
-    everything = Spans(bounds[:1], bounds[-1:]).of(text).view(pa.binary())
+    everything = arrays.one_string(text).view(pa.large_binary())
     if pc.match_substring_regex(everything, _BARE).false_count:
         raise _Irregular
 

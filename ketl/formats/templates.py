@@ -86,17 +86,15 @@ class Spans(NamedTuple):
     def only(self, which: Vector | slice) -> "Spans":
         return Spans(self.starts[which], self.ends[which])
 
-    def bounds(self) -> Vector:
-        """0, and then where each starts and ends."""
+    def pieces(self, data: Any) -> pa.Array:
+        """What comes before each and then its own text, with nothing copied."""
         bounds = np.zeros(2 * len(self.starts) + 1, np.int32)
         bounds[1::2], bounds[2::2] = self
-        return bounds
+        buffers = [None, pa.py_buffer(bounds), pa.py_buffer(data)]
+        return pa.Array.from_buffers(pa.string(), len(bounds) - 1, buffers)
 
     def of(self, data: Any) -> pa.Array:
-        count = 2 * len(self.starts)
-        buffers = [None, pa.py_buffer(self.bounds()), pa.py_buffer(data)]
-        pieces = pa.Array.from_buffers(pa.string(), count, buffers)
-        return pieces.take(arrays.integers(np.arange(1, count, 2)))
+        return self.pieces(data).take(arrays.integers(np.arange(1, 2 * len(self.starts), 2)))
 
 
 class Templates(NamedTuple):
