@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 # Each column's value, as text.
 Partition = tuple[str | None, ...]
-_ROW_GROUP_BYTES = 32 * 2**20
+_ROW_GROUP_BYTES = 16 * 2**20
 # For ParquetWriter. It soon gives up the dictionary of a column whose values seldom repeat, which
 # is a third quicker and no larger.
 DICTIONARY_BYTES = 2**16

@@ -30,7 +30,7 @@ from ketl.redact import public_url
 from ketl.rows import Rows, read_parts
 
 OWN_FIELDS = [pa.field(FILE_COLUMN, pa.int64()), pa.field(LOAD_COLUMN, pa.int64())]
-_ROW_GROUPS_PER_FILE = 16
+_ROW_GROUPS_PER_FILE = 32
 _PARTITION_TYPES = (pa.string(), pa.int64(), pa.int32(), pa.date32(), pa.bool_())
 _PLAIN = re.compile(r"[\w.-]{1,80}", re.ASCII)
 

@@ -65,6 +65,7 @@ class DeltaLake(Lake):
     """A folder in which each table has a folder."""
 
     separator = "/"
+    prefills = True
 
     def __init__(self, url: str, options: Mapping[str, Any]) -> None:
         self.place = public_url(url).rstrip("/") if "://" in url else os.path.normpath(url)

@@ -16,21 +16,25 @@ from ketl.load.lakes import ledger_store
 from ketl.load.lakes.column_plan import LakeColumns
 from ketl.load.lakes.data_files import DataWriter, LakeStager, schema_of, staged_files, translating
 from ketl.load.lakes.ledger_store import KEPT, LakeRecord
+from ketl.load.lakes.prefill import Prefill
 from ketl.load.lakes.table import Lake, LakeTable
 from ketl.load.lakes.transaction import LakeTransaction, copy_writer
 from ketl.load.templates import table_name
 from ketl.modes import Mode
-from ketl.rows import Reject
+from ketl.rows import Reject, Rows
 
 
 class LakeDestination(Destination):
-    capabilities = Capabilities(renews_columns=True, stages_from_workers=True)
-
     def __init__(
         self, lake: Lake, table: str, mode: Mode, partition_by: tuple[str, ...], max_partitions: int
     ) -> None:
         self.place, self.slot, self.mode = lake.place, table, mode
         self._lake, self._partition_by, self._max_partitions = lake, partition_by, max_partitions
+        early = lake.prefills and not (mode.key or partition_by)
+        self.capabilities = Capabilities(
+            renews_columns=True, stages_from_workers=True, stages_early=early
+        )
+        self._prefills: dict[str, Prefill] = {}
         self._records: dict[str, LakeRecord] = {}
         self._writers: dict[str, DataWriter] = {}
         # Files from workers that an earlier attempt has seen, and may have committed.
@@ -139,6 +143,17 @@ class LakeDestination(Destination):
         settings = self._partition_by, self._max_partitions
         return DataWriter(table.storage, table.format, table.format.folder, *settings)
 
+    def stage(self, table: str, entry_id: int, rows: Rows) -> Rows:
+        if table not in self._prefills:
+            # Tables commit one by one, so an earlier one's threads are no longer needed.
+            self._stop_prefills()
+            with translating(self.place):
+                held = self._lake.open(table)
+            writer = self._writers.setdefault(table, self._writer(held))
+            self._prefills[table] = Prefill(writer, held.schema)
+        self._prefills[table].add(entry_id, rows)
+        return rows
+
     def for_workers(self, table: str) -> Stager:
         with translating(self.place):
             writer = self._writer(self._lake.open(table))
@@ -158,8 +173,10 @@ class LakeDestination(Destination):
             stale = Stale(f"Another writer has just changed table {name}.")
             if record.ledger.revision != one.ledger.revision:
                 raise stale
+            if prefill := self._prefills.get(name):
+                prefill.end()
             try:
-                return [LakeTransaction(table, record, one, writer).commit()]
+                return [LakeTransaction(table, record, one, writer, prefill).commit()]
             except (KetlError, Refused):
                 raise
             except Exception as error:
@@ -169,10 +186,15 @@ class LakeDestination(Destination):
                     raise stale from error
                 raise
 
+    def _stop_prefills(self) -> None:
+        while self._prefills:
+            self._prefills.popitem()[1].close()
+
     def disconnect(self) -> None:
         self._lake.disconnect()
 
     def close(self) -> None:
+        self._stop_prefills()
         for writer in self._writers.values():
             writer.storage.discard(writer.unclaimed)
         self.disconnect()

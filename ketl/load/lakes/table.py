@@ -81,6 +81,8 @@ class Lake(ABC):
     separator: str
     # Where its tables are, if that is known to be on this machine.
     local_folder: str | None = None
+    # Whether data files need nothing of their commit, such as the ids of columns.
+    prefills: bool = False
 
     @abstractmethod
     def names(self, template: str) -> list[str]:

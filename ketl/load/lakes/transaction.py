@@ -20,6 +20,7 @@ from ketl.load.lakes.column_plan import UNDECIDED, LakeColumns, plan_columns
 from ketl.load.lakes.data_files import DataWriter, fit, labelled, load_number, schema_of
 from ketl.load.lakes.ledger_store import KEPT, LakeRecord, Stored
 from ketl.load.lakes.merge import Indices, Winners
+from ketl.load.lakes.prefill import Prefill
 from ketl.load.lakes.table import LOAD_COLUMN, DataFile, LakeTable
 from ketl.load.partitions import Unwritable
 from ketl.modes import Merge
@@ -37,9 +38,14 @@ class LakeTransaction:
     """Until `commit`, nothing refers to the files that it writes."""
 
     def __init__(
-        self, table: LakeTable, before: LakeRecord, change: TableChange, writer: DataWriter
+        self,
+        table: LakeTable,
+        before: LakeRecord,
+        change: TableChange,
+        writer: DataWriter,
+        prefill: Prefill | None,
     ) -> None:
-        self._table, self._before, self._change = table, before, change
+        self._table, self._before, self._change, self._prefill = table, before, change, prefill
         self._mode, self._storage = change.destination.mode, table.storage
         self._token = uuid.uuid4().hex
         self._contents = ledger_store.survey(table, before)
@@ -162,6 +168,8 @@ class LakeTransaction:
     def _write(self, id: int) -> None:
         load = self._loads.get(id)
         files = self._adopted(load) if load else []
+        if load and self._prefill and not files:
+            files = self._prefill.files(id, load.rows, self._schema)
         if not files:
             tables = self._tables(load) if load else self._copied(id, self._schema.names)
             rows = labelled(tables, id, load_number(self._token, id))
