@@ -56,6 +56,16 @@ class ExactSeries(Series, metaclass=_Alias):  # type: ignore[misc]
         """NumPy's own array, if it can hold them all."""
         return self.to_numpy() if _is_whole(self) and not self.hasnans else super().values
 
+    def fillna(self, *args: Any, **options: Any) -> Any:
+        exact = isinstance(self.dtype, ExactDtype)
+        filled = super().fillna(*args, **options)
+        return filled.astype(object) if exact and _is_mixed(filled) else filled
+
+    def cumsum(self, *args: Any, **options: Any) -> Any:
+        """Arrow adds no booleans."""
+        flags = _is_whole(self) and self.dtype.kind == "b"
+        return Series.cumsum(self + 0 if flags else self, *args, **options)
+
 
 class ExactFrame(DataFrame, metaclass=_Alias):  # type: ignore[misc]
     _constructor_sliced = staticmethod(_series)
@@ -80,6 +90,14 @@ class ExactFrame(DataFrame, metaclass=_Alias):  # type: ignore[misc]
         """Numbers are NumPy's, as after `pd.read_csv`, unless that would round one."""
         return super().to_numpy(_numpy_dtype(self) if dtype is None else dtype, *args, **options)
 
+    def fillna(self, *args: Any, **options: Any) -> Any:
+        exact = [place for place, each in enumerate(self.dtypes) if isinstance(each, ExactDtype)]
+        filled = super().fillna(*args, **options)
+        for place in exact:
+            if _is_mixed(values := filled.iloc[:, place]):
+                filled.isetitem(place, values.astype(object))
+        return filled
+
     def iterrows(self) -> Iterator[Any]:
         """A row's integers stay integers."""
         yield from DataFrame(self).iterrows()
@@ -87,6 +105,11 @@ class ExactFrame(DataFrame, metaclass=_Alias):  # type: ignore[misc]
 
 def _is_whole(series: Any) -> bool:
     return isinstance(series.dtype, ExactDtype) and series.dtype.kind in "ib"
+
+
+def _is_mixed(series: Any) -> bool:
+    """`ExactArray.fillna` can only give categories where pandas gives objects."""
+    return isinstance(series.dtype, pd.CategoricalDtype)
 
 
 def _numpy_dtype(frame: Any) -> Any:

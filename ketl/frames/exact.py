@@ -114,6 +114,9 @@ class ExactArray(ArrowExtensionArray):  # type: ignore[misc]
             return pd.Categorical(mixed)
         return ArrowExtensionArray.fillna(_holding(self, value), value, limit, copy)
 
+    def reshape(self, *args: Any, **options: Any) -> Any:
+        return np.asarray(self).reshape(*args, **options)
+
     def shift(self, periods: int = 1, fill_value: Any = None) -> Any:
         return ArrowExtensionArray.shift(_holding(self, fill_value), periods, fill_value)
 

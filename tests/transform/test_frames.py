@@ -126,6 +126,12 @@ f.flag.astype(float)
 f.fillna("")[["n", "gap", "x", "word", "flag"]]
 f.fillna("").gap == ""
 f.fillna("").gap == 3
+f.fillna("").gap.where(f.n > 99, "z")
+f.gap.fillna("").mask(f.n > -99, "z")
+f[["gap"]].fillna("", inplace=True).gap.where(f.n > 99, "z")
+f.flag.cumsum()
+f.gap.values.reshape(-1, 1)
+np.radians(f[["gap", "x", "n"]].values)
 f.drop(columns=["day", "seen", "zoned"]).fillna(0)
 f.fillna({"gap": -1, "word": "?", "flag": False})
 f.gap.fillna(f.gap.mean())
