@@ -26,7 +26,10 @@ _SIGNS = re.compile(r"""[^\w \t"'`.,;:()\[\]/\\%&+-]+""")
 # The rows that decide are those that begin in this many bytes, and at least three.
 _SAMPLE_BYTES = 1 << 16
 _SEP_LINE = re.compile(rb'"?sep=([^\r\n])"?[,;\t ]*(?:\r\n?|\n)', re.IGNORECASE)
-_PIPES = re.compile(r"[~^*#@!$%:|]{0,3}\|[~^*#@!$%:|]{0,3}")
+_LONGER = {
+    "|": re.compile(r" \| |[~^*#@!$%:|]{0,3}\|[~^*#@!$%:|]{0,3}"),
+    **{mark: re.compile(f"{re.escape(mark)}+") for mark in ";^~#*"},
+}
 # One value, though it has colons or spaces.
 _TIME_OR_URL = re.compile(r"\b\d\d?:\d\d\b(?![.,])|\d:\d\d:|\b[A-Z][a-z]{2,8},? \d{4}\b|://")
 
@@ -90,14 +93,20 @@ def _find_delimiter(text: Text, name: str, sample: str) -> Head:
 
 
 def _whole(delimiter: str, sample: str) -> str:
-    """A pipe may be part of a longer delimiter, such as `~|~`, if it never stands outside one."""
-    if delimiter != "|":
+    """A mark may be part of a longer delimiter, such as `~|~` or `;;`, if it never stands alone."""
+    if delimiter not in _LONGER:
         return delimiter
-    lines = [line for line in sample.splitlines()[:BODY] if "|" in line]
-    longer = min(_PIPES.findall("".join(lines[:1])), key=len, default="|")
-    if longer != longer[::-1] or any("|" in line.replace(longer, "") for line in lines[:-1]):
+    lines = [line for line in sample.splitlines()[: 5 * SEARCHED] if delimiter in line]
+    found = _LONGER[delimiter].findall("".join(lines[:1]))
+    longer = min(found, key=len, default=delimiter)
+    # A spreadsheet writes `a;;b` for an empty column.
+    if longer != longer[::-1] or (delimiter != "|" and len(found) < 2):
         return delimiter
-    return longer
+    rests = [line.split(longer) for line in lines[:-1] or lines]
+    if any(delimiter in cell for cells in rests for cell in cells):
+        return delimiter
+    aligned = " " in longer and any(cell != cell.strip() for cells in rests for cell in cells)
+    return delimiter if aligned else longer
 
 
 def _head(text: Text, delimiter: str, sample: str) -> Head:
@@ -291,7 +300,7 @@ def _rare(text: Text, sample: str, delimiters: Sequence[str]) -> Head | None:
     for delimiter in delimiters:
         if 2 * sum(delimiter in line for line in lines) <= len(lines):
             continue
-        head = _head(text, delimiter, sample)
+        head = _head(text, _whole(delimiter, sample), sample)
         rows = typical(head.rows[head.start :]) if head.width > 1 else ()
         widths = {len(row.cells) for row in rows[1:]}
         if head.faults or len(widths) != 1:

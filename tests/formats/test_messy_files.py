@@ -61,6 +61,7 @@ LIKE_CLEAN = {
     "commented labels above": "".join(f"#KEY{n}: ,{n}\n" for n in range(30)) + "\n##" + CLEAN,
     "a rule": HEAD + "----,----,-----\n" + BODY,
     "blank between all rows": CLEAN.replace("\n", "\n\n"),
+    **{f"delimiter {mark!r}": CLEAN.replace(",", mark) for mark in (";;", "###", " | ")},
     "a gap": CLEAN.replace("Cly", "\nCly"),
     "mixed line ends": "town,kind,boats\r\nAby,port,3\nBry,quay,4\rCly,dock,5",
     "spare blank fields": HEAD + BODY.replace("\n", ", ,\n"),
@@ -118,6 +119,10 @@ def test_messy_files_read_like_the_clean_one(form):
         ("IATA,ICAO\nLHR,EGLL\nJFK,KJFK\n", None),
         ("shop,sales\nAby,10\nBry,20\nTotal Wine,45\n", None),
         ("firm,sales\nBay,380.5\nNorth,210.1\nTotal,218.9\n", None),
+        ("town,in,out\nAby,2030,1987\nBry,12,7\nCly,4,5\n", None),
+        (CLEAN + "Average Joe,,9\n", None),
+        (CLEAN + "Isle of Dry,,\n", None),
+        ("a;;b\n1;;2\n3;;4\n", [(1, None, 2), (3, None, 4)]),
         ("Q1,Q2\nA1,B2\nA3,B4\n", None),
         ("hull,rig\noak,yawl\nteak,sloop\n", None),
         (",name\n0,Ann\n1,Bo\n", None),
@@ -256,6 +261,34 @@ ADVISED = {
         "town,boats\nAby,3\nBry,x\nCly,5\nTotal,12\n",
         {"skip_footer": 1},
         [("Aby", "3"), ("Bry", "x"), ("Cly", "5")],
+    ),
+    "a total and a mean": (CLEAN + "Total,,12\nAverage,,4\n", {"skip_footer": 2}, ROWS),
+    "a total that lacks cells": (
+        "a,b,c,n\nAby,x,y,3\nBry,x,y,4\nTotal,,,2\n",
+        {"skip_footer": 1},
+        [("Aby", "x", "y", 3), ("Bry", "x", "y", 4)],
+    ),
+    **{
+        f"the note {note!r}": (f"{CLEAN}{note},,\n", {"skip_footer": 1}, ROWS)
+        for note in (
+            "* estimate",
+            "1) revised",
+            "Exported on 2031-07-04",
+            "Boats are counted in may",
+        )
+    },
+    **{
+        f"years beneath {names}": (
+            f"town,{names}\nyear,2030,{year}\nAby,1,2\nBry,3,4\n",
+            {"header_rows": 2},
+            [("Aby", 1, 2), ("Bry", 3, 4)],
+        )
+        for names, year in (("boats,boats", 2035), ("boats,vans", 2031))
+    },
+    "a second table as wide": (
+        CLEAN + "\nyear,rate,x\n2030,1.5,a\n2031,2,b\n",
+        {"skip_footer": 3},
+        ROWS,
     ),
     "a mean rate": (
         "town,rate\nAby,1.5\nBry,3.5\nTotal,2.4\n",

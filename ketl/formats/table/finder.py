@@ -250,10 +250,10 @@ class TableFinder:
             return end, ""
         start = max(0, end - SEARCHED)
         rows = self._window.rows(start, end)
-        count = self._rules.notes_start(rows)
-        if self._rules.sums_up(rows[:count], whole=not start):
-            return start + count - 1, "a row of totals"
-        return start + count, "a footnote"
+        count, what = self._rules.notes_start(rows), "a footnote"
+        while self._rules.sums_up(rows[:count], whole=not start):
+            count, what = count - 1, "a row of totals"
+        return start + count, what
 
     def _ends_in_footer(self) -> bool:
         """Refuse a footer that would load as data. One that is bad rows is left to a tolerance."""
@@ -300,7 +300,8 @@ class TableFinder:
             if fields > len(self.names):
                 wordy = is_wordy(Row(0, misfit.cells))
                 titles = f"if the lines above it are titles, set `skip_rows={misfit.line - 1}`"
-                advice.insert(not wordy, titles + ("" if wordy else " and `header=False`"))
+                likely = wordy or fields > 2 * len(self.names)
+                advice.insert(not likely, titles + ("" if wordy else " and `header=False`"))
             raise ReadError(
                 f"{self._label}, line {misfit.line}: {misfit.reason}, as in most rows; "
                 f"{'; '.join(filter(None, advice))}."

@@ -12,6 +12,7 @@ from statistics import median_high
 from ketl.formats.table.first_row import is_column_word
 from ketl.formats.table.header import Header
 from ketl.formats.table.rows import (
+    BODY,
     Row,
     heads_values,
     is_data,
@@ -24,16 +25,23 @@ from ketl.formats.table.rows import (
 )
 
 _TOTAL = re.compile(
-    r"\W*(?:(?:grand|overall) )?(?:total[set]?|totaal|sum|summe|gesamt|insgesamt|razem|celkem"
-    r"|yhteensä|toplam|итого|всего|合計|合计|总计)\b",
+    r"\W*(?:(?:grand|overall) |sub-?)?(?:total[set]?|totaal|sum|summ[ae]|gesamt|insgesamt|razem"
+    r"|celkem|összesen|ukupno|yhteensä|toplam|итого|всего|合計|合计|总计|합계)\b",
     re.IGNORECASE,
 )
+_MEAN = re.compile(r"\W*(?:average|mean)\b", re.IGNORECASE)
 # These may also start a name, as in `All Saints`.
-_LABEL = re.compile(rf"(?:{_TOTAL.pattern}|\W*(?:all|overall|ensemble)\b).{{0,30}}", re.IGNORECASE)
+_LABEL = re.compile(
+    rf"(?:{_TOTAL.pattern}|{_MEAN.pattern}|\W*(?:all|overall|ensemble)\b).{{0,30}}", re.IGNORECASE
+)
 _NOTE = re.compile(
-    r"\s*(?:[*#©†]+ ?\w+ |[(\[]\w[)\]] |(?:(?:data )?sources?|(?:foot)?notes?|quelle) ?:)",
+    r"\s*(?:[*#©†]+ ?\w+ |[*©†]+ \w|[(\[]?\w[)\]] |copyright |end of (?:report|file|data|table)"
+    r"|(?:(?:data )?sources?|(?:foot)?notes?|quelle|total) ?:"
+    r"|(?:last )?(?:generated|exported|downloaded|extracted|updated)(?::| on | at | by | \d))",
     re.IGNORECASE,
 )
+# So many words, of which some are in small letters, are hardly a name.
+_PROSE = re.compile(r"\S+(?: \S+)*?(?: [a-z]\S*){4}")
 _NUMBER = re.compile(r"[$€£ ]*([-−(]?)[$€£ ]*([\d.,' ]*\d)[)%€ ]*")
 # How far a sum may be from its total, as a share of it.
 _NEAR, _ROUNDED, _NEAR_MEAN = 0.005, 0.02, 0.1
@@ -82,10 +90,18 @@ class FooterRules:
             return row
         if rows[0].after_blank and all(map(is_column_word, row.filled)):
             return row
+        if rows[0].after_blank and len(body) > 1 and self._heads_other_values(row, body):
+            return row
         resized = len(row.cells) == len(body[0].cells) != len(self._header.first.cells)
         if (resized or (len(body) > 1 and not self._values)) and heads_values(row, body):
             return row if resized or index else None
         return row if resized and rows[0].after_blank else None
+
+    def _heads_other_values(self, row: Row, body: Sequence[Row]) -> bool:
+        """Whether numbers follow it in a column that held words, and it has a word over each."""
+        places = {*self._values, *value_columns(body)}
+        held_words = (any(is_word(r.cell(i)) for r in self._header.body[:1]) for i in places)
+        return any(held_words) and all(is_word(row.cell(i)) for i in places)
 
     def notes_start(self, rows: Sequence[Row]) -> int:
         """The index at which the footnotes begin among a table's last rows, or their count."""
@@ -102,7 +118,7 @@ class FooterRules:
                 return index
             among_values = any(map(row.cell, self._values))
             prose = any(" " in each.filled[0].strip() for each in rows[index:])
-            if prose and not patchy and (set_off or among_values):
+            if prose and not patchy and (set_off or among_values or _PROSE.match(row.cell(0))):
                 return index
         return len(rows)
 
@@ -136,6 +152,8 @@ class FooterRules:
         if label and any(label == total_label(row) for row in above):
             return False
         above = [row for row in above if not total_label(row)]
+        if _is_plain_total(label) and self._lacks_cells(last, above):
+            return True
         figures = self._figures(above) if label else self._values
         columns = [[row.cell(i) for row in (*above, last)] for i in figures if last.cell(i)]
         sums = sum(
@@ -144,6 +162,11 @@ class FooterRules:
         )
         # Shares and means stand beside sums, but one figure may also add up by chance.
         return sums > 0 and (3 * sums if label else sums) >= len(columns)
+
+    def _lacks_cells(self, row: Row, above: Sequence[Row]) -> bool:
+        """Whether it is blank in several columns that the other rows fill."""
+        blank = (i for i in range(len(self._header.first.cells)) if not row.cell(i))
+        return bool(above) and sum(all(other.cell(i) for other in above[-BODY:]) for i in blank) > 1
 
     def _figures(self, rows: Sequence[Row]) -> list[int]:
         """The columns that are mostly numbers, though some may be withheld."""
@@ -160,21 +183,27 @@ def total_label(row: Row) -> str:
     return words[0] if words and all(map(_LABEL.fullmatch, words)) else ""
 
 
+def _is_plain_total(label: str) -> bool:
+    word = _TOTAL.match(label)
+    return word is not None and not _NAME_GOES_ON.match(label, word.end())
+
+
 def _is_sum(numbers: Sequence[float], label: str, whole: bool) -> bool:
     """Whether the last stands for all the others. A counter's 1, 2, 3 does not."""
     *figures, total = numbers
     found = sum(figures)
     if not total or not found or all(b - a == 1 for a, b in pairwise(numbers)):
         return False
+    mean = found / len(figures)
+    if _MEAN.match(label):
+        return abs(total - mean) <= (_ROUNDED if whole else _NEAR_MEAN) * abs(total)
     gap = abs(total - found) if whole else abs(found) - abs(total)
     if gap <= _NEAR * abs(total):
         return True
-    if not (word := _TOTAL.match(label)):
-        return False
-    if _NAME_GOES_ON.match(label, word.end()):
-        return gap <= _ROUNDED * abs(total)
+    if not _is_plain_total(label):
+        return bool(_TOTAL.match(label)) and gap <= _ROUNDED * abs(total)
     # Parts may be rounded, withheld or counted twice, and the total of rates is their mean.
-    is_mean = abs(total - found / len(figures)) <= _NEAR_MEAN * abs(total)
+    is_mean = abs(total - mean) <= _NEAR_MEAN * abs(total)
     return total > max(figures) or (is_mean and any(number % 1 for number in numbers))
 
 

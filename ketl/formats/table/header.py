@@ -6,6 +6,7 @@ where that could load a wrong table, the file is refused.
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 from statistics import median_high
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ from ketl.formats.table.rows import (
     heads_values,
     is_data,
     is_header,
+    is_period,
     is_sentence,
     is_value,
     is_word,
@@ -294,7 +296,18 @@ def _continues(first: Row, row: Row, body: Sequence[Row]) -> bool:
         return True
     if all(_UNIT.fullmatch(cell.strip()) for cell in row.filled):
         return True
-    return len(body) > 1 and _names_values(row, body)
+    return len(body) > 1 and (_names_values(row, body) or _dates_values(first, row, body))
+
+
+def _dates_values(first: Row, row: Row, body: Sequence[Row]) -> bool:
+    """Whether it has a year over every column of numbers. Mere figures would not follow on."""
+    places = value_columns(body)
+    over = [row.cell(position) for position in places]
+    if len(set(over)) < 2 or not all(map(is_period, over)):
+        return False
+    if len({first.cell(position) for position in places}) < len(places):
+        return True
+    return all(map(str.isdecimal, over)) and {int(b) - int(a) for a, b in pairwise(over)} == {1}
 
 
 def _names_values(row: Row, body: Sequence[Row]) -> bool:
