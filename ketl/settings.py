@@ -107,8 +107,8 @@ class Configurable:
         """Values to mask wherever they turn up in a message."""
         found: set[str] = set()
         for key in setting_names(type(self)):
-            # A setting called plain `key` names a column.
-            if key in self._secret_settings or (is_secret(key) and key != "key"):
+            names_columns = key in ("key", "primary_key")
+            if key in self._secret_settings or (is_secret(key) and not names_columns):
                 found |= _texts(getattr(self, key, None))
         return found
 

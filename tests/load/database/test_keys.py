@@ -102,6 +102,12 @@ def test_a_repeated_key_refuses_its_file_and_names_both_lines(site):
     assert site.settled(primary_key="id")
 
 
+@on("sqlite")
+def test_a_keys_name_is_not_masked_as_a_secret(site):
+    site.put(a="stop_id 1 1")
+    assert "primary key stop_id=1" in site.fail(primary_key="stop_id")
+
+
 @on("mariadb", "postgres")
 def test_a_key_that_two_connections_repeat(site, monkeypatch):
     monkeypatch.setattr("ketl.load.database.dialects.server.PARALLEL_ROWS", 2)
