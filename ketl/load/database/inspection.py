@@ -149,7 +149,8 @@ class Inspection:
         self.key = [] if self.timeline else self.indexed
         if self.keys and any(entry.rows for entry in self.after.values()):
             self.keys.check(self._names)
-            check_loads(self.database, change.loads, self.keys.primary)
+            from_files = [name for name in self.keys.primary if name not in windows]
+            check_loads(self.database, change.loads, from_files)
 
     @property
     def _names(self) -> dict[str, str]:
@@ -160,7 +161,7 @@ class Inspection:
     def table_keys(self) -> TableKeys:
         """Those that a new table would get."""
         merged_by = self.mode.key if self.key and self.parent is None else ()
-        return TableKeys(self.database, self.keys, self._names, merged_by)
+        return TableKeys(self.database, self.keys, self._names, merged_by, bool(self.timeline))
 
     @property
     def replaceable(self) -> bool:

@@ -54,10 +54,19 @@ class TableKeys:
     """Brings one table's keys and indexes into line. Those that the user made are left alone."""
 
     def __init__(
-        self, database: Database, keys: Keys, names: Mapping[str, str], merged_by: Sequence[str]
+        self,
+        database: Database,
+        keys: Keys,
+        names: Mapping[str, str],
+        merged_by: Sequence[str],
+        history: bool = False,
     ) -> None:
         """`names` maps the settings' names to columns. A key with any other is passed over."""
         self._database = database
+        # A history is altered in place, so its key must be one that can be dropped.
+        self._may_be_primary = database.has_primary_keys and not (
+            history and database.keys_pin_table
+        )
 
         def physical(key: Sequence[str]) -> tuple[str, ...]:
             return tuple(names[n] for n in key) if names.keys() >= {*key} else ()
@@ -122,7 +131,7 @@ class TableKeys:
         """Beside a key of the user's, which may be the primary one, it is a unique index."""
         if not self.lacks_primary(table):
             return
-        if self._database.has_primary_keys and not self._unique_keys(table):
+        if self._may_be_primary and not self._unique_keys(table):
             self._database.add_primary_key(table, self.primary)
         else:
             self._create(table, _Index(self.primary, True))

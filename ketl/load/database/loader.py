@@ -87,8 +87,12 @@ class DatabaseLoader(TableLoader):
             for name in mapping if isinstance(mapping, Mapping) and "{" not in table else ():
                 if not f"{name}_".lower().startswith(f"{table}_".lower()):
                     return f"{setting} has an entry for {name!r}, and the table is {table!r}."
-        if self.primary_key and self.mode == "history":
-            return 'a key has many rows in mode="history", so use indexes in place of primary_key.'
+        if self.mode == "history":
+            opening, closing = self.valid_columns
+            least = [*as_list(self.key), opening]
+            for key in map(as_list, _by_table(self.primary_key)):
+                if closing in key or not {*least} <= {*key}:
+                    return f'a key has many rows in mode="history", so use primary_key={least!r}.'
         for sql in as_list(self.post_sql):
             if not isinstance(sql, str) or not sql.strip():
                 return "post_sql takes a statement, or a list of statements."

@@ -2,6 +2,7 @@ import shutil
 from datetime import UTC, datetime
 
 import pytest
+import sqlalchemy as sa
 
 import ketl
 from ketl.report.status import status
@@ -384,14 +385,18 @@ def test_rows_deleted_by_hand_are_told_as_missing(site):
     assert [file.reason for file in site.run().tables[0].files] == ["rows missing"] * 2
 
 
-@on("duckdb")
-def test_windows_change_their_type_under_an_index(site):
-    settings = {"indexes": ["v"], "on_missing": "delete"}
-    site.publish("01", "id,v 1,a")
+@pytest.mark.parametrize("keyed_at_first", [True, False])
+def test_windows_change_their_type_under_keys(site, keyed_at_first):
+    settings = {"primary_key": ["id", "valid_from"], "indexes": ["v"], "on_missing": "delete"}
+    site.publish("01", "id,v x,a")
+    site.publish("03", "id,v x,a")
+    site.run(**settings if keyed_at_first else {})
+    site.publish("02T06", "id,v x,b")
     site.run(**settings)
-    site.publish("02T06", "id,v 1,b")
-    site.run(**settings)
+    assert site.windows() == [("x", "a", 1, 2), ("x", "b", 2, 3), ("x", "a", 3, None)]
     site.publish("02T06", None)
     site.run(**settings)
-    assert site.windows() == [(1, "a", 1, None)]
+    assert site.windows() == [("x", "a", 1, None)]
     assert site.settled(**settings)
+    with pytest.raises(sa.exc.IntegrityError):
+        site.db.execute("INSERT INTO t (id, valid_from) SELECT id, valid_from FROM t")

@@ -194,6 +194,7 @@ def test_a_statement_that_would_commit_is_owed_until_it_succeeds(site):
         {"post_sql": [None]},
         {"post_sql": "commit"},
         {"primary_key": "id", "mode": "history", "key": "id"},
+        {"primary_key": ["id", "valid_from", "valid_to"], "mode": "history", "key": "id"},
     ],
 )
 def test_settings_that_cannot_work(settings):
