@@ -73,6 +73,8 @@ def _show_status(console: Console, found: statuses.Status) -> None:
         console.line("No table has been loaded yet." + ("" if found.last_run else f" {_ELSEWHERE}"))
     for table in found.tables:
         summary.show_children(console, table.name, table.children)
+    positions = [(t.name, *each) for t in found.tables for each in t.positions.items()]
+    summary.show_some(console, [f"{t}: {path} is loaded up to {at}" for t, path, at in positions])
     summary.show_gaps(console, found.gaps)
     if found.failures:
         console.line("Failures:", fg="red", bold=True)
@@ -151,6 +153,7 @@ def trace(console: Console, arguments: tuple[str, ...], as_json: bool) -> None:
             "url": entry["url"] + (" (no longer there)" if entry["vanished"] else ""),
             "meta": plain(entry["meta"]),
             "as of": entry["as_of"],
+            "position": entry["position"],
             "sha256": entry["sha256"],
             "size": size(entry["size"]),
             "rows": f"{entry['rows']:,}",

@@ -5,7 +5,7 @@
 """
 
 from ketl.extract.extractor import Extractor, extract, parts_of
-from ketl.extract.increments import Resumption
+from ketl.extract.increments import Resumption, greatest_loaded
 from ketl.extract.listing import Listing
 
-__all__ = ["Extractor", "Listing", "Resumption", "extract", "parts_of"]
+__all__ = ["Extractor", "Listing", "Resumption", "extract", "greatest_loaded", "parts_of"]

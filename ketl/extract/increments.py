@@ -51,6 +51,12 @@ def _parse(text: str) -> _Position:
     return _Position(stored["request"], stored["version"], mark)
 
 
+def greatest_loaded(position: str | None) -> str | None:
+    """The value in an entry's position, as its source wrote it."""
+    mark = _parse(position).mark if position else None
+    return mark.text if mark else None
+
+
 def _value(position: _Position) -> Value:
     return position.mark and position.mark.value
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 from ketl.errors import DefinitionError, KetlError
+from ketl.extract import greatest_loaded
 from ketl.ledger import Ledger
 from ketl.redact import scrub
 from ketl.report.wording import age
@@ -45,6 +46,8 @@ class TableStatus:
     failures: list[str]
     # The rows of each of its child tables, by name.
     children: dict[str, int]
+    # For each file of an incremental source, the greatest value that the table has loaded.
+    positions: dict[str, str]
 
 
 @dataclass
@@ -236,6 +239,7 @@ def _table_status(key: Key, table: KnownTable, max_age: float | None) -> TableSt
         stale=stale,
         failures=[failure.message for failure in table.failures],
         children=table.children,
+        positions={e.path: value for e in entries if (value := greatest_loaded(e.position))},
     )
 
 

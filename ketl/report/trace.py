@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ketl.errors import KetlError
+from ketl.extract import greatest_loaded
 from ketl.globs import matches
 from ketl.ledger import Entry, Ledger, dump_entry
 from ketl.modes import History
@@ -42,6 +43,7 @@ def _described(entries: Sequence[Entry], ledger: Ledger) -> Iterator[dict[str, A
         yield facts | {
             "file": entry.file.label,
             "as_of": _as_of(entry, ledger),
+            "position": greatest_loaded(entry.position),
             "inputs": sorted(describe_input(key) for key, _ in entry.inputs),
             "versions": len(times[entry.identity]),
             "current": entry.loaded_at == max(times[entry.identity]),

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Collection, Iterator
 
 from ketl.errors import KetlError
-from ketl.extract import Listing
+from ketl.extract import Listing, greatest_loaded
 from ketl.files import CachedFile
 from ketl.ledger import Ledger
 from ketl.modes import Merge
@@ -98,7 +98,10 @@ def _left_out(load: TableLoad) -> Iterator[FileReport]:
 def _loaded(load: TableLoad, done: Committed | None, after: Ledger) -> Iterator[FileReport]:
     for each in load.plan.loads:
         if done is None or each.id in done.loaded:
-            yield _with_rows(load, each)
+            line = _with_rows(load, each)
+            if done is None and each.extends:
+                line.notes.append(f"an increment from {greatest_loaded(each.extends.position)}")
+            yield line
         else:
             yield _line(each.file, "failed" if each.id in done.refused else "held", each.reason)
     committed = done is None or after is not load.ledger

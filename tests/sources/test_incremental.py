@@ -299,7 +299,7 @@ def test_an_api_that_ignores_the_parameter(origin, sqlite):
 
 
 @only("rest")
-def test_yaml_and_workers(origin):
+def test_yaml_workers_and_the_commands(origin):
     put(
         "p.yaml",
         f"""
@@ -322,6 +322,11 @@ sources:
         origin.write(id, id * 10)
         commands.ketl("run", "p.yaml", "--workers", id)
     assert commands.ids("t") == [1, 2]
+    origin.write(3, 30)
+    for command, *more in (["plan"], ["status"], ["trace", "**"]):
+        assert "2031-01-01T00:20:00Z" in commands.ketl(command, "p.yaml", *more).out
+    commands.ketl("report", "p.yaml")
+    assert "up to 2031-01-01T00:20:00Z" in Path("report.html").read_text()
 
 
 @pytest.mark.parametrize(
