@@ -128,7 +128,6 @@ f.fillna("").gap == ""
 f.fillna("").gap == 3
 f.fillna("").gap.where(f.n > 99, "z")
 f.gap.fillna("").mask(f.n > -99, "z")
-f[["gap"]].fillna("", inplace=True).gap.where(f.n > 99, "z")
 f.flag.cumsum()
 f.gap.values.reshape(-1, 1)
 np.radians(f[["gap", "x", "n"]].values)
