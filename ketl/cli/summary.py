@@ -1,5 +1,6 @@
 """A run's or a plan's report, in words."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
@@ -12,6 +13,9 @@ _LINES = 20
 _GAPS = 5
 _TRACEBACKS = 3
 _PLANNED = {"loaded": "load", "removed": "remove", "kept": "keep", "failed": "fail", "held": "hold"}
+
+# How many lines a file had skipped, and their text.
+_PARTICULARS = re.compile(r"^skipped [\d,]+|: .*")
 
 
 def files_in(report: Report, state: str) -> int:
@@ -50,15 +54,17 @@ def _total(table: TableReport) -> int | None:
 
 def _notes(report: Report) -> list[str]:
     """Each thing once, however many files it concerns."""
-    files: dict[str, list[str]] = defaultdict(list)
+    files: dict[str, list[tuple[str, str]]] = defaultdict(list)
     for name, table in _labelled(report):
         for file in table.files:
             for note in file.notes:
-                files[note].append(f"{name}: {file.file}")
+                kind = _PARTICULARS.sub("", note) if note.startswith("skipped") else note
+                files[kind].append((f"{name}: {file.file}", note))
     lines = []
-    for note, (first, *more) in files.items():
+    for (first, note), *more in files.values():
         others = f" and {count(len(more), 'more file')}" if more else ""
-        lines.append(f"{first}{others}: {note}")
+        alike = ", or the like" if any(other != note for _, other in more) else ""
+        lines.append(f"{first}{others}: {note}{alike}")
     return lines
 
 

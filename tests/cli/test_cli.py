@@ -67,6 +67,14 @@ def test_the_summary_names_rejects_kept_files_and_notes():
     assert "line 4" in out and "Sales of March" in out
 
 
+def test_a_note_is_given_once_for_files_whose_titles_differ():
+    project()
+    for number, month in enumerate(["March", "April", "May"], 4):
+        write(f"data/{month}.csv", f"Sales of {month}\nid,amount\n{number},40\n")
+    out = ketl("run").out
+    assert out.count("above the header") == 1 and "and 2 more files" in out
+
+
 def test_quiet_speaks_only_of_trouble():
     project('def transform(self, f, file): __import__("warnings").warn("old"); return f')
     assert ketl("run", "--quiet").all == ""

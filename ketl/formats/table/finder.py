@@ -127,9 +127,7 @@ class TableFinder:
             place = "above" if row.line < header.first.line else "beneath"
             notes.append(f"skipped line {row.line} {place} the header: {row.shown}")
         if header.assumed:
-            notes.append(
-                f"took {header.first.shown} for the header; `header=False` loads it as data"
-            )
+            notes.append("its header is spelled like its rows; if it is data, set `header=False`")
 
         named = [i for i, name in enumerate(self.names) if name.strip()] or [0, len(self.names) - 1]
         # How many columns there are up to the last that has a name.
