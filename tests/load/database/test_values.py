@@ -80,6 +80,13 @@ def test_mariadb_without_local_infile(site):
     assert read_back(site) == every_kind(100)
 
 
+@on("duckdb")
+def test_duckdb_names_the_column_of_a_number_that_is_out_of_range(site):
+    site.db.execute("CREATE TABLE t (amount SMALLINT)")
+    site.put(a="amount 70000")
+    assert "column amount" in site.fail()
+
+
 def test_a_users_types_never_change_a_value(site):
     site.db.execute(
         "CREATE TABLE t (code VARCHAR(3), price NUMERIC(5,1), n INTEGER, small SMALLINT, "

@@ -250,14 +250,13 @@ class DuckDB(Shared):
     def _insert(self, target: str, schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
         import pyarrow as pa
 
-        numbered = pa.schema((f"c{i}", kind) for i, kind in enumerate(schema.types))
         faults: list[BaseException] = []
 
         def batches() -> Iterator[pa.RecordBatch]:
             # DuckDB's threads run this, and would keep only the text of an error.
             try:
                 for table in tables:
-                    yield from table.rename_columns(numbered.names).to_batches()
+                    yield from table.to_batches()
             except GeneratorExit:
                 raise
             except BaseException as error:
@@ -265,7 +264,7 @@ class DuckDB(Shared):
                 raise
 
         # A bare stream, since for a reader DuckDB would import pyarrow.dataset and pandas.
-        stream = pa.RecordBatchReader.from_batches(numbered, batches()).__arrow_c_stream__()
+        stream = pa.RecordBatchReader.from_batches(schema, batches()).__arrow_c_stream__()
         self.raw.register("_ketl_batch", stream)
         try:
             self.run(f"INSERT INTO {target} ({self.listed(schema.names)}) FROM _ketl_batch")
