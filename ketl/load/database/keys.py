@@ -64,9 +64,7 @@ class TableKeys:
         """`names` maps the settings' names to columns. A key with any other is passed over."""
         self._database = database
         # A history is altered in place, so its key must be one that can be dropped.
-        self._may_be_primary = database.has_primary_keys and not (
-            history and database.keys_pin_table
-        )
+        self.as_index = history and database.keys_pin_table
 
         def physical(key: Sequence[str]) -> tuple[str, ...]:
             return tuple(names[n] for n in key) if names.keys() >= {*key} else ()
@@ -131,7 +129,7 @@ class TableKeys:
         """Beside a key of the user's, which may be the primary one, it is a unique index."""
         if not self.lacks_primary(table):
             return
-        if self._may_be_primary and not self._unique_keys(table):
+        if self._database.has_primary_keys and not (self.as_index or self._unique_keys(table)):
             self._database.add_primary_key(table, self.primary)
         else:
             self._create(table, _Index(self.primary, True))

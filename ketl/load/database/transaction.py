@@ -83,7 +83,7 @@ class Transaction:
             database.create_scratch(store, types, sum(load.entry.rows for load in loads))
         if found.key:
             database.create_scratch(visible, types, 0)
-        if database.keys_first:
+        if database.keys_first and not self._keys.as_index:
             self._keys.add_primary(visible)
         if found.fields:
             kept = [name for name in plan.layout.own if name not in plan.emptied]

@@ -389,6 +389,7 @@ def test_rows_deleted_by_hand_are_told_as_missing(site):
 def test_windows_change_their_type_under_keys(site, keyed_at_first):
     settings = {"primary_key": ["id", "valid_from"], "indexes": ["v"], "on_missing": "delete"}
     site.publish("01", "id,v x,a")
+    site.run(mode="sync", key=None, as_of=None, primary_key="id")
     site.publish("03", "id,v x,a")
     site.run(**settings if keyed_at_first else {})
     site.publish("02T06", "id,v x,b")
