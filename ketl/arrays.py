@@ -10,6 +10,10 @@ import pyarrow.compute as pc
 
 Vector = npt.NDArray[Any]
 
+# glibc hands freed memory back to the system, so each chunk's temporary arrays would fault their
+# pages in again. Once it has freed a block of this size, it keeps up to twice as much for reuse.
+np.empty(12 << 20, np.uint8)
+
 
 def numbers(array: pa.Array, dtype: type = np.int32) -> Vector:
     """The values, of which those at nulls mean nothing."""

@@ -27,10 +27,6 @@ LEAST_BYTES = 1 << 14
 _MARK = f"x{uuid4().hex}"
 PLACEHOLDER = re.compile(rf"{_MARK}(\d+){_MARK}")
 
-# glibc hands freed memory back to the system, so a scanner's temporary arrays would fault their
-# pages in again. Once it has freed a block of this size, it keeps up to twice as much for reuse.
-np.empty(12 << 20, np.uint8)
-
 
 class Window(Buffer[AnyOptions]):
     """Offers a scanner the text that comes next. None is offered often, so time stays linear."""
