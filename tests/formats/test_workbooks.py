@@ -2,6 +2,8 @@
 
 import io
 import random
+import re
+import struct
 import zipfile
 from datetime import date, datetime, time, timedelta
 
@@ -53,6 +55,44 @@ def xls(rows, merged=()):
             value, code = cell if isinstance(cell, tuple) else (cell, "General")
             sheet.write(down, across, value, xlwt.easyxf(num_format_str=code))
     book.save(sink := io.BytesIO())
+    return sink.getvalue()
+
+
+def xlsb(rows):
+    """No library writes it. A cell may be a pair of a value and the workbook's one format."""
+
+    def record(kind, data=b""):
+        head = [kind] if kind < 128 else [kind & 127 | 128, kind >> 7]
+        return bytes([*head, len(data)]) + data
+
+    def wide(word):
+        return struct.pack("<I", len(word)) + word.encode("utf-16-le")
+
+    cells, used = b"", "General"
+    for down, row in enumerate(rows):
+        cells += record(0, struct.pack("<I13x", down))
+        for across, cell in enumerate(row):
+            value, used = cell if isinstance(cell, tuple) else (cell, used)
+            place = struct.pack("<II", across, isinstance(cell, tuple))
+            if isinstance(value, str):
+                cells += record(6, place + wide(value))
+            elif value is not None:
+                cells += record(5, place + struct.pack("<d", value))
+    size = record(148, struct.pack("<4I", 0, len(rows) - 1, 0, len(rows[0]) - 1))
+    formats = record(615, struct.pack("<I", 1)) + record(44, struct.pack("<H", 164) + wide(used))
+    styles = b"".join(record(47, struct.pack("<HH12x", 0, number)) for number in (0, 164))
+    link = '<Relationship Id="r1" Type="a/worksheet" Target="worksheets/s.bin"/>'
+    members = {
+        "workbook.bin": record(156, bytes(8) + wide("r1") + wide("data"))
+        + record(144)
+        + record(132),
+        "_rels/workbook.bin.rels": f"<Relationships>{link}</Relationships>",
+        "styles.bin": formats + record(617, struct.pack("<I", 2)) + styles,
+        "worksheets/s.bin": record(129) + size + record(145) + cells + record(146) + record(130),
+    }
+    with zipfile.ZipFile(sink := io.BytesIO(), "w") as book:
+        for name, content in members.items():
+            book.writestr(f"xl/{name}", content)
     return sink.getvalue()
 
 
@@ -176,9 +216,36 @@ def test_early_dates_in_the_1904_system():
         ("#,##0", [7000], [7000]),
     ],
 )
-def test_a_format_that_pads_with_zeros_makes_codes(code, values, expected):
+@pytest.mark.parametrize(("name", "write"), [("a.xlsx", written), ("a.xls", xls), ("a.xlsb", xlsb)])
+def test_a_format_that_pads_with_zeros_makes_codes(name, write, code, values, expected):
     rows = [["town", "zip"], *(["Aby", (value, code)] for value in values)]
-    assert [row[1] for row in load("a.xlsx", written(rows)).rows] == expected
+    zips = transform(ketl.Transformer(), {name: write(rows)}).zip
+    assert zips.astype(object).where(zips.notna(), None).tolist() == expected
+
+
+def test_ods_styles_pad_a_cell_or_its_column():
+    styles = """<office:automatic-styles>
+    <number:number-style style:name="N1"><number:number number:min-integer-digits="5"/>
+    </number:number-style>
+    <number:number-style style:name="N2"><number:number number:min-integer-digits="4">
+    <number:embedded-text number:position="2">-</number:embedded-text></number:number>
+    </number:number-style>
+    <style:style style:name="zip" style:family="table-cell" style:data-style-name="N1"/>
+    <style:style style:name="red" style:family="table-cell" style:parent-style-name="zip"/>
+    <style:style style:name="lot" style:family="table-cell" style:data-style-name="N2"/>
+    </office:automatic-styles>"""
+    column = '<table:table-column table:default-cell-style-name="red"/><table:table-row'
+    space = 'xmlns:number="urn:oasis:names:tc:opendocument:xmlns:datastyle:1.0" '
+    space += 'xmlns:style="urn:oasis:names:tc:opendocument:xmlns:style:1.0" xmlns:office='
+
+    def edit(xml):
+        xml = re.sub(' xmlns:(number|style)="[^"]*"', "", xml.decode())
+        xml = xml.replace("xmlns:office=", space).replace("<office:automatic-styles/>", styles)
+        xml = xml.replace('office:value="7"', 'office:value="7" table:style-name="lot"')
+        return xml.replace("<table:table-row", column, 1).encode()
+
+    book = edited(ods([["zip", "lot", "n"], [2134, 7, 1], [90210, 7, 2]]), "content.xml", edit)
+    assert load("a.ods", book).rows == [("02134", "00-07", 1), ("90210", "00-07", 2)]
 
 
 def test_formulas_that_a_writer_left_at_zero_were_never_calculated():

@@ -16,6 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ketl.errors import ReadError
+from ketl.formats.excel.padding import Padded
 from ketl.formats.options import ExcelOptions
 
 TAG = rb"<(?:\w+:)?"
@@ -45,10 +46,12 @@ _PLAIN_ROWS = (
     r'|<c r="\w+"( s="\d+"| t="\w+")* ?/>)*$'
 )
 _ODS_TAG = re.compile(
-    rb"<(?:table:(table|table-row|(?:covered-)?table-cell)|text:(s))(?=[\s/>])([^<>]*+)>([^<]*+)|>([^<]++)"
+    rb"<(?:table:(table|table-row|table-column|(?:covered-)?table-cell)|text:(s))(?=[\s/>])([^<>]*+)>([^<]*+)|>([^<]++)"
 )
 _ODS_COUNT = re.compile(rb"""(?:-repeated|text:c)=["'](\d{1,18})""")
 _ODS_SPAN = re.compile(rb"""number-(rows|columns)-spanned=["'](\d{1,9})""")
+_ODS_STYLE = re.compile(rb"""table:style-name=["']([^"']*)""")
+_ODS_DEFAULT = re.compile(rb"""table:default-cell-style-name=["']([^"']*)""")
 _ODS_NAME = re.compile(rb"""table:name=(["'])(.*?)\1""")
 # A grid this small is harmless, however empty.
 _SMALL_GRID = 2_000_000
@@ -76,8 +79,7 @@ class Formula(NamedTuple):
 @dataclass
 class Markup:
     merged: list[Range] = field(default_factory=list)
-    # The rows of the cells that have a format such as `00000`, by column and format.
-    padded: dict[tuple[int, str], list[int]] = field(default_factory=lambda: defaultdict(list))
+    padded: Padded = field(default_factory=lambda: defaultdict(list))
     # The first that has no result.
     uncalculated: Formula | None = None
     filled: int = 0
@@ -181,34 +183,54 @@ class XlsxScan:
 
 
 def scan_ods(
-    pieces: Iterable[bytes], label: str, options: ExcelOptions, spend: Callable[[int], None]
+    pieces: Iterable[bytes],
+    label: str,
+    options: ExcelOptions,
+    spend: Callable[[int], None],
+    padding: Mapping[str, str],
 ) -> dict[str, Markup]:
     """calamine reads all of an ods file's sheets at once. `spend` gets the bytes that it copies."""
     sheets: dict[str, Markup] = {}
     markup = Markup()
     row = column = width = filled = 0
     down = across = 1
+    # The style of a cell that has none: that of its row, or else of its column.
+    row_style, column_styles = "", list[str]()
     for piece in pieces:
         for tag, space, attributes, text, other in _ODS_TAG.findall(piece):
             repeat = _ODS_COUNT.search(attributes)
             count = int(repeat[1]) if repeat else 1
             if tag == b"table":
-                row = width = 0
+                row, width, column_styles = 0, 0, []
                 name = _ODS_NAME.search(attributes)
                 markup = sheets[unescape(name[2].decode()) if name else ""] = Markup()
+            elif tag == b"table-column":
+                room = min(count, options.max_columns - len(column_styles))
+                column_styles += [_ods_style(_ODS_DEFAULT, attributes)] * room
+                continue
             elif tag == b"table-row":
                 row, column, down = row + count, 0, count
+                row_style = _ods_style(_ODS_DEFAULT, attributes) if padding else ""
             elif tag:
                 _note_ods_cell(markup, attributes, row - down, column)
                 column, across = column + count, count
                 if b"value" in attributes:
                     width, filled = max(width, column), filled + 1
                     _check_grid(label, options, row, width, filled)
+                    for place in range(column - count, column) if padding else ():
+                        style = _ods_style(_ODS_STYLE, attributes) or row_style
+                        style = style or "".join(column_styles[place : place + 1])
+                        if style in padding:
+                            markup.padded[place, padding[style]] += range(row - down, row)
             if (copies := down * across) > 1 or space:
                 spend(copies * (len(text) + len(other) + (count if space else 0)))
     for markup in sheets.values():
         _check_merged(label, options, markup.merged, options.max_cells)
     return sheets
+
+
+def _ods_style(attribute: re.Pattern[bytes], attributes: bytes) -> str:
+    return unescape(found[1].decode()) if (found := attribute.search(attributes)) else ""
 
 
 def _note_ods_cell(markup: Markup, attributes: bytes, row: int, column: int) -> None:

@@ -14,6 +14,7 @@ from xml.etree.ElementTree import Element, ParseError
 from defusedxml import ElementTree
 
 from ketl.errors import ReadError
+from ketl.formats.excel import padding
 from ketl.formats.excel.markup import TAG, Markup, XlsxScan, scan_ods
 from ketl.formats.options import ExcelOptions
 
@@ -21,9 +22,6 @@ _SHARED = re.compile(rb"""t=["']s["'][^<>]*+>\s*+""" + TAG + rb"v>(\d{1,12})")
 _STRING_END = re.compile(rb"</(?:\w+:)?si>|" + TAG + rb"si/>")
 _VALUE = re.compile(TAG + rb"(?:v|is|f)[\s>]")
 _PREFIX = re.compile(rb"<(\w+:)?sheetData")
-# A number format's locale, its sections after the first, and the marks of literal text.
-_FORMAT_NOISE = re.compile(r'\[\$-\w+\]|;.*|[\\"]')
-_PADDING = re.compile(r"0(?:-?0){1,30}")
 _STRINGS = "xl/sharedstrings.xml"
 _FIRST_PIECE, _PIECE = 1 << 15, 1 << 20
 
@@ -60,14 +58,17 @@ class Package:
     @cached_property
     def sheets(self) -> dict[str, str]:
         """The member that holds each sheet of an xlsx workbook, by the sheet's name."""
-        links = self._xml("xl/_rels/workbook.xml.rels")
-        targets = {link.get("Id"): link.get("Target", "").lower() for link in links}
+        targets = self._targets("xl/_rels/workbook.xml.rels")
         sheets = {}
         for sheet in self._index.iterfind(".//{*}sheet"):
             link = next((value for key, value in sheet.items() if key.endswith("}id")), None)
-            target = targets.get(link, "").removeprefix("/").removeprefix("xl/")
-            sheets[sheet.get("name", "")] = f"xl/{target}"
+            sheets[sheet.get("name", "")] = targets.get(link, "xl/")
         return sheets
+
+    def _targets(self, path: str) -> dict[str | None, str]:
+        """The member that each link leads to."""
+        links = {link.get("Id"): link.get("Target", "").lower() for link in self._xml(path)}
+        return {k: "xl/" + v.removeprefix("/").removeprefix("xl/") for k, v in links.items()}
 
     def has_values(self, sheet: str) -> bool:
         """Of an xlsx sheet, which is read only as far as its first value."""
@@ -86,7 +87,9 @@ class Package:
         for path in self._members:
             if path == "content.xml":
                 pieces = self._pieces(path, b"table-cell>")
-                markups = scan_ods(pieces, self._label, self._options, self._spend)
+                markups = scan_ods(
+                    pieces, self._label, self._options, self._spend, self._ods_padding()
+                )
             elif path in chosen or path not in skipped:
                 found[path] = self._scan_xlsx(path)
         self._check_copies(found)
@@ -125,12 +128,34 @@ class Package:
     def _padding(self) -> dict[int, str]:
         """The pattern of each style that pads numbers with zeros, such as `00000-0000`."""
         styles = self._xml("xl/styles.xml")
-        patterns = {
-            each.get("numFmtId"): _FORMAT_NOISE.sub("", each.get("formatCode", ""))
+        codes = {
+            each.get("numFmtId"): each.get("formatCode", "")
             for each in styles.iterfind("{*}numFmts/{*}numFmt")
         }
-        used = (patterns.get(each.get("numFmtId"), "") for each in styles.iterfind("{*}cellXfs/*"))
-        return {style: each for style, each in enumerate(used) if _PADDING.fullmatch(each)}
+        used = styles.iterfind("{*}cellXfs/*")
+        return padding.patterns(codes.get(each.get("numFmtId"), "") for each in used)
+
+    def _ods_padding(self) -> dict[str, str]:
+        """Some styles are in a member of their own, and the others come before the sheets."""
+        head = b""
+        for piece in self._pieces("content.xml", b">"):
+            before, body, _ = piece.partition(b"<office:body")
+            head += before
+            if body or len(head) > self._options.max_row_bytes:
+                break
+        roots = [self._xml("styles.xml")]
+        if body:
+            roots.append(ElementTree.fromstring(head + b"</office:document-content>"))
+        return padding.ods_patterns(roots)
+
+    def xlsb_padded(self, name: str) -> padding.Padded:
+        if "xl/styles.bin" not in self._members:
+            return {}
+        if not (styles := padding.xlsb_patterns(self._read("xl/styles.bin"))):
+            return {}
+        link = padding.xlsb_links(self._read("xl/workbook.bin")).get(name)
+        path = self._targets("xl/_rels/workbook.bin.rels").get(link, "")
+        return padding.xlsb_padded(self._read(path), styles) if path in self._members else {}
 
     def _scan_xlsx(self, path: str) -> Markup:
         with self._book.open(self._members[path]) as stream:

@@ -21,6 +21,7 @@ from ketl.formats.cells import MAX_CELLS
 from ketl.formats.excel.grid import TIME, Cells, Grid
 from ketl.formats.excel.markup import Markup, Range
 from ketl.formats.excel.package import locked, unzipping
+from ketl.formats.excel.padding import Padded, xls_padded
 from ketl.formats.options import ExcelOptions, names_one_sheet
 from ketl.formats.text import no_table
 from ketl.settings import as_list, suggest
@@ -98,7 +99,10 @@ def _read_sheet(
         tops = package.tops(markups) if package else None
     with _opened(tops or content, file.label) as book:
         sheet = _choose(book, file.label, wanted, scanned=bool(markups))
-    markup = markups.get(sheet.name, Markup()) if markups else Markup(_merged(sheet))
+    if markups:
+        markup = markups.get(sheet.name, Markup())
+    else:
+        markup = Markup(_merged(sheet), _binary_padded(content, sheet.name, file.label, options))
     grid = _exact_grid(sheet, tops or content)
     if not markup.top:
         return sheet.name, grid, markup
@@ -153,6 +157,11 @@ def _choose(book: Any, label: str, wanted: str | int | None, scanned: bool) -> A
     if chosen is None:
         raise no_table(label)
     return chosen
+
+
+def _binary_padded(content: bytes, name: str, label: str, options: ExcelOptions) -> Padded:
+    with unzipping(content, label, options) as package:
+        return package.xlsb_padded(name) if package else xls_padded(content, name, label)
 
 
 def _merged(sheet: Any) -> list[Range]:
