@@ -98,14 +98,16 @@ def deselected(table: str, entries: Sequence[Entry]) -> KetlError | None:
     )
 
 
-def unreachable(table: str, entries: Sequence[Entry], may_mix: bool) -> KetlError | None:
+def unreachable(
+    table: str, entries: Sequence[Entry], cause: str, may_mix: bool
+) -> KetlError | None:
     if not entries:
         return None
     mix = ' Or set on_missing="keep" to leave their rows as they are, beside the new ones.'
     return _left_alone(
         table,
-        f"after a change to its code, settings, inputs or types it must be loaded again, and "
-        f"{_some(entries)} cannot be: the source no longer has that, and the cache has no copy. "
+        f"after a change to {cause} it must be loaded again, and {_some(entries)} cannot be: "
+        "the source no longer has that, and the cache has no copy. "
         'Put the files back, or delete their rows with on_missing="delete" or one run with '
         f"{_prune(table)}.{mix if may_mix else ''}",
     )
@@ -137,8 +139,8 @@ def contested(table: str, entry: Entry) -> KetlError:
 
 
 def clash(table: str, routed: RoutedFile, other: Entry, facts: Facts) -> KetlError:
-    same_name = other.pipeline == facts.pipeline
-    naming = "" if same_name else f"give the pipeline name={other.pipeline!r} and "
+    claimed = other.pipeline == facts.pipeline or facts.projects[other.id] == "doubtful"
+    naming = "" if claimed else f"give the pipeline name={other.pipeline!r} and "
     return LoadError(
         f"{routed.file.label}: table {table} already has a file of this name from {other.origin} "
         f"(pipeline {other.pipeline}), and this one is in {routed.origin}. If this project "
@@ -148,9 +150,8 @@ def clash(table: str, routed: RoutedFile, other: Entry, facts: Facts) -> KetlErr
 
 
 def _apart(entry: Entry) -> str:
-    sources = (
-        "" if os.path.isabs(entry.source) else ", and its source an absolute URL or a #fragment"
-    )
+    apart = "an absolute path" if os.path.isabs(entry.origin) else "a #fragment or a `name`"
+    sources = "" if os.path.isabs(entry.source) else f", and its source {apart}"
     return f'give this pipeline a `name` of its own, such as "north"{sources}.'
 
 

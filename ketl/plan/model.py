@@ -50,6 +50,9 @@ class RoutedFile(NamedTuple):
         return self.combines or [(self.file, chain) for chain in self.chains]
 
 
+Project = Literal["this", "doubtful", "other"]
+
+
 class Missing(NamedTuple):
     """What is known of a file that the pipeline has loaded, and that is not among its files now."""
 
@@ -89,6 +92,8 @@ class Facts:
     blocked: KetlError | None = None
     # Those of the entries' origins that are folders on this machine.
     folders: frozenset[str] = frozenset()
+    # Whose each entry is that came from another folder than its source's URL means now.
+    projects: Mapping[int, Project] = field(default_factory=dict)
     # Those of the entries' inputs that have another digest now, each with a description.
     changed_inputs: Mapping[tuple[str, str], str] = field(default_factory=dict)
     # For entries of format 1, which recorded none: the inputs that today's code names.

@@ -15,6 +15,7 @@ from ketl.plan.model import (
     Load,
     Missing,
     Plan,
+    Project,
     Reason,
     RoutedFile,
     Version,
@@ -106,10 +107,9 @@ class _Planner:
             self.loads[file.identity] = Load(routed, "new")
             return []
         version, keeps = version_of(file), self.mode.keeps_versions
-        same = other = edit = None
+        same = edit = None
         for entry in reversed(own):
             same = entry if version_of(entry) == version and entry.id not in lost else same
-            other = entry if entry.origin != routed.origin else other
             edit = self._edit(entry, routed) or edit
 
         reason: Reason | None = None
@@ -124,10 +124,15 @@ class _Planner:
         elif file.increment and file.increment.position is not None:
             reason = "refreshed"  # Its version covers only its latest records.
 
-        if reason is None and same:
-            self._leave_alone(routed, own, same, adopt=not (other and self._exists(other)))
-        elif other and not self._has_moved(other):
-            self.refusals.append((file, guards.clash(self.ledger.table, routed, other, self.facts)))
+        project = self._project(own)
+        # On another machine, the same bytes are all that can show a move.
+        far = project == "other" and own[0].host != self.facts.host
+        if reason is None and same and (project != "other" or far):
+            adopt = project == "this" or (far and own[0].origin not in self.facts.folders)
+            self._leave_alone(routed, own, same, adopt)
+        elif project != "this":
+            clash = guards.clash(self.ledger.table, routed, own[0], self.facts)
+            self.refusals.append((file, clash))
         elif reason:
             replaces = [e for e in own if not keeps or e is same or e.id in lost]
             self.loads[file.identity] = self._load(routed, reason, replaces)
@@ -199,14 +204,14 @@ class _Planner:
     def _update(self, entry: Entry, **changes: object) -> None:
         self.updates[entry.id] = self.updates.get(entry.id, entry)._replace(**changes)  # type: ignore[arg-type]
 
-    def _exists(self, entry: Entry) -> bool:
-        return entry.origin in self.facts.folders
-
-    def _has_moved(self, entry: Entry) -> bool:
-        """Whether an entry from another folder is this project's, from before it was moved."""
-        if entry.pipeline == self.facts.pipeline:
-            return self.facts.force or not self._exists(entry)
-        return entry.host == self.facts.host and not self._exists(entry)
+    def _project(self, own: Sequence[Entry]) -> Project:
+        """Whose file this is. --force settles a doubt, and so does taking the other's name."""
+        facts = self.facts
+        if not facts.projects or any(entry.id not in facts.projects for entry in own):
+            return "this"
+        found = facts.projects[own[0].id]
+        claimed = found == "doubtful" or own[0].pipeline == facts.pipeline
+        return "this" if facts.force and claimed else found
 
     # Files that are gone
 
@@ -221,7 +226,9 @@ class _Planner:
             if found.reason is None:
                 staying.append(entry)
             elif found.contested and not facts.force:
-                self.blocks.append(guards.contested(self.ledger.table, entry))
+                # A clash of two files asks the same question, and holds back no other file.
+                if not self.refusals:
+                    self.blocks.append(guards.contested(self.ledger.table, entry))
             elif entry.id in self.ledger.lost:
                 self.departures.append((entry, found.reason))
             elif arrivals.get(version):
@@ -274,7 +281,9 @@ class _Planner:
             elif not self.converts or (routed and entry.rows and self._differs(entry, routed)):
                 unreachable.append(entry)
         if self.facts.on_missing != "keep" or not self.converts:
-            self.blocks.append(guards.unreachable(self.ledger.table, unreachable, self.converts))
+            cause = self._cause(unreachable[0]) if unreachable else ""
+            block = guards.unreachable(self.ledger.table, unreachable, cause, self.converts)
+            self.blocks.append(block)
         for entry in unreachable:
             if not entry.outdated:
                 self._update(entry, outdated=True)
@@ -282,6 +291,11 @@ class _Planner:
     def _differs(self, entry: Entry, routed: RoutedFile) -> bool:
         edited = entry.code not in ("", routed.code) or bool(self._changed_inputs(entry))
         return edited or entry.id in self.facts.misread
+
+    def _cause(self, entry: Entry) -> str:
+        if entry.id in self.facts.misread:
+            return "a column's type or format, which the new files bring,"
+        return " and ".join(self._changed_inputs(entry)[:3]) or "its code or settings"
 
     def _arrivals(self) -> dict[Version, list[Identity]]:
         """The loads that bring content under a name that did not have it, by that content."""

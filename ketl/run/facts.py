@@ -12,7 +12,7 @@ from ketl.files import CachedFile, Identity, RemoteFile, workbook_of
 from ketl.ledger import Entry, Ledger
 from ketl.plan.model import COMBINED, Facts, Missing, RoutedFile, Version, version_of
 from ketl.run.inputs import Inputs
-from ketl.run.projects import Twins, has_copy
+from ketl.run.projects import Projects, has_copy
 from ketl.run.routes import Route
 from ketl.run.routing import Feed, Table, Versions, unfetched
 
@@ -60,7 +60,9 @@ def gather_facts(
     inputs.ignore(chains, (routed.file for routed in files))
     if any(entry.summaries is None and not entry.inputs for entry in ledger.entries):
         facts = replace(facts, named_inputs=inputs.of(chains, table.name))
-    missing = _Missing(table, files, ledger, facts, versions, arrivals).explain()
+    projects = Projects(table.feeds, ledger, facts)
+    facts = replace(facts, projects=projects.by_entry())
+    missing = _Missing(table, files, ledger, facts, versions, arrivals, projects).explain()
     changed = inputs.changed(chains, ledger.inputs)
     return replace(facts, changed_inputs=changed, missing=missing, blocked=inputs.failure(chains))
 
@@ -89,11 +91,11 @@ class _Missing:
         facts: Facts,
         versions: Versions,
         arrivals: Arrivals,
+        projects: Projects,
     ) -> None:
         self._table, self._ledger, self._facts = table, ledger, facts
-        self._versions, self._arrivals = versions, arrivals
+        self._versions, self._arrivals, self._projects = versions, arrivals, projects
         self._present = {routed.file.identity for routed in files}
-        self._twins = Twins(table.feeds, ledger, facts)
         self._listings = list({id(listing): listing for _, listing in table.feeds}.values())
 
     def explain(self) -> dict[int, Missing]:
@@ -105,7 +107,7 @@ class _Missing:
             if entry.source.startswith(COMBINED):
                 if ours or entry.pipeline in self._earlier_names:
                     found[entry.id] = _SUPERSEDED
-            elif not facts.mode.exclusive and (feed := self._twins.feed_for(entry)):
+            elif not facts.mode.exclusive and (feed := self._projects.twin_of(entry)):
                 if taken := self._taken_over(entry, feed):
                     found[entry.id] = taken
             elif ours:
@@ -123,14 +125,17 @@ class _Missing:
         return skipped and found.reason != "superseded"
 
     def _why(self, entry: Entry) -> Missing:
-        own = self._own_listings(entry)
+        own, project = self._own_listings(entry), self._facts.projects.get(entry.id, "this")
+        if project == "this" or own[0].newest_only:
+            return self._reason(entry, own)
+        return self._reason(entry, own)._replace(contested=True) if project != "other" else _UNKNOWN
+
+    def _reason(self, entry: Entry, own: Sequence[Listing]) -> Missing:
         place = (entry.source, entry.path)
         if place in self._unread or any(listing.error for listing in own or self._listings):
             return _UNKNOWN
         if any(listing.accumulates for listing in own):
             return _SUPERSEDED if _folder(place) in self._batches else _UNKNOWN
-        if own and self._is_elsewhere(entry, own[0]) and not own[0].newest_only:
-            return _UNKNOWN  # Another project's file, under the same pipeline name.
         if entry.identity not in self._fetched and self._moved_out(entry):
             return _SUPERSEDED
 
@@ -144,10 +149,7 @@ class _Missing:
                 if entry.vanished and len(self._paths[entry.source]) > 1:
                     return Missing("deselected")
                 if any(listing.files for listing in newest):
-                    elsewhere = self._is_elsewhere(entry, newest[0])
-                    return Missing(
-                        "superseded", contested=elsewhere and not has_copy(entry, newest[0])
-                    )
+                    return Missing("superseded", contested=self._is_contested(entry, newest[0]))
                 if any(listing.failed or listing.skipped for listing in newest):
                     return _UNKNOWN
             if place not in self._matched:
@@ -166,7 +168,7 @@ class _Missing:
         # Two machines may have different files in folders of one name, and two accounts at one URL.
         if "://" not in listing.origin:
             here = entry.host == self._facts.host or (listing.newest_only and not entry.host)
-            apart = entry.origin != listing.origin and self._twins.is_settled(listing)
+            apart = entry.origin != listing.origin and self._projects.is_settled(listing)
             return self._if_gone(entry) if here and not apart else None
         found = self._if_gone(entry) if listing.newest_only else None
         return found and found._replace(contested=entry.path not in listing.unmatched)
@@ -174,11 +176,13 @@ class _Missing:
     def _taken_over(self, entry: Entry, feed: Feed) -> Missing | None:
         """An entry from the same folder of what may be an earlier copy of this project."""
         listing = feed.listing
-        if self._twins.is_settled(listing) or not self._would_take(feed, entry):
+        if (project := self._projects.of(entry, listing)) == "other":
+            return None
+        if not self._would_take(feed, entry):
             return None
         if not listing.files or listing.error or (listing.url, entry.path) in self._unread:
             return _UNKNOWN
-        contested = entry.origin in self._facts.folders and not self._twins.is_copy(entry, listing)
+        contested = project == "doubtful"
         if listing.newest_only or (listing.url, entry.path, entry.member) in self._present:
             return Missing("superseded", contested=contested)
         routed = self._routed(entry, [feed])
@@ -188,8 +192,9 @@ class _Missing:
         found = self._why(entry)
         return found if found.reason in ("vanished", "superseded") else None
 
-    def _is_elsewhere(self, entry: Entry, listing: Listing) -> bool:
-        return entry.origin != listing.origin and entry.origin in self._facts.folders
+    def _is_contested(self, entry: Entry, listing: Listing) -> bool:
+        elsewhere = entry.origin != listing.origin and entry.origin in self._facts.folders
+        return elsewhere and not has_copy(entry, listing)
 
     def _routed(self, entry: Entry, taking: Sequence[Feed]) -> RoutedFile:
         listing = taking[0].listing

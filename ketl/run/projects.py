@@ -2,29 +2,43 @@
 
 import filecmp
 import os
+import re
 from collections.abc import Sequence
 from functools import cached_property
 
 from ketl.extract import Listing
 from ketl.ledger import Entry, Ledger
-from ketl.plan.model import Facts
+from ketl.plan.model import Facts, Project
 from ketl.run.routing import Feed
 
 
-class Twins:
+class Projects:
     """Two folders are twins if they lie at the same place in two projects, as `in/` does."""
 
     def __init__(self, feeds: Sequence[Feed], ledger: Ledger, facts: Facts) -> None:
         self._feeds, self._ledger, self._facts = feeds, ledger, facts
-        self._copies: dict[tuple[str, str], bool] = {}
+        self._found: dict[tuple[str, str, str], Project] = {}
 
-    def feed_for(self, entry: Entry) -> Feed | None:
-        """The one whose folder is the twin of the entry's, under another URL."""
-        if entry.host not in ("", self._facts.host) or entry.source in self._urls:
+    def twin_of(self, entry: Entry) -> Feed | None:
+        """The feed whose folder is the twin of the entry's, under another URL."""
+        if entry.host not in ("", self._facts.host) or entry.source in self._by_url:
             return None
         place = _in_project(entry.origin, entry.pipeline)
         feed = self._by_place.get(place) if place is not None else None
-        return feed if feed and feed.listing.origin != entry.origin else None
+        # A file that vanished before the move keeps its old URL for good.
+        adopted = entry.vanished and entry.pipeline == self._facts.pipeline
+        return feed if feed and (feed.listing.origin != entry.origin or adopted) else None
+
+    def by_entry(self) -> dict[int, Project]:
+        """For each entry that has the URL of one of the feeds, and came from another folder."""
+        origins = {url: listing.origin for url, listing in self._by_url.items()}
+        moved = (e for e in self._ledger.entries if origins.get(e.source, e.origin) != e.origin)
+        return {entry.id: self.of(entry, self._by_url[entry.source]) for entry in moved}
+
+    def of(self, entry: Entry, listing: Listing) -> Project:
+        if (key := (entry.origin, entry.pipeline, listing.origin)) not in self._found:
+            self._found[key] = self._compare(entry, listing)
+        return self._found[key]
 
     def is_settled(self, listing: Listing) -> bool:
         """Whether this project has been loading that folder, beside whatever else the table has.
@@ -33,16 +47,38 @@ class Twins:
         """
         return listing.origin in self._origins and not (listing.newest_only and self._facts.force)
 
-    def is_copy(self, entry: Entry, listing: Listing) -> bool:
-        """Whether the listing's folder has every file that the entry's has given the table."""
-        if (key := (entry.origin, listing.origin)) not in self._copies:
-            theirs = (e for e in self._ledger.entries if e.origin == entry.origin)
-            self._copies[key] = all(has_copy(e, listing) for e in theirs if not e.vanished)
-        return self._copies[key]
+    def _compare(self, entry: Entry, listing: Listing) -> Project:
+        facts, gone = self._facts, entry.origin not in self._facts.folders
+        if entry.pipeline == facts.pipeline and (gone or entry.origin == listing.origin):
+            return "this"
+        if listing.accumulates:
+            return "doubtful"
+        if entry.host not in ("", facts.host):
+            return "other"
+        theirs = [e for e in self._ledger.entries if e.origin == entry.origin]
+        ours = {e.identity for e in self._ledger.entries if e.origin == listing.origin}
+        files = {(file.path, file.member): file for file in listing.files}
+        if settled := self.is_settled(listing):
+            # Only a file that both lay claim to raises the question again.
+            claimed = {file.identity for file in files.values()} - ours
+            if not any(e.identity in claimed for e in theirs):
+                return "other"
+
+        def is_here(e: Entry) -> bool:
+            file = files.get((e.path, e.member))
+            return (file is not None and file.sha256 == e.sha256) or has_copy(e, listing)
+
+        here = [is_here(e) for e in theirs if not e.vanished]
+        if not _may_be_renamed(entry.pipeline, facts.pipeline):
+            return "this" if gone and any(here) and not settled else "other"
+        if not settled and (gone or (any(here) and all(here))):
+            return "this"
+        alike = _less_numbers(entry.origin) == _less_numbers(listing.origin)
+        return "doubtful" if gone or any(here) or alike else "other"
 
     @cached_property
-    def _urls(self) -> set[str]:
-        return {feed.listing.url for feed in self._feeds}
+    def _by_url(self) -> dict[str, Listing]:
+        return {listing.url: listing for _, listing in self._feeds}
 
     @cached_property
     def _by_place(self) -> dict[str | None, Feed]:
@@ -63,6 +99,16 @@ def has_copy(entry: Entry, listing: Listing) -> bool:
         return filecmp.cmp(theirs, ours, shallow=False)
     except OSError:
         return False
+
+
+def _may_be_renamed(old: str, new: str) -> bool:
+    """A default name, such as `shop/pipeline`, changes with its folder. Others tell two apart."""
+    return _less_numbers(old.rpartition("/")[2]) == _less_numbers(new.rpartition("/")[2])
+
+
+def _less_numbers(name: str) -> str:
+    """Releases of one project are often numbered or dated."""
+    return re.sub(r"\d+", "", name)
 
 
 def _in_project(origin: str, pipeline: str) -> str | None:
