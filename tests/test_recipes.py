@@ -188,6 +188,15 @@ def test_a_lake(recipe):
     assert "region=North" in untouched
 
 
+def test_an_iceberg_table(recipe):
+    from pyiceberg.catalog import load_catalog
+
+    write("data/a.csv", "id\n1\n")
+    ketl("run")
+    table = load_catalog(uri="sqlite:///catalog.db", warehouse="warehouse").load_table("shop.sales")
+    assert table.scan().to_arrow()["id"].to_pylist() == [1]
+
+
 def test_the_first_page_of_the_guide(monkeypatch):
     page = (ROOT / "docs/guide/1-first-pipeline.md").read_text(encoding="utf-8")
     ketl("init", "shop")

@@ -16,6 +16,7 @@ from ketl.settings import overrides
 from ketl.transform.transformer import Transformer, has_hooks
 from ketl.versions.inputs import current, describe, mentions_of, named_inputs, settle
 from ketl.versions.keys import ABSENT, WRITTEN
+from ketl.versions.mentions import Mentions
 from ketl.versions.queries import may_query, queried_tables
 
 # A key, and the digest of what it names.
@@ -56,9 +57,10 @@ class Inputs:
         return self._digest[key]
 
     def _fingerprint(self, table: str) -> str:
-        """A view counts by its query, since its tables count too."""
-        view = self._catalog.get(table)
-        found = [view] if view else [*filter(None, (x.fingerprint(table) for x in self._places))]
+        """A view counts by its query and the files that it names, since its tables count too."""
+        if view := self._catalog.get(table):
+            return digest(view, named_inputs(Mentions({view}, {"duckdb"})))[:16]
+        found = [*filter(None, (x.fingerprint(table) for x in self._places))]
         return digest(found)[:16] if found else ABSENT
 
     @cached_property

@@ -69,10 +69,11 @@ def added_to_frames(names: Set[str], scope: Scope) -> Iterator[Any]:
 def set_up(namespace: dict[str, Any], opaque: Set[int]) -> Iterator[ast.stmt]:
     """A module's statements that set up a library, or one of these objects, by their ids."""
     source = origins.source_of(namespace)
-    for name, statement in syntax.instructions(source):
+    told = [*syntax.instructions(source)]
+    for name, statement in (*told, *syntax.handovers(source)):
         value = namespace.get(name)
         if isinstance(value, ModuleType):
-            wanted = package_of(value.__name__) in _CONFIGURABLE
+            wanted = package_of(value.__name__) in _CONFIGURABLE and (name, statement) in told
         else:
             wanted = id(value) in opaque and libraries.library_of(type(value)) not in _BYSTANDERS
             wanted = wanted and statement not in syntax.definitions(source, name)

@@ -5,6 +5,7 @@ Ledgers store both. Paths in the working folder are relative to it. A key is one
     file:PATH       a file's content, or whether a folder is there
     glob:PATTERN    the names that match
     env:NAME        an environment variable
+    env:PREFIX*     the names of those that start so
 """
 
 import glob
@@ -43,6 +44,9 @@ _SMALL = 2**16
 def current(key: str) -> str:
     """Today's digest for a key."""
     kind, _, name = key.partition(":")
+    if kind == "env" and name.endswith("*"):
+        names = (each for each in os.environ if each.startswith(name[:-1]))
+        return digest(sorted(each for each in names if not is_secret(each)))[:16]
     if kind == "env":
         return digest(without_password(os.environ[name]))[:16] if name in os.environ else ABSENT
     if kind == "glob":

@@ -80,6 +80,15 @@ class _Caller(NamedTuple):
         constants = self.frame.f_code.co_consts if self.frame else ()
         return [text for text in constants if isinstance(text, str)]
 
+    @property
+    def words(self) -> set[str]:
+        return {word for text in self.texts for word in re.findall(r"\w+", text)}
+
+    @property
+    def prefixes(self) -> tuple[str, ...]:
+        """Words such as `APP_`, with which the names of variables may start."""
+        return tuple(word for word in self.words if word[-1] == "_" != word)
+
 
 class _Observation:
     def __init__(self, skip: Paths, named: Iterable[str], parts: Iterable[Configurable]) -> None:
@@ -226,10 +235,14 @@ class _Observation:
         """A library's look-up, or a copy of all variables, counts where the code names them."""
         if keys.is_secret(name):
             return
-        words = {word for text in caller.texts for word in re.findall(r"\w+", text)}
-        is_named = name in words or any(w[-1] == "_" != w and name.startswith(w) for w in words)
+        is_named = name in caller.words or name.startswith(caller.prefixes)
         if is_named or (caller.is_direct and self.variables.get(name) is not name):
             self._read(f"env:{name}")
+
+    def went_through(self, caller: _Caller, names: list[str]) -> None:
+        self.variables.update(zip(names, names, strict=True))
+        for prefix in caller.prefixes:
+            self._read(f"env:{prefix}*")
 
     def set_variable(self, caller: _Caller, name: Any, *value: Any) -> None:
         self.found[f"env:{os.fsdecode(name)}"] = WRITTEN
@@ -316,8 +329,7 @@ class _ObservedEnviron(os._Environ):  # type: ignore[type-arg]
 
     def __iter__(self) -> Iterator[str]:
         names = list(super().__iter__())
-        if observation := _open.get(threading.current_thread()):
-            observation.variables.update(zip(names, names, strict=True))
+        _tell(_Observation.went_through, (names,))
         return iter(names)
 
 

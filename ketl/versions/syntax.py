@@ -116,14 +116,36 @@ def declaration(source: str, name: str) -> ast.stmt:
 
 def instructions(source: str) -> Iterator[tuple[str, ast.stmt]]:
     """A module's statements that tell something to a name, as `name.set(1)` and `name.a = 1` do."""
+    for inner, statement in _top_level(source):
+        match inner:
+            case ast.Expr(ast.Call(ast.Attribute(told), args, keywords)) if args or keywords:
+                yield _root(told), statement
+            case ast.Assign([ast.Attribute(told)]):
+                yield _root(told), statement
+
+
+def handovers(source: str) -> Iterator[tuple[str, ast.stmt]]:
+    """Those that may change a name in other ways: `fill(name)`, `fill()`, or through a cursor."""
+    functions = {f.name: f for f in _parse(source).tree.body if isinstance(f, _FUNCTIONS)}
+    handles: dict[str, str] = {}
+    for inner, statement in _top_level(source):
+        match inner:
+            case ast.Assign([ast.Name(handle)], ast.Call(ast.Attribute(owner), [], [])):
+                handles[handle] = _root(owner)
+            case ast.Expr(ast.Call(callee, args, keywords)):
+                root = _root(callee)
+                body = ast.walk(functions[root]) if root in functions else ()
+                given = [*args, *(keyword.value for keyword in keywords), *body]
+                names = {node.id for node in given if isinstance(node, ast.Name)}
+                names |= {handles[name] for name in (root, *names) if name in handles}
+                yield from ((name, statement) for name in sorted(names))
+
+
+def _top_level(source: str) -> Iterator[tuple[ast.stmt, ast.stmt]]:
+    """Each statement with the outermost that holds it. An `if` mostly holds the script's main."""
     for statement in _parse(source).tree.body:
-        # What stands under `if` is mostly the script's main part.
-        for inner in () if isinstance(statement, ast.If) else _flat([statement]):
-            match inner:
-                case ast.Expr(ast.Call(ast.Attribute(told), args, keywords)) if args or keywords:
-                    yield _root(told), statement
-                case ast.Assign([ast.Attribute(told)]):
-                    yield _root(told), statement
+        if not isinstance(statement, ast.If):
+            yield from ((inner, statement) for inner in _flat([statement]))
 
 
 def _root(node: ast.AST) -> str:

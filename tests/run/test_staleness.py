@@ -220,8 +220,15 @@ def project(build, workdir):
     return project
 
 
-@pytest.mark.parametrize("folders", [("north", "south"), ("north/etl", "south/etl")])
-@pytest.mark.parametrize("theirs", [["a.csv", "b.csv"], ["b.csv"], ["c.csv"]])
+@pytest.mark.parametrize(
+    ("folders", "theirs"),
+    [
+        (("north", "south"), ["a.csv", "b.csv"]),
+        (("north/etl", "south/etl"), ["a.csv", "b.csv"]),
+        (("release1", "release2"), ["b.csv"]),
+        (("release1", "release2"), ["c.csv"]),
+    ],
+)
 @pytest.mark.parametrize("copied", [True, False])
 def test_a_twin_folder_with_other_files_needs_a_choice(project, sqlite, folders, theirs, copied):
     north, south = folders
@@ -237,6 +244,85 @@ def test_a_twin_folder_with_other_files_needs_a_choice(project, sqlite, folders,
     pipeline.run(force=copied)
     assert numbers(sqlite) == sorted([1, 3, *([] if copied else before)])
     assert states(pipeline.run()) == {}
+
+
+def test_two_projects_with_nothing_alike_share_a_table(project, sqlite):
+    for folder, n in (("north", 1), ("south", 2)):
+        put(f"{folder}/in/a.csv", f"n\n{n}\n")
+        project(folder, on_missing="delete").run()
+    assert numbers(sqlite) == [1, 2]
+
+
+@pytest.fixture
+def inside(build, workdir, monkeypatch):
+    """A pipeline that is run in this folder, with a relative source."""
+
+    def inside(folder, name=None, transformer=None):
+        monkeypatch.chdir(workdir / folder)
+        return build(transformer, name=name or f"{folder}/pipeline", on_missing="delete")
+
+    return inside
+
+
+@pytest.mark.parametrize("name", [None, "shop"])
+def test_a_copy_takes_over_from_the_release_before(inside, sqlite, name):
+    put("release1/in/a.csv", "n\n1\n")
+    put("release1/in/b.csv", "n\n2\n")
+    shutil.copytree("release1", "release2")
+    put("release3/in/c.csv", "n\n3\n")
+    inside("release1", name).run()
+    inside("release2", name, Times(by=10)).run()
+    os.remove("in/b.csv")
+    inside("release2", name, Times(by=10)).run()
+    assert numbers(sqlite) == [10]
+    assert "--force" in str(failure(inside("release3", name, Times(by=10))))
+    inside("release3", name, Times(by=10)).run(force=True)
+    assert numbers(sqlite) == [30]
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_a_project_whose_folder_has_gone_keeps_its_rows(inside, sqlite, workdir, named):
+    put("north/in/a.csv", "n\n1\n")
+    put("south/in/s.csv", "n\n2\n")
+    inside("north", named and "north").run()
+    if named:
+        shutil.move(workdir / "north", workdir / "northern")
+    inside("south", named and "south").run()
+    shutil.rmtree(workdir / "north", ignore_errors=True)
+    put("in/a.csv", "n\n3\n")
+    assert "already has a file of this name" in str(failure(inside("south", named and "south")))
+    assert numbers(sqlite) == [1, 2]
+
+
+def test_equal_files_of_two_named_projects_are_not_taken_for_one(inside):
+    put("north/in/a.csv", "n\n1\n")
+    put("south/in/a.csv", "n\n1\n")
+    inside("north", "north").run()
+    assert "an absolute path" in str(failure(inside("south", "south")))
+
+
+def test_a_vanished_file_stays_kept_wherever_its_project_moves(project, sqlite):
+    put("r1/in/a.csv", "n\n1\n")
+    put("r1/in/b.csv", "n\n2\n")
+    project("r1").run()
+    os.remove("r1/in/b.csv")
+    for old, new in (("r1", "r2"), ("r2", "r3")):
+        shutil.move(old, new)
+        project(new).run()
+        assert states(project(new).run()) == {"b.csv": ("kept", "vanished")}
+    project("r3").run(prune=True)
+    assert numbers(sqlite) == [1]
+
+
+def test_a_batch_does_not_replace_another_pipelines(build, sqlite):
+    def send(name, n):
+        source = ketl.RuntimeSource(name="s", identifiers=["run_id"])
+        build(source=source, name=name).run(ketl.Batch([{"n": n}], run_id="a"))
+
+    send("p", 1)
+    with pytest.raises(ketl.RunFailed, match="already has a file of this name"):
+        send("q", 2)
+    assert numbers(sqlite) == [1]
 
 
 def test_a_copy_without_the_old_snapshot_needs_force(project, sqlite):
@@ -485,6 +571,15 @@ def test_a_table_follows_another_through_a_view(database):
     pipeline = build(ketl.DatabaseLoader(database.url, table="t"))
     pipeline.run(only="zones")
     database.execute("CREATE VIEW rates AS SELECT rate FROM zones")
+    pipeline.run()
+    check_follows_zones(pipeline, database)
+
+
+@pytest.mark.parametrize("database", ["duckdb"], indirect=True)
+def test_a_table_follows_the_file_behind_a_view(database):
+    build = priced(database.url, ketl.CSVLoader("copies"), sql="SELECT rate FROM rates")
+    pipeline = build(ketl.DatabaseLoader(database.url, table="t"))
+    database.execute("CREATE VIEW rates AS SELECT rate FROM 'zones/z.csv'")
     pipeline.run()
     check_follows_zones(pipeline, database)
 

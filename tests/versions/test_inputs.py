@@ -69,10 +69,10 @@ def surroundings(monkeypatch):
     sql("CREATE TABLE t (n)")
     for table in ("t0", "rates"):
         sql(f"CREATE TABLE {table} (n)", "shop.db")
-    for name in ("TIMES", "API_TOKEN", "SORT_KEY", "APP_RATE", "NOISE", "NEW", "DOTTED"):
+    for name in ("TIMES", "API_TOKEN", "SORT_KEY", "APP_RATE", "NOISE", "NEW", "APP_NEW", "DOTTED"):
         monkeypatch.setenv(name, "1")
     monkeypatch.setenv("DB_URL", "postgresql://me:one@db/x")
-    del os.environ["NEW"], os.environ["DOTTED"]
+    del os.environ["NEW"], os.environ["APP_NEW"], os.environ["DOTTED"]
 
 
 def edits(path, text="n\n2\n"):
@@ -165,6 +165,24 @@ STALE = {
         program("[v for k, v in os.environ.items() if k.startswith('APP_')]"),
         sets("APP_RATE"),
     ),
+    "a new variable with that prefix": (
+        program("[v for k, v in os.environ.items() if k.startswith('APP_')]"),
+        sets("APP_NEW"),
+    ),
+    **{
+        f"a database in memory, filled {how}": (
+            program(
+                "DB.execute('SELECT 1')",
+                "import pandas as pd\nDB = sqlite3.connect(':memory:')\n" + filling,
+            ),
+            edits("rates.csv"),
+        )
+        for how, filling in {
+            "by pandas": "pd.read_csv('rates.csv').to_sql('r', con=DB)",
+            "by a function": "def fill(): pd.read_csv('rates.csv').to_sql('r', DB)\nfill()",
+            "by a cursor": "c = DB.cursor()\nc.execute('SELECT ?', [open('rates.csv').read()])",
+        }.items()
+    },
     "class of settings": (
         program(
             "Settings()",
