@@ -6,10 +6,12 @@ import re
 from collections.abc import Sequence
 from functools import cached_property
 
+from ketl.errors import SourceError
 from ketl.extract import Listing
 from ketl.ledger import Entry, Ledger
 from ketl.plan.model import Facts, Project
 from ketl.run.routing import Feed
+from ketl.sources.local import hash_in_place
 
 
 class Projects:
@@ -66,15 +68,15 @@ class Projects:
 
         def is_here(e: Entry) -> bool:
             file = files.get((e.path, e.member))
-            return (file is not None and file.sha256 == e.sha256) or has_copy(e, listing)
+            return file.sha256 == e.sha256 if file else has_copy(e, listing)
 
         here = [is_here(e) for e in theirs if not e.vanished]
         if not _may_be_renamed(entry.pipeline, facts.pipeline):
             return "this" if gone and any(here) and not settled else "other"
-        if not settled and (gone or (any(here) and all(here))):
+        alike = any(here) or _less_numbers(entry.origin) == _less_numbers(listing.origin)
+        if alike and not settled and (gone or all(here)):
             return "this"
-        alike = _less_numbers(entry.origin) == _less_numbers(listing.origin)
-        return "doubtful" if gone or any(here) or alike else "other"
+        return "doubtful" if alike or gone else "other"
 
     @cached_property
     def _by_url(self) -> dict[str, Listing]:
@@ -96,8 +98,10 @@ def has_copy(entry: Entry, listing: Listing) -> bool:
         for folder in (entry.origin, listing.origin)
     )
     try:
+        if not entry.member:
+            return hash_in_place(ours, None).sha256 == entry.sha256
         return filecmp.cmp(theirs, ours, shallow=False)
-    except OSError:
+    except (OSError, SourceError):
         return False
 
 

@@ -294,6 +294,16 @@ def test_a_project_whose_folder_has_gone_keeps_its_rows(inside, sqlite, workdir,
     assert numbers(sqlite) == [1, 2]
 
 
+def test_a_new_project_asks_before_it_takes_the_place_of_an_unlike_one(inside, sqlite, workdir):
+    put("north/in/a.csv", "n\n1\n")
+    put("south/in/s.csv", "n\n2\n")
+    inside("north").run()
+    shutil.move(workdir / "north", workdir / "northern")
+    assert "--force" in str(failure(inside("south")))
+    inside("south", "south").run()
+    assert numbers(sqlite) == [1, 2]
+
+
 def test_equal_files_of_two_named_projects_are_not_taken_for_one(inside):
     put("north/in/a.csv", "n\n1\n")
     put("south/in/a.csv", "n\n1\n")
