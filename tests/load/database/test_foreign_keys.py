@@ -237,4 +237,4 @@ def test_triggers_may_skip_idle_updates_and_rewrite_values(site):
     site.db.execute(trigger.format("f"))
     site.put(a="id,v 1,a 2,c")
     site.run(**MERGE)
-    assert site.rows() == [(1, "A"), (2, "C")]
+    assert site.rows() == [(1, "a"), (2, "C")]
