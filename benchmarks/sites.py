@@ -161,6 +161,8 @@ class Site(ExitStack):
             return query(self._dataset(), f"SELECT {sums} FROM made").fetchall()
         if self.into == "sqlite":
             sums = sums.replace("char_length(", "length(")
+        if self.into == "mariadb":
+            sums = sums.replace(" AS text)", " AS char)")
         where = " WHERE valid_to IS NULL" if self._snapshots else ""
         tables = [name for name in self.database.tables() if fnmatch(name, check.tables)]
         return [self.database.rows(f"SELECT {sums} FROM {name}{where}")[0] for name in tables]
