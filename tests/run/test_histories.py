@@ -73,10 +73,10 @@ class Model:
 
     def __init__(self, mode, on_missing):
         self.mode, self.on_missing = mode, on_missing
-        self.loaded = {}
+        self.loaded, self.floats = {}, False
 
     def run(self, files, code):
-        """True if the run must stop and ask, since an edit cannot reach a vanished file."""
+        """True if the run must stop and ask, as an edit or type cannot reach a vanished file."""
         good = {name: content for name, content in files.items() if content.shape != "broken"}
         if self.mode == "append":
             self.loaded = {key: old for key, old in self.loaded.items() if not old.lost}
@@ -94,7 +94,10 @@ class Model:
         deletes = files and (self.on_missing == "delete" or self.mode == "replace")
         claimed = {name for name, old in gone.items() if old.content in files.values()}
         kept = [old for name, old in gone.items() if not (deletes or name in claimed)]
-        if self.on_missing != "keep" and any(old.code != code and old.rows() for old in kept):
+        floats = any(content.shape == "fractions" and content.keys for content in good.values())
+        retyped = floats and not self.floats
+        behind = [old for old in kept if retyped or old.code != code]
+        if self.on_missing != "keep" and any(old.rows() for old in behind):
             return True
         if len(good) < len(files) and (edited or self.mode == "replace"):
             return False
@@ -102,6 +105,8 @@ class Model:
             if deletes or old.lost or name in moved:
                 del self.loaded[name]
         self.loaded |= {name: Loaded(content, code) for name, content in good.items()}
+        # Only files that can all be read again go back to integers.
+        self.floats = floats or (self.floats and not self.loaded.keys() <= good.keys())
         return False
 
     def rows(self):
