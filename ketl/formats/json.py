@@ -1,6 +1,6 @@
 """JSON documents."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -107,12 +107,14 @@ def _walk(
         for row in records.under(value, done, parent, item):
             yield line, text, row
 
-    def items(separator: Separator) -> Iterator[Entry | Batch]:
+    def items(separator: Separator) -> Generator[Entry | Batch, None, int]:
+        """Returns how many it consumed."""
         regular = done == len(path) and records.is_row(cursor.peek())
         if regular and (batch := cursor.batch(separator, partial(records.row, parent=parent))):
             yield batch
-        else:
-            yield from decoded(item=True)
+            return len(batch.starts)
+        yield from decoded(item=True)
+        return 1
 
     def member_rows(member: tuple[str, Any]) -> Iterator[Flat | str]:
         if done == len(path):
@@ -122,11 +124,20 @@ def _walk(
     path = records.path
     records.arrived |= done == len(path)
     if cursor.peek() == "[" and not (one_row and records.names is not None):
-        empty = True
+        index = 0
         for _ in cursor.items():
-            empty = False
-            yield from items(ITEMS)
-        records.arrived |= empty
+            nested = cursor.peek() == "["
+            if nested and records.is_index(done):
+                if index == int(path[done]):
+                    yield from _walk(cursor, records, done + 1, parent)
+                else:
+                    cursor.pass_value(done)
+                index += 1
+                continue
+            if nested and index and done == len(path) and records.names is None:
+                _refuse_wrapper(cursor, records, index)
+            index += yield from items(ITEMS)
+        records.arrived |= not index
     elif one_row and cursor.peek() == "{":
         yield from items(VALUES)
     elif cursor.peek() != "{" or one_row:
@@ -151,6 +162,19 @@ def _walk(
             value, text = cursor.value()
             for row in member_rows((key, value)):
                 yield line, text, row
+
+
+def _refuse_wrapper(cursor: Cursor, records: Records, index: int) -> None:
+    """An array of more records than came before it is the table, and no bad row."""
+    if not cursor.starts_records():
+        return
+    value = cursor.small_value()
+    if value is None or index <= max(len(value), 1):
+        path = ".".join((*records.path, str(index)))
+        raise ReadError(
+            f"{cursor.where}: its records seem to be in an array inside the outer one. "
+            f'Set `records="{path}"` on a ketl.JSONTransformer.'
+        )
 
 
 def _looks_keyed(cursor: Cursor) -> bool:

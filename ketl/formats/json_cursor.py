@@ -23,6 +23,7 @@ _SPACE = ord(" ")
 _TOKEN = re.compile(rb"[^ \t\r\n]")
 _PLAIN_KEY = re.compile(rb'"([^"\\\0-\x1f]{0,200}+)":')
 _KEYED = re.compile(rb'\{\s*"(?:[^"\\]|\\.)*+"\s*:\s*\{')
+_RECORDS = re.compile(rb"\[\s*[{\]]")
 # A number or an escape that the window's end cuts can look whole, or wrong, this close to it.
 _MARGIN = 16
 
@@ -134,6 +135,10 @@ class Cursor(Window[JSONOptions]):
     def starts_keyed(self) -> bool:
         """Whether the first value of the object that comes next is an object too."""
         return bool(_KEYED.match(self.data, self.at))
+
+    def starts_records(self) -> bool:
+        """Whether the array that comes next is empty, or starts with an object."""
+        return bool(_RECORDS.match(self.ahead(4096)))
 
     def too_deep(self) -> ReadError:
         return self.options.past("max_depth", self.where, "values are nested more deeply")

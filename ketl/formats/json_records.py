@@ -59,8 +59,11 @@ class Records:
                 yield from self.row(value, parent)
         elif type(value) is list:
             self.arrived |= not value
-            for each in value:
-                yield from self.under(each, done, parent, item=True)
+            for index, each in enumerate(value):
+                if type(each) is not list or not self.is_index(done):
+                    yield from self.under(each, done, parent, item=True)
+                elif index == int(self.path[done]):
+                    yield from self.under(each, done + 1, parent)
         elif type(value) is tuple:
             step = self.path[done]
             if not self.arrived and len(self.passed) < 100:
@@ -73,6 +76,10 @@ class Records:
                     yield from self.member(key, child, done, parent)
                 elif key == step:
                     yield from self.under(child, done + 1, parent)
+
+    def is_index(self, done: int) -> bool:
+        """Whether the next step picks an array inside an array. To an object it is a key."""
+        return done < len(self.path) and self.path[done].isdecimal()
 
     def member(self, key: str, value: Any, done: int, parent: Flat) -> Iterator[Flat | str]:
         """The rows under one of the keys that `*` matches."""

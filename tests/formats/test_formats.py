@@ -56,6 +56,8 @@ def test_shapes_that_need_no_settings(name, text):
         ("a.json", '[\n{"a": 1},\n{"a": oops}]', ["line 3", "oops"]),
         ("a.json", '[{"a": 1}] 7', ["not valid JSON"]),
         ("a.json", "[[1, 2], [3, 4]]", ["`names`"]),
+        ("a.json", '[{"page": 1}, []]', ['`records="1"`']),
+        ("a.json", '[{"a": 1}, {"a": 2}, [{"a": 3}]]', ["found an array", "max_bad_rows"]),
         ("a.json", '[["a", "b"],\n[1]]', ["line 2", "expected 2"]),
         ("a.json", '[{"a": "\\ud83d"}]', ["line 1", "half"]),
         ("a.json", '{"columns": ["a"], "data": [["x"], ["y"]]}', ["`names`"]),
@@ -123,6 +125,20 @@ def test_parent_fields_are_carried():
     lines = ketl.JSONLinesTransformer(records="lines")
     rows = load("a.txt", '{"id": 7, "lines": [{"id": 1}]}', lines).records
     assert rows == [{"id": 1, "parent_id": 7}]
+
+
+@pytest.mark.parametrize("count", [1, 5000])
+def test_a_number_in_the_path_picks_an_inner_array(count):
+    text = json.dumps([{"page": 1}, ROWS * count])
+    assert '`records="1"`' in refusal("a.json", text, ketl.Transformer(max_bad_rows=9))
+    assert load("a.json", text, ketl.JSONTransformer(records="1")).records == ROWS * count
+
+
+@pytest.mark.parametrize(
+    "pages", [[{"at": [[{"x": 0}], ROWS]}], {"at": [[{"x": 0}], ROWS]}, {"at": [{"1": ROWS}]}]
+)
+def test_a_number_in_the_path_is_an_index_or_a_key(pages):
+    assert load("a.json", json.dumps(pages), ketl.JSONTransformer(records="at.1")).records == ROWS
 
 
 def test_a_wrong_path_suggests_the_right_one():

@@ -67,6 +67,8 @@ LIKE_CLEAN = {
     "spare blank fields": HEAD + BODY.replace("\n", ", ,\n"),
     "spare blank fields but in the first row": CLEAN.replace("4", "4,").replace("5", "5,"),
     "commented names over spare fields": "# " + HEAD + BODY.replace("\n", ",,\n"),
+    "header again in capitals": CLEAN.replace("Cly", HEAD.title() + "Cly"),
+    "a padded word above": "Survey,,\n" + CLEAN,
     "header again after a gap": CLEAN.replace("Cly", "\n" + HEAD + "Cly"),
 }
 
@@ -129,6 +131,19 @@ def test_messy_files_read_like_the_clean_one(form):
         ('"Item #","Order #",note\n1,2,"a #1 #2"\n3,4,"b #3 #4"\n', None),
         ("name,type\nid,int\nname,text\n", [("id", "int"), ("name", "text")]),
         ("a,b,c\nAby,(D),(S)\nBry,1,2\nCly,3,4\n", None),
+        ("area,0-4,5-9,10+\nAby,10,14,12\nBry,7,31,4\n", None),
+        ("Ages\nward,0-4,5-9\nAby,10,14\nBry,7,31\n", [("Aby", 10, 14), ("Bry", 7, 31)]),
+        ("name,25%,50%,75%\nA,1.5,2.5,3.5\nB,2.5,3.5,4.5\n", None),
+        ("station,0,1,2,3\nA,10,14,12,9\nB,7,31,4,18\n", None),
+        (",0,1\n0,1.5,2.5\n1,3.5,4.5\n", None),
+        ("name,Vegan,Halal\nSoup,Vegan,\nPie,,Halal\nRice,Vegan,Halal\n", None),
+        ("id,Active\nx1,Active\nx2,Inactive\nx3,Active\n", None),
+        ("firm,sales,staff\nBay,280,70\nNorth,380,82\nTotal,200,100\n", None),
+        ("comment,score\nGood.,5\nFine.,4\nI did not use the service at all.,\n", None),
+        ("town,in,out\nAby,1,2\nBry,4,3\nCly,2,2\nDry,7,90\n", None),
+        ("hull,rig\noak,yawl\nHull,Rig\nteak,sloop\n", None),
+        ("id,boats\nnone,unknown\nx1,3\nx2,4\n", None),
+        (CLEAN + "Dry,,unknown\n", None),
         ("url,q1\nhttps://a.example,a1\nhttps://b.example,b2\n", None),
     ],
 )
@@ -138,6 +153,10 @@ def test_values_are_read_as_they_were_meant(text, rows):
 
 
 PREAMBLE = "".join(f"Setting {n},{n}\n" for n in range(30))
+LABELS = "Account,123\nHolder,Ann Lee\nCurrency,EUR\nFrom,2031-01-01\nTo,2031-02-01\n"
+SERIES = "Title,Prices\nCode,D7\nUnit,%\nReleased,17-01-2031\nNotes,\n1989,5.5\n1990,7.5\n"
+SALES = "town,in,out\nAby,100,7\nBry,250,9\nCly,130,4\n"
+SOLD = [("Aby", 100, 7), ("Bry", 250, 9), ("Cly", 130, 4)]
 ADVISED = {
     "no header": (BODY, {"header": False}, ROWS),
     "no header beneath comments": ("# Boats by town\n# Draft\n" + BODY, {"header": False}, ROWS),
@@ -172,6 +191,14 @@ ADVISED = {
         {"header": False},
         [(1, "a;b", "x"), (2, "c;d;e", "y"), (3, "f", "z")],
     ),
+    "no header and a usual delimiter in some values": (
+        "1::Mill (1995)::a|b\n2::Quay::c|d\n3::Pier::e\n",
+        {"header": False},
+        [(1, "Mill (1995)", "a|b"), (2, "Quay", "c|d"), (3, "Pier", "e")],
+    ),
+    "no header over scores": ("Aby,1-0,2-2\nBry,0-3,1-1\n", {"header": False}, None),
+    "no header over a count": ("Food,1,2,3\nRent,7,5,9\n", {"header": False}, None),
+    "no header over labels": ("Food,cost\nRent,cost\nFuel,cost\n", {"header": False}, None),
     "no header over coupons": ("SALE-x7Qb,\nSALE-Hk2a,\nSALE-abcd,\n", {"header": False}, None),
     "no header over some keys": ("geo.id,A\ngeo.x,B\ngeo.y,C\nsum,D\n", {"header": False}, None),
     "no header over two kinds of code": (
@@ -230,6 +257,45 @@ ADVISED = {
         {"header_rows": 2},
         [("Ann", "Aby", "Mill"), ("Bo", "Bry", "Quay")],
     ),
+    "more labels than rows": (LABELS + "\n" + CLEAN, {"skip_rows": 6}, ROWS),
+    "labels above a table as wide": (
+        "Station,Aby\nRevised,2031-03-18\n\nyear,rain\n2020,600\n2021,650\n",
+        {"skip_rows": 3},
+        [(2020, 600), (2021, 650)],
+    ),
+    **{
+        f"{row} beneath the names": (SALES.replace("\n", f"\n{row}\n", 1), {"header_rows": 2}, SOLD)
+        for row in (",£000,%", "(1),(2),(3)", "1,2,3")
+    },
+    "labels beneath codes": (
+        "GEO,NAME,B01\nGeography,Area Name,Estimate\n04US01,Aby,50\n04US02,Bry,7\n",
+        {"header_rows": 2},
+        [("04US01", "Aby", 50), ("04US02", "Bry", 7)],
+    ),
+    "sums under any label": (SALES + "Whole coast,480,20\n", {"skip_footer": 1}, SOLD),
+    "a sum with a late label": (CLEAN + ",Closing balance,12\n", {"skip_footer": 1}, ROWS),
+    "numbered footnotes": (
+        SALES + ",,\nNotes,,\n1,Excludes vans,\n2,Provisional,\n",
+        {"skip_footer": 3},
+        SOLD,
+    ),
+    "a label and a date beneath": (
+        SALES + "\nLast updated,2031-01-01,\n",
+        {"skip_footer": 1},
+        SOLD,
+    ),
+    "a second table of text, titled": (
+        "name,city\nAnn,Aby\nBo,Bry\n\nDepartments\ndept,head\nHR,Cy\nIT,Di\n",
+        {"skip_footer": 4},
+        [("Ann", "Aby"), ("Bo", "Bry")],
+    ),
+    "a second table of the same years": (
+        "town,2019,2020\nAby,10,20\nBry,30,45\n\nproduct,2019,2020\nPen,1,2\n",
+        {"skip_footer": 2},
+        [("Aby", 10, 20), ("Bry", 30, 45)],
+    ),
+    "pages": (f"Boat list\n{CLEAN}\nBoat list\n{CLEAN}", {"comment": "Boat list"}, ROWS * 2),
+    "numbered pages": (f"Page 1,,\n{CLEAN}\nPage 2,,\n{CLEAN}", {"comment": "Page"}, ROWS * 2),
     "a long preamble": (PREAMBLE + LONG, {"skip_rows": 30}, ROWS * 400),
     "a long padded preamble": (
         PREAMBLE.replace("\n", ",\n") + ",,\n" + LONG,
@@ -399,6 +465,9 @@ def test_the_first_advice_gives_the_right_rows(form):
         ("t,depth\nlow,high\n1,2\n3,4\n", 3),
         ("Street address\n12 Quay\n14 Mill\n", 2),
         ("2030,7\n1,2\n", 1),
+        (",Owner,\nAnn,red,cat\nBo,blue,dog\n", 2),
+        (SALES + "Whole coast,480,20\n", 4),
+        (SERIES, 6),
     ],
 )
 def test_the_last_advice_keeps_data_that_looked_like_mess(text, count):
@@ -419,6 +488,11 @@ def test_a_header_that_may_be_data_is_reported():
     (setting,) = advice(load("a.csv", text).report)
     assert len(read(text, **setting)[1]) == 3
     assert not advice(load("a.csv", "Name,City\n" + text).report)
+
+
+def test_labels_above_a_series_are_no_rows():
+    skip, nameless, _ = advice(failure(SERIES))
+    assert read(SERIES, **skip, **nameless)[1] == [(1989, 5.5), (1990, 7.5)]
 
 
 def test_row_names_get_the_first_column():

@@ -17,7 +17,7 @@ import ketl
 from ketl.formats.excel import chosen_sheets, package, workbook
 from ketl.formats.options import ExcelOptions
 from ketl.testing import transform
-from tests.support.reading import load, place, refusal
+from tests.support.reading import advice, load, place, refusal
 
 TITLED = [[], [None, "Bins by aisle"], [], [None, "Bin", "Aisle", "Kg"]]
 TITLED += [[None, "0071", "31", 4.5], [], [None, "0208", "46", 11]]
@@ -119,6 +119,13 @@ def test_titles_go_and_text_stays_text(write):
     assert loaded[:2] == (["bin", "aisle", "kg"], [("0071", "31", 4.5), ("0208", "46", 11)])
     assert "line 2" in loaded.report and "Bins by aisle" in loaded.report
     assert "line 5" in refusal(name, content, ketl.Transformer(dtypes={"kg": "int64"}))
+
+
+def test_many_labels_above_a_short_table_are_named_as_titles():
+    labels = [["Account", 123], *([f"Holder {c}", "Ann Lee"] for c in "ABCD")]
+    book = xlsx([*labels, [], ["day", "text", "sum"], [date(2031, 7, 4), "rope", 1.5]])
+    skipping = ketl.ExcelTransformer(**advice(refusal("a.xlsx", book))[0])
+    assert load("a.xlsx", book, skipping).rows == [("2031-07-04", "rope", 1.5)]
 
 
 def test_dates_errors_and_mixed_columns():

@@ -1,5 +1,6 @@
 """Passes a table's rows on, and looks at those few that could be something else."""
 
+import re
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -54,7 +55,7 @@ def gaps_in(lines: Sequence[int], before: int) -> list[int]:
     return np.flatnonzero(np.diff(lines, prepend=before) > 1).tolist()
 
 
-def repeats(names: list[str], table: pa.Table) -> list[int]:
+def repeats(names: list[str], table: pa.Table, any_case: bool = True) -> list[int]:
     """The indexes of the rows that repeat a row of the header, as in files that were joined."""
     head = Row(0, names)
     # The first name may have a byte-order mark.
@@ -62,12 +63,13 @@ def repeats(names: list[str], table: pa.Table) -> list[int]:
     column = arrays.whole(table.column(place))
     if len(head.filled) < 2 or column.type != pa.string() or not len(column):
         return []
-    same = arrays.truths(pc.equal(column, arrays.strings([names[place]])[0]))
+    name = pc.ascii_lower(arrays.strings([names[place]]))[0]
+    same = arrays.truths(pc.equal(pc.ascii_lower(column), name))
     if not same.any():
         return []
     rows = _cells(table.filter(arrays.mask(same)), 0, int(same.sum()))
     found = zip(np.flatnonzero(same).tolist(), rows, strict=True)
-    return [index for index, cells in found if same_cells(head, Row(0, cells))]
+    return [index for index, cells in found if same_cells(head, Row(0, cells), any_case)]
 
 
 class _Window:
@@ -175,7 +177,8 @@ class TableFinder:
 
     def _data(self, block: Block) -> Chunk:
         chunk = block.chunk
-        again = [index for head in self.header.rows for index in repeats(head.cells, chunk.table)]
+        heads, any_case = self.header.rows, self._rules.any_case
+        again = [index for head in heads for index in repeats(head.cells, chunk.table, any_case)]
         self._repeats += len(again)
         if not again and not block.misfits:
             return chunk
@@ -236,10 +239,20 @@ class TableFinder:
                 choices.reverse()
             if start not in self._held:
                 choices.append("`check_footer=False` if all of it is one table")
+            if self._rules.is_repeat(row) and (mark := self._mark(window.rows(start, row.line))):
+                choices.insert(0, f'`comment="{mark}"` to load all as pages of one table')
             raise ReadError(
                 f"{self._label}, line {line}: {row.shown} looks like the header of a second "
                 f"table. Set {', or '.join(choices)}."
             )
+
+    def _mark(self, titles: Sequence[Row]) -> str:
+        """The words that start these titles, up to a page's number, and start none of the data."""
+        texts = ["".join(title.filled[:1]).strip() for title in titles]
+        mark = re.split(r'[\d"\\`]', texts[0])[0].rstrip()
+        data = [row for row in (*self.header.rows, *self.header.body) if len(row.filled) > 1]
+        clashes = any(row.filled[0].startswith(mark) for row in data)
+        return mark if all(text.startswith(mark) for text in texts) and not clashes else ""
 
     def _footer_start(self, end: int) -> tuple[int, str]:
         """Where the footer begins among the rows before `end`, and what it looks like."""

@@ -4,7 +4,7 @@ import re
 import string
 from collections.abc import Sequence
 
-from ketl.formats.table.rows import MANY, Row, beneath, is_value, value_columns
+from ketl.formats.table.rows import MANY, Row, beneath, counts_from, is_value, value_columns
 
 _ADDRESS = re.compile(r"[a-z]+://\S+|www\.\S+|[^\s@]+@[^\s@]+\.\w+|(?:/[\w.-]+){2,}/?")
 _SENTENCE = re.compile(r"(?:\S+ ){7,}\S+\.")
@@ -49,6 +49,9 @@ def resembles_rows(row: Row, body: Sequence[Row]) -> bool:
     columns = _columns(row, body)
     if _has_trait(row, body, columns):
         return True
+    # A column may be named for one of its categories, as in `id,Active`.
+    if not _is_key(*columns[0]) and any(_is_category(cell, below) for cell, below in columns):
+        return True
     columns = [each for each in columns if each[0]]
     if _are_names([cell for cell, _ in columns]):
         return False
@@ -71,7 +74,7 @@ def blends_in(row: Row, body: Sequence[Row]) -> bool:
     columns = [each for each in _columns(row, body) if each[0]]
     if _are_names([cell for cell, _ in columns]):
         return False
-    if any(_has_column_word(cell, below) for cell, below in columns):
+    if has_column_word(row, body):
         return False
     alike = [_style(cell) in map(_style, below) for cell, below in columns if len(below) > 1]
     return 3 * sum(alike) >= 2 * len(alike) > 0
@@ -95,10 +98,37 @@ def is_column_word(word: str) -> bool:
     return any(form in _COLUMN_WORDS or form.endswith(("name", "code")) for form in forms)
 
 
-def _has_column_word(cell: str, below: Sequence[str]) -> bool:
+def has_column_word(row: Row, body: Sequence[Row]) -> bool:
     """A word that other rows have too is no sign, as in `Mill Street` over `Quay Street`."""
-    words = filter(is_column_word, _WORDS.findall(cell))
-    return any(all(word not in other for other in below) for word in words)
+    return any(
+        all(word not in other for other in below)
+        for cell, below in _columns(row, body)
+        for word in filter(is_column_word, _WORDS.findall(cell))
+    )
+
+
+def numbers_columns(row: Row, body: Sequence[Row]) -> bool:
+    """Whether it is `station,1,2,3`, or `,0,1` as pandas writes, over rows that do not count."""
+    corner, *others = row.cells
+    labels = beneath(0, body)
+    if not body or len(labels) < len(body):
+        return False
+    if corner.strip() and not _is_key(corner.strip(), labels):
+        return False
+    firsts = (0, 1) if len(others) > 2 else (0,)
+    counts = (any(counts_from(n, each.cells[1:]) for n in firsts) for each in (row, *body))
+    return next(counts) and not all(counts)
+
+
+def _is_key(cell: str, below: Sequence[str]) -> bool:
+    """Whether it surely names a column. `Food` over `Rent` may be a label like the others."""
+    if not is_column_word(cell) or cell in below:
+        return False
+    return cell.lower().endswith(("name", "code")) or _style(cell) not in map(_style, below)
+
+
+def _is_category(cell: str, below: Sequence[str]) -> bool:
+    return below.count(cell) > 1 and not is_value(cell)
 
 
 def _holds_codes(cells: Sequence[str]) -> bool:
@@ -151,7 +181,7 @@ def _has_twins(row: Row) -> bool:
 
 
 def _belongs(cell: str, below: Sequence[str]) -> bool:
-    """Whether it is one more address, category or code of the kind that is below it."""
+    """Whether it is one more address or code of the kind that is below it."""
     if not cell or is_value(cell):
         return False
     if _ADDRESS.fullmatch(cell):
@@ -160,8 +190,6 @@ def _belongs(cell: str, below: Sequence[str]) -> bool:
         return bool(below) and all(other.endswith(".") for other in below)
     if len(below) < 2:
         return False
-    if below.count(cell) > 1:
-        return True
     for affix in _AFFIX.findall(cell):
         if sum(other.startswith(affix) or other.endswith(affix) for other in below) > 1:
             return True

@@ -10,7 +10,7 @@ from itertools import pairwise
 from statistics import median_high
 
 from ketl.formats.table.first_row import is_column_word
-from ketl.formats.table.header import Header
+from ketl.formats.table.header import Header, without_repeats
 from ketl.formats.table.rows import (
     BODY,
     Row,
@@ -43,8 +43,10 @@ _NOTE = re.compile(
 # So many words, of which some are in small letters, are hardly a name.
 _PROSE = re.compile(r"\S+(?: \S+)*?(?: [a-z]\S*){4}")
 _NUMBER = re.compile(r"[$€£ ]*([-−(]?)[$€£ ]*([\d.,' ]*\d)[)%€ ]*")
+_GROUPED = re.compile(r"\d,\d|\d\.\d{3}\b")
 # How far a sum may be from its total, as a share of it.
 _NEAR, _ROUNDED, _NEAR_MEAN = 0.005, 0.02, 0.1
+_FEWEST_PARTS = 3
 # As in `Total Wine` or `Sum 41`.
 _NAME_GOES_ON = re.compile(r"[ -]?[A-Z\d]")
 
@@ -57,7 +59,15 @@ class FooterRules:
 
     @cached_property
     def _values(self) -> list[int]:
-        return value_columns(self._header.body)
+        return value_columns(without_repeats(self._header.first, self._header.body))
+
+    @property
+    def any_case(self) -> bool:
+        """Whether the header in other capitals is a repeat. Among text it may be data."""
+        return bool(self._values)
+
+    def is_repeat(self, row: Row) -> bool:
+        return any(same_cells(row, head, self.any_case) for head in self._header.rows)
 
     @cached_property
     def _usual(self) -> int:
@@ -66,7 +76,8 @@ class FooterRules:
 
     def may_end(self, last: Row) -> bool:
         """Whether a last row calls for a look at those above it."""
-        return self._is_sparse(last) or self._is_total(last)
+        tests = self._is_sparse, self._is_aside, self._is_total, self._is_large
+        return any(test(last) for test in tests)
 
     def may_be_trailer(self, row: Row) -> bool:
         """Whether a last row that does not fit starts unlike data, as `TRAILER,120` does."""
@@ -81,14 +92,18 @@ class FooterRules:
         if index + 1 >= len(rows):
             return None
         row, body = rows[index], rows[index + 1 :]
-        if any(same_cells(row, head) for head in self._header.rows):
+        if self.is_repeat(row):
             return row if index else None
         if not is_wordy(row) or is_data(row, body) or len(body[0].cells) < len(row.filled):
             return None
         over = [row.cell(position) for position in self._values]
         if any(len(cell) > 1 and is_word(cell) for cell in over):
             return row
-        if rows[0].after_blank and all(map(is_column_word, row.filled)):
+        names = ([*map(head.cell, self._values)] for head in self._header.rows)
+        if len(over) > 1 and all(over) and over in names:
+            return row
+        # Beneath a title, one common name is enough.
+        if rows[0].after_blank and (any if index else all)(map(is_column_word, row.filled)):
             return row
         if rows[0].after_blank and len(body) > 1 and self._heads_other_values(row, body):
             return row
@@ -105,20 +120,43 @@ class FooterRules:
 
     def notes_start(self, rows: Sequence[Row]) -> int:
         """The index at which the footnotes begin among a table's last rows, or their count."""
+        return min(self._lines_start(rows), self._asides_start(rows))
+
+    def _asides_start(self, rows: Sequence[Row]) -> int:
+        """Notes of two cells count only after a blank row."""
+        start, found = len(rows), False
+        for index in range(len(rows) - 1, 0, -1):
+            aside = self._is_aside(rows[index])
+            if not aside and not self._is_sparse(rows[index]):
+                break
+            found |= aside
+            if found and rows[index].after_blank and not _is_spaced(rows[:index]):
+                start = index
+        return start
+
+    def _is_aside(self, row: Row) -> bool:
+        """Whether it is a mark or label and its text, such as `1,Provisional` among numbers."""
+        if len(row.cells) < 3 or len(row.filled) != 2 or self._usual <= 2:
+            return False
+        misplaced = any(is_word(row.cell(i)) for i in self._values)
+        return misplaced or bool(_NOTE.match(" ".join(row.filled)))
+
+    def _lines_start(self, rows: Sequence[Row]) -> int:
         start = len(rows)
         while start > 1 and self._is_sparse(rows[start - 1]):
             start -= 1
         data = rows[:start]
-        # Blank rows, and rows with one cell, mean nothing in a table that is full of them.
-        spaced = 3 * sum(row.after_blank for row in data[1:]) > len(data)
-        patchy = any(map(self._is_sparse, data))
+        # Blank rows, rows with one cell and sentences mean nothing in a table full of them.
+        spaced, patchy = _is_spaced(data), any(map(self._is_sparse, data))
+        chatty = 2 * sum(row.cell(0).endswith((".", "!", "?")) for row in data) > len(data)
         for index, row in enumerate(rows[start:], start):
             set_off = row.after_blank and not spaced
             if _NOTE.match(row.filled[0]) and (set_off or row.cell(0)):
                 return index
             among_values = any(map(row.cell, self._values))
             prose = any(" " in each.filled[0].strip() for each in rows[index:])
-            if prose and not patchy and (set_off or among_values or _PROSE.match(row.cell(0))):
+            sentence = not chatty and _PROSE.match(row.cell(0))
+            if prose and not patchy and (set_off or among_values or sentence):
                 return index
         return len(rows)
 
@@ -135,31 +173,53 @@ class FooterRules:
         return stands_out and not any(is_value(row.cell(i)) for i in self._values)
 
     def _is_total(self, row: Row) -> bool:
-        """Whether it says so, or has figures and nothing where other rows have their label."""
+        """Whether it says so, or has nothing where other rows have their label."""
         if total_label(row):
             return True
-        if row.cell(0) or any(map(is_word, row.cells)):
+        return not row.cell(0) and all(other.cell(0) for other in typical(self._header.body)[:-1])
+
+    def _is_large(self, row: Row) -> bool:
+        """Whether two of its figures could be sums, to judge by the first rows."""
+        first = [other for other in self._header.body[:BODY] if other.cells != row.cells]
+
+        def reaches(place: int, mark: str) -> bool:
+            left = _number(row.cell(place), mark) * (1 + _NEAR)
+            for other in first:
+                if left <= 0:
+                    return False
+                left -= _number(other.cell(place), mark)
+            return left >= 0
+
+        if len(first) < _FEWEST_PARTS or len(row.cells) < 3 or not is_word(row.cell(0)):
             return False
-        return all(other.cell(0) for other in typical(self._header.body)[:-1])
+        # Every small file is asked, so a decimal comma is tried only on a sign of one.
+        marks = ".," if any(map(_GROUPED.search, row.cells)) else "."
+        return any(sum(reaches(i, m) for i in range(1, len(row.cells))) > 1 for m in marks)
 
     def sums_up(self, rows: Sequence[Row], whole: bool) -> bool:
         """Whether the last row totals the others. They are all of the table's if `whole`."""
         *above, last = rows
         label = total_label(last)
-        if not self._is_total(last) or len(above) < (1 if label else 3):
+        if len(above) < (1 if label else _FEWEST_PARTS):
             return False
+        if not self._is_total(last):
+            if not whole or not self._is_large(last):
+                return False
+            # Under any label, it takes more to rule out chance.
+            columns = _readings(rows, self._values)
+            sums = sum(any(_is_sum(n) and n[-1] > max(n[:-1]) for n in each) for each in columns)
+            return sums > 1 and 2 * sums > len(columns)
         # A label that other rows have too is a category, as in Men, Women, Total for each year.
         if label and any(label == total_label(row) for row in above):
             return False
         above = [row for row in above if not total_label(row)]
         if _is_plain_total(label) and self._lacks_cells(last, above):
             return True
-        figures = self._figures(above) if label else self._values
-        columns = [[row.cell(i) for row in (*above, last)] for i in figures if last.cell(i)]
-        sums = sum(
-            any(_is_sum([_number(cell, mark) for cell in cells], label, whole) for mark in ".,")
-            for cells in columns
-        )
+        columns = _readings([*above, last], self._figures(above) if label else self._values)
+        # A figure below all the others is neither their sum nor their mean.
+        least = any(all(0 < n[-1] < min(n[:-1], default=0) for n in each) for each in columns)
+        loose = _is_plain_total(label) and not least
+        sums = sum(any(_is_sum(n, label, whole, loose) for n in each) for each in columns)
         # Shares and means stand beside sums, but one figure may also add up by chance.
         return sums > 0 and (3 * sums if label else sums) >= len(columns)
 
@@ -188,7 +248,19 @@ def _is_plain_total(label: str) -> bool:
     return word is not None and not _NAME_GOES_ON.match(label, word.end())
 
 
-def _is_sum(numbers: Sequence[float], label: str, whole: bool) -> bool:
+def _is_spaced(rows: Sequence[Row]) -> bool:
+    return 3 * sum(row.after_blank for row in rows[1:]) > len(rows)
+
+
+def _readings(rows: Sequence[Row], places: Sequence[int]) -> list[list[list[float]]]:
+    """Each of these columns that the last row fills, as numbers with either decimal mark."""
+    filled = filter(rows[-1].cell, places)
+    return [[[_number(row.cell(i), mark) for row in rows] for mark in ".,"] for i in filled]
+
+
+def _is_sum(
+    numbers: Sequence[float], label: str = "", whole: bool = True, loose: bool = False
+) -> bool:
     """Whether the last stands for all the others. A counter's 1, 2, 3 does not."""
     *figures, total = numbers
     found = sum(figures)
@@ -200,7 +272,7 @@ def _is_sum(numbers: Sequence[float], label: str, whole: bool) -> bool:
     gap = abs(total - found) if whole else abs(found) - abs(total)
     if gap <= _NEAR * abs(total):
         return True
-    if not _is_plain_total(label):
+    if not loose:
         return bool(_TOTAL.match(label)) and gap <= _ROUNDED * abs(total)
     # Parts may be rounded, withheld or counted twice, and the total of rates is their mean.
     is_mean = abs(total - mean) <= _NEAR_MEAN * abs(total)
@@ -209,6 +281,8 @@ def _is_sum(numbers: Sequence[float], label: str, whole: bool) -> bool:
 
 def _number(cell: str, mark: str) -> float:
     """Its value with this decimal mark, or 0 if it has none."""
+    if cell.replace(mark, "", 1).isdecimal():
+        return float(cell.replace(mark, "."))
     if not (found := _NUMBER.fullmatch(cell)) or cell.count(mark) > 1:
         return 0
     digits = re.sub(rf"[^\d{mark}]", "", found[2]).replace(mark, ".")

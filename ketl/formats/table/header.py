@@ -12,12 +12,14 @@ from typing import NamedTuple
 
 from ketl.errors import ReadError
 from ketl.formats.options import TableOptions
-from ketl.formats.table.first_row import blends_in, resembles_rows
+from ketl.formats.table.first_row import blends_in, has_column_word, numbers_columns, resembles_rows
 from ketl.formats.table.rows import (
     BODY,
     MANY,
     Row,
     before_gap,
+    beneath,
+    counts_from,
     heads_values,
     is_data,
     is_header,
@@ -36,6 +38,7 @@ _UNIT = re.compile(
     r"[(\[](?:\D{2,}|[a-z])[)\]]|[(\[]?(?:[-$€£¥%]|°[CF]?|[kcm]?[gm]|EUR|USD|GBP)[)\]]?"
 )
 _FLAG = re.compile(r"[(\[]?\w[)\]]?|\W+")
+_CODE = re.compile(r"\w*\d\d\w*")
 _MOST_HEADER_ROWS = 4
 _MOST_LABELS = 4
 
@@ -96,10 +99,10 @@ def find_header(rows: Sequence[Row], label: str, options: TableOptions) -> Heade
     if body and all(map(RULE.fullmatch, body[0].filled)):
         return Header([*titles, body[0]], heads, body[1:])
     if options.header == "auto" and options.header_rows == 1:
-        names = heads[0].cells[1:]
-        others = [row for row in body if row.cells[1:] != names or not _repeats(heads[0], row)]
+        others = without_repeats(heads[0], body)
         if options.skip_rows is None:
             _refuse_more_names(heads[0], others, label)
+            _refuse_labels(heads[0], others, label)
             _refuse_preamble(heads[0], others, label)
             _refuse_later_header(heads[0], others, label)
         if not heads_values(heads[0], others):
@@ -110,11 +113,16 @@ def find_header(rows: Sequence[Row], label: str, options: TableOptions) -> Heade
     return Header(titles, heads, body)
 
 
-def _repeats(head: Row, row: Row) -> bool:
-    return any(head.cells[1:]) and same_cells(head, row)
+def without_repeats(head: Row, body: Sequence[Row]) -> Sequence[Row]:
+    if not any(head.cells[1:]):
+        return body
+    name = head.cell(1).lower()
+    return [r for r in body if r.cell(1).lower() != name or not same_cells(head, r, any_case=True)]
 
 
 def _refuse_data(row: Row, body: Sequence[Row], label: str) -> None:
+    if numbers_columns(row, typical(body)):
+        return
     if is_data(row, body) or resembles_rows(row, typical(body)):
         raise ReadError(
             f"{label}, line {row.line}: expected column names, but {row.shown} looks like data. "
@@ -220,7 +228,9 @@ def _are_titles(titles: Sequence[Row], row: Row, body: Sequence[Row], label: str
         wordy = all(" " in "".join(title.filled).strip() for title in titles)
         # Several lines over two columns may be one column, in which some values have a comma.
         wordy = wordy and (len(titles) == 1 or width > 2)
-        if wordy or (len(titles) == 1 and len(titles[0].cells) == width > 2):
+        # One word in a full row may be a header whose other names are missing.
+        padded = len(titles) == 1 and len(titles[0].cells) == width > 2
+        if wordy or (padded and has_column_word(row, near)):
             return True
     if not body and len(titles[0].cells) != width:
         return False
@@ -244,17 +254,51 @@ def _refuse_more_names(first: Row, body: Sequence[Row], label: str) -> None:
     """Stop where the rows beneath the header look like more of it."""
     count = 0
     for index, row in enumerate(body[: _MOST_HEADER_ROWS - 1]):
-        if not is_wordy(row):
-            break
-        if _continues(first, row, body[index + 1 :]):
+        wordy = is_wordy(row)
+        rest = body[index + 1 :]
+        if _continues(first, row, rest) if wordy else _numbers_names(row, rest):
             count = index + 2
-    if count:
-        last = body[count - 2]
-        raise ReadError(
-            f"{label}, line {last.line}: {last.shown} looks like more column names, or units, "
-            f"beneath those on line {first.line}. Set `header_rows={count}` to join them, "
-            f"`skip_rows={last.line - 1}` to use only these, or `header=True` if the row is data."
-        )
+        if not wordy:
+            break
+    if not count:
+        return
+    last = body[count - 2]
+    if count > 2 and last.after_blank and not body[0].after_blank:
+        raise _two_readings(first, last, label)
+    only = f"`skip_rows={last.line - 1}` to use only these, " if is_wordy(last) else ""
+    raise ReadError(
+        f"{label}, line {last.line}: {last.shown} looks like more column names, or units, "
+        f"beneath those on line {first.line}. Set `header_rows={count}` to join them, "
+        f"{only}or `header=True` if the row is data."
+    )
+
+
+def _numbers_names(row: Row, body: Sequence[Row]) -> bool:
+    """Whether it is `(1),(2),(3)`, or `1,2,3` over rows that start with a label."""
+    if len(row.cells) < 3 or len(body) < 2 or not counts_from(1, row.cells):
+        return False
+    return row.cell(0) != "1" or not any(map(is_value, beneath(0, body[:BODY])))
+
+
+def _refuse_labels(first: Row, body: Sequence[Row], label: str) -> None:
+    """Stop where labels and their values give way to a wider table, or to a series by date."""
+    for index, row in enumerate(body):
+        labelled = is_word(row.cell(0))
+        if labelled and not row.after_blank:
+            continue
+        above, rest = body[:index], body[index + 1 :]
+        if is_period(row.cell(0)):
+            texts = sum(map(is_wordy, above))
+            series = [row, *rest[:2]]
+            dated = all(is_period(r.cell(0)) and not any(map(is_word, r.cells)) for r in series)
+            if rest and dated and not is_wordy(row) and texts > max(1, index / 2):
+                raise _two_readings(first, row, label)
+        elif row.after_blank and len(row.filled) > 2 and is_wordy(row) and rest:
+            pairs = all(len(each.filled) <= 2 for each in (first, *above))
+            if pairs and not heads_values(first, above):
+                raise _two_readings(first, row, label)
+        if not labelled:
+            return
 
 
 def _refuse_preamble(first: Row, body: Sequence[Row], label: str) -> None:
@@ -313,6 +357,14 @@ def _dates_values(first: Row, row: Row, body: Sequence[Row]) -> bool:
 def _names_values(row: Row, body: Sequence[Row]) -> bool:
     """Whether it has words over every column of numbers, and they are no mere flags."""
     over = [row.cell(position) for position in value_columns(body)]
+    if len(over) == 1:
+        # One word may be a figure's excuse, so a column of codes must have a name too.
+        body = typical(body)
+        over += [
+            cell
+            for i, cell in enumerate(row.cells)
+            if cell.isalpha() and all(_CODE.fullmatch(each.cell(i)) for each in body)
+        ]
     distinct = len(set(over)) > 1 and not all(map(_FLAG.fullmatch, over))
     return distinct and all(map(is_word, over))
 

@@ -19,9 +19,12 @@ _PERIOD = re.compile(
     r"(?:1[89]|2[01])\d\d(?:[-/]\d+)*|\d\d?[-/.]\d\d?[-/.]\d\d(?:\d\d)?|\d{4}[- ]?[QM]\d\d?"
     rf"|(?:\d\d?[- ])?{_MONTH}[- ]\d\d(?:\d\d)?"
 )
+# `£000` is a unit.
 _VALUE = re.compile(
-    r"[-+−$€£(]*[.,]?\d[\d.,:/'\s+TZ-]*(?:[eE][-+]?\d+)?[%)€]?|(?i:true|false)|" + _PERIOD.pattern
+    r"[-+−$€£(]*(?<![$€£](?=000))[.,]?\d[\d.,:/'\s+TZ-]*(?:[eE][-+]?\d+)?[%)€]?|(?i:true|false)|"
+    + _PERIOD.pattern
 )
+_BAND = re.compile(r"\d+ ?- ?\d+|\d+\+|[\d.]+%")
 _MISSING = frozenset(
     {"", "na", "n/a", "#n/a", "null", "none", "nan", "\\n", ".", "..", ":", "-", "--", "?"}
 )
@@ -121,25 +124,38 @@ def heads_values(row: Row, body: Sequence[Row]) -> bool:
 
 
 def is_data(row: Row, body: Sequence[Row]) -> bool:
-    """Whether it holds a number or date. Years and dates over other values are names."""
+    """Whether it holds a number or date. Years, dates and bands over other values are names."""
     if not is_wordy(row):
-        return True
+        return not _heads_bands(row, body)
     periods = _periods(*row.cells)
     body = typical(body) if periods else ()
     below = [cell for position in periods for cell in beneath(position, body)]
     return bool(below) and all(map(is_period, below))
 
 
+def _heads_bands(row: Row, body: Sequence[Row]) -> bool:
+    """Whether it has `0-4,5-9` or `25%,50%` over plain numbers."""
+    places = [i for i, cell in enumerate(row.cells) if _BAND.fullmatch(cell.strip())]
+    below = [cell for i in places for cell in beneath(i, typical(body))]
+    plain = all(is_value(cell) and not _BAND.search(cell) for cell in below)
+    return len(places) > 1 and bool(below) and plain
+
+
+def counts_from(first: int, cells: Sequence[str]) -> bool:
+    return all(cell.strip(" ()") == str(number) for number, cell in enumerate(cells, first))
+
+
 def is_header(row: Row, body: Sequence[Row]) -> bool:
-    """Whether it evidently names the columns of these rows, with words or with years."""
+    """Whether it evidently names the columns of these rows, with words, years or bands."""
     if is_data(row, body):
         return False
-    return heads_values(row, body) or sum(map(is_period, row.cells)) > 1
+    return heads_values(row, body) or sum(map(is_value, row.cells)) > 1
 
 
-def same_cells(row: Row, other: Row) -> bool:
+def same_cells(row: Row, other: Row, any_case: bool) -> bool:
     """Joined files keep the byte-order mark of each, which also shields a quote behind it."""
-    pairs = zip_longest(row.cells, other.cells, fillvalue="")
+    fold = str.lower if any_case else str
+    pairs = zip_longest(map(fold, row.cells), map(fold, other.cells), fillvalue="")
     return all(a.strip('\ufeff" ') == b.strip('\ufeff" ') for a, b in pairs)
 
 
