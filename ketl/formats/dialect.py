@@ -89,9 +89,11 @@ def _find_delimiter(text: Text, name: str, sample: str) -> Head:
         return _rare(text, sample, _RARE + _IN_PROSE) or best  # It is only in the names.
     if len({len(row.cells) for row in rows}) > 2 or _QUOTED_RARE.search(rows[0].cells[0]):
         return _rare(text, sample, _RARE) or best
-    # A rare mark that parts more, and sets numbers free, shows the usual one to be text.
-    if any(mark in rows[0].cells[0] for mark in _RARE) and not value_columns(rows[1:]):
-        rare = _rare(text, sample, _RARE)
+    # A long mark that parts more, and sets numbers free, shows the usual one to be text.
+    # One character may be part of a value, as in `10*20*30`.
+    marks = [mark for mark in _RARE if len(mark) > 1 and mark in rows[0].cells[0]]
+    if marks and not value_columns(rows[1:]):
+        rare = _rare(text, sample, marks)
         if rare and rare.width > best.width and value_columns(rare.rows[rare.start + 1 :]):
             return rare
     return best

@@ -135,6 +135,8 @@ def test_messy_files_read_like_the_clean_one(form):
         ("Ages\nward,0-4,5-9\nAby,10,14\nBry,7,31\n", [("Aby", 10, 14), ("Bry", 7, 31)]),
         ("name,25%,50%,75%\nA,1.5,2.5,3.5\nB,2.5,3.5,4.5\n", None),
         ("station,0,1,2,3\nA,10,14,12,9\nB,7,31,4,18\n", None),
+        ("Station,1,2,3,4\nAby,10,14,12,9\nBry,7,31,4,18\n", None),
+        ("l*w*h,item\n1*2*3,box\n4*5*6,bin\n", [("1*2*3", "box"), ("4*5*6", "bin")]),
         (",0,1\n0,1.5,2.5\n1,3.5,4.5\n", None),
         ("name,Vegan,Halal\nSoup,Vegan,\nPie,,Halal\nRice,Vegan,Halal\n", None),
         ("id,Active\nx1,Active\nx2,Inactive\nx3,Active\n", None),
@@ -295,6 +297,11 @@ ADVISED = {
         [("Aby", 10, 20), ("Bry", 30, 45)],
     ),
     "pages": (f"Boat list\n{CLEAN}\nBoat list\n{CLEAN}", {"comment": "Boat list"}, ROWS * 2),
+    "quoted pages": (
+        f'"Boats, all"\n{CLEAN}"Boats, all"\n{CLEAN}',
+        {"comment": '"Boats'},
+        ROWS * 2,
+    ),
     "numbered pages": (f"Page 1,,\n{CLEAN}\nPage 2,,\n{CLEAN}", {"comment": "Page"}, ROWS * 2),
     "a long preamble": (PREAMBLE + LONG, {"skip_rows": 30}, ROWS * 400),
     "a long padded preamble": (
@@ -490,9 +497,17 @@ def test_a_header_that_may_be_data_is_reported():
     assert not advice(load("a.csv", "Name,City\n" + text).report)
 
 
-def test_labels_above_a_series_are_no_rows():
-    skip, nameless, _ = advice(failure(SERIES))
-    assert read(SERIES, **skip, **nameless)[1] == [(1989, 5.5), (1990, 7.5)]
+@pytest.mark.parametrize("month", ["", " JAN"])
+def test_labels_above_a_series_are_no_rows(month):
+    text = SERIES.replace("1989", f"1989{month}").replace("1990", f"1990{month}")
+    skip, nameless, _ = advice(failure(text))
+    assert [value for _, value in read(text, **skip, **nameless)[1]] == [5.5, 7.5]
+
+
+def test_pages_with_several_titles_can_be_loaded_whole():
+    text = f"Harbour office\nBoat list\n{CLEAN}\n" * 2
+    assert "`max_bad_rows`" in (message := failure(text))
+    assert read(text, **advice(message)[0], max_bad_rows=2)[1] == ROWS * 2
 
 
 def test_row_names_get_the_first_column():

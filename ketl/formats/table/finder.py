@@ -23,6 +23,7 @@ from ketl.rows import Reject
 _LOOK = 8
 _MOST_BREAKS = 100
 _MOST_HELD = 10_000
+_FIRST_WORDS = re.compile(r'"?([^\W\d]+(?: [^\W\d]+)*)')
 
 
 class Misfit(NamedTuple):
@@ -100,9 +101,12 @@ class _Window:
                 rows.append(Row(first + index, cells, index in gaps))
         return rows
 
-    def line(self, position: int) -> int:
+    def locate(self, position: int) -> tuple[int, str]:
         first, block = next(each for each in reversed(self._blocks) if each[0] <= position)
-        return block.chunk.locate(position - first)[0]
+        return block.chunk.locate(position - first)
+
+    def line(self, position: int) -> int:
+        return self.locate(position)[0]
 
 
 def _cells(table: pa.Table, start: int, stop: int) -> Iterator[list[str]]:
@@ -239,20 +243,29 @@ class TableFinder:
                 choices.reverse()
             if start not in self._held:
                 choices.append("`check_footer=False` if all of it is one table")
-            if self._rules.is_repeat(row) and (mark := self._mark(window.rows(start, row.line))):
-                choices.insert(0, f'`comment="{mark}"` to load all as pages of one table')
+            if self._rules.is_repeat(row) and (setting := self._skipping(range(start, row.line))):
+                choices.insert(0, f"{setting} to load all as pages of one table")
             raise ReadError(
                 f"{self._label}, line {line}: {row.shown} looks like the header of a second "
                 f"table. Set {', or '.join(choices)}."
             )
 
-    def _mark(self, titles: Sequence[Row]) -> str:
-        """The words that start these titles, up to a page's number, and start none of the data."""
-        texts = ["".join(title.filled[:1]).strip() for title in titles]
-        mark = re.split(r'[\d"\\`]', texts[0])[0].rstrip()
-        data = [row for row in (*self.header.rows, *self.header.body) if len(row.filled) > 1]
-        clashes = any(row.filled[0].startswith(mark) for row in data)
-        return mark if all(text.startswith(mark) for text in texts) and not clashes else ""
+    def _skipping(self, titles: range) -> str:
+        """The setting that leaves out a page's titles and none of the data, if there is one."""
+        texts = [self._window.locate(position)[1].lstrip("\t") for position in titles]
+        header = self.header
+        data = [row for row in (*header.rows, *header.body) if len(row.filled) > 1]
+        # They end before a page's number. The first page must have them too.
+        if words := _FIRST_WORDS.match(texts[0]):
+            first, clashes = (
+                any(row.filled[0].startswith(words[1]) for row in rows)
+                for rows in (header.skipped, data)
+            )
+            if first and not clashes and all(text.startswith(words[0]) for text in texts):
+                return f"`comment={words[0]!r}`"
+        if all(position in self._held for position in titles):
+            return "`check_footer=False` and a `max_bad_rows` that covers the titles"
+        return ""
 
     def _footer_start(self, end: int) -> tuple[int, str]:
         """Where the footer begins among the rows before `end`, and what it looks like."""

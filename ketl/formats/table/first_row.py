@@ -109,11 +109,12 @@ def has_column_word(row: Row, body: Sequence[Row]) -> bool:
 
 def numbers_columns(row: Row, body: Sequence[Row]) -> bool:
     """Whether it is `station,1,2,3`, or `,0,1` as pandas writes, over rows that do not count."""
-    corner, *others = row.cells
+    corner, others = row.cell(0), row.cells[1:]
     labels = beneath(0, body)
     if not body or len(labels) < len(body):
         return False
-    if corner.strip() and not _is_key(corner.strip(), labels):
+    named = is_column_word(corner) if len(others) > 3 else _is_key(corner, labels)
+    if corner and not named:
         return False
     firsts = (0, 1) if len(others) > 2 else (0,)
     counts = (any(counts_from(n, each.cells[1:]) for n in firsts) for each in (row, *body))

@@ -14,10 +14,10 @@ BODY = 20
 # So many rows show a column's habit.
 MANY = 10
 
-_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
+_MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 _PERIOD = re.compile(
     r"(?:1[89]|2[01])\d\d(?:[-/]\d+)*|\d\d?[-/.]\d\d?[-/.]\d\d(?:\d\d)?|\d{4}[- ]?[QM]\d\d?"
-    rf"|(?:\d\d?[- ])?{_MONTH}[- ]\d\d(?:\d\d)?"
+    rf"|(?:\d\d?[- ])?{_MONTH}[a-z]{{0,6}}[- ]\d\d(?:\d\d)?|\d{{4}}[- ]{_MONTH}"
 )
 # `£000` is a unit.
 _VALUE = re.compile(
