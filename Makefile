@@ -19,7 +19,7 @@ demo: .venv/.core
 # Many tests start a process, which would compile ketl again where Python may not write bytecode.
 test: .venv/.test $(DBT)/.ready
 	$(BIN)/python -m compileall -q ketl
-	$(BIN)/python -m pytest -n 2 $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist worksteal $(ARGS)
 
 # The core tests, with the newest Python and libraries instead of the pinned ones.
 test-newest:

@@ -8,6 +8,7 @@ import pytest
 
 import ketl
 from tests.support import crashes
+from tests.support.first_runs import HISTORIES
 from tests.support.servers.databases import PostgresServer
 
 SCRIPT = """
@@ -81,10 +82,10 @@ def test_a_kill_before_each_statement_of_a_load_loses_nothing(sqlite):
     assert crashes.Trial(sqlite, "sync", None, rows=10).kill_everywhere() > 10
 
 
-@pytest.mark.parametrize(("kind", "mode"), [("mysql", "sync"), ("mariadb", "merge")])
-def test_a_kill_before_each_statement_of_a_rebuild_loses_nothing(kind, mode, request):
+@pytest.mark.parametrize(("kind", "mode", "step"), [("mysql", "sync", 1), ("mariadb", "merge", 3)])
+def test_kills_between_the_statements_of_a_rebuild_lose_nothing(kind, mode, step, request):
     trial = crashes.Trial(request.getfixturevalue(kind), mode, None, rows=10)
-    assert trial.kill_everywhere(rebuild=True) > 10
+    assert trial.kill_everywhere(rebuild=True, step=1 if HISTORIES else step) > 10
 
 
 def test_postgres_stopped_in_mid_load(postgres_server):

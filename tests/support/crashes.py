@@ -200,9 +200,9 @@ class Trial:
             self.finish()
             self.check_tidy()
 
-    def kill_everywhere(self, rebuild=False):
+    def kill_everywhere(self, rebuild=False, step=1):
         """Before each statement that writes. A kill before a query leaves what the next would."""
-        for number in itertools.count(1):
+        for number in itertools.count(1, step):
             self.edit += rebuild
             self.change([0])
             process = self.start(number, writes_only=True)
