@@ -27,7 +27,7 @@ class Results:
     def values(self, workload, step, figure):
         if self.failed(workload, step):
             return []
-        return [run[figure] for run in self._runs(workload, step)]
+        return [run[figure] for run in self._runs(workload, step) if run[figure] is not None]
 
     def figure(self, workload, step, figure):
         """The median, or for memory the highest. None if it was not measured."""
