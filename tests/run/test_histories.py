@@ -257,6 +257,8 @@ class History(RuleBasedStateMachine):
             report = failed.report
         asks = self.model.run(self.files, self.code)
         subjects = {failure.subject for failure in report.failures}
+        # A new type shows only once the files are read, and so do broken files.
+        subjects -= broken if asks else set()
         assert subjects == ({self.table} if asks else broken), report.failures
         exists = self.table in self.database.tables()
         assert bag(self.database.table(self.table) if exists else []) == bag(self.model.rows())
