@@ -136,6 +136,9 @@ class _Planner:
         elif reason:
             replaces = [e for e in own if not keeps or e is same or e.id in lost]
             self.loads[file.identity] = self._load(routed, reason, replaces)
+            # Even if the load fails, none of a moved project's entries must stay behind.
+            for entry in (e for e in own if e.id in self.facts.projects):
+                self._adopt(entry, routed)
         return [e for e in own if e is not same and e.id not in lost] if keeps else []
 
     def _plan_increment(self, routed: RoutedFile, own: Sequence[Entry]) -> None:

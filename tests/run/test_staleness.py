@@ -304,6 +304,18 @@ def test_a_new_project_asks_before_it_takes_the_place_of_an_unlike_one(inside, s
     assert numbers(sqlite) == [1, 2]
 
 
+def test_a_file_that_fails_just_after_a_move_is_still_the_projects(inside, sqlite, workdir):
+    put("r1/in/a.csv", "n\n1\n")
+    put("r1/in/b.csv", "n\n2\n")
+    inside("r1").run()
+    shutil.move(workdir / "r1", workdir / "r2")
+    put(workdir / "r2/in/b.csv", 'n\n"3\n')
+    failure(inside("r2"))
+    put("in/b.csv", "n\n3\n")
+    inside("r2").run()
+    assert numbers(sqlite) == [1, 3]
+
+
 def test_equal_files_of_two_named_projects_are_not_taken_for_one(inside):
     put("north/in/a.csv", "n\n1\n")
     put("south/in/a.csv", "n\n1\n")
