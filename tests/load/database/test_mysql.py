@@ -131,3 +131,18 @@ def test_the_servers_time_zone_stays_and_shifts_no_value(site):
         age = "TIMESTAMPDIFF(MINUTE, at, NOW()) BETWEEN 0 AND 10"
         found = site.db.rows(f"SELECT {age}, UNIX_TIMESTAMP(stamp), instant FROM t")
     assert found == [(1, instant.timestamp(), instant.replace(tzinfo=None))]
+
+
+@on("mysql")
+def test_statistics_that_call_a_table_empty_do_not_make_an_update_quadratic(site):
+    def load(value):
+        site.put(a="id,v " + " ".join(f"{id},{value}" for id in range(500)))
+        site.run(mode="history", key="id")
+        return int(site.db.rows("SHOW GLOBAL STATUS LIKE 'Handler_read_rnd_next'")[0][1])
+
+    before = load("x")
+    own = "WHERE database_name = DATABASE() AND table_name = 't'"
+    site.db.execute(f"UPDATE mysql.innodb_table_stats SET n_rows = 1 {own}")
+    site.db.execute(f"UPDATE mysql.innodb_index_stats SET stat_value = 1 {own}")
+    site.db.execute("FLUSH TABLE t")
+    assert load("y") - before < 500 * 50

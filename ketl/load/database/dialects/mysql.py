@@ -384,14 +384,25 @@ class MySQL(Server):
         match = " AND ".join(
             f"{target}.{name} = {self.other}.{name}" for name in map(self.quote, key)
         )
-        joined = f"{source} {self.other} STRAIGHT_JOIN {target} ON {match}"
-        self.run(f"DELETE {target} FROM {joined} WHERE {where}")
+        self.run(f"DELETE {target} FROM {self._joined(target, source, match)} WHERE {where}")
 
     def update_sql(self, target: str, source: str, match: str, names: Sequence[str]) -> str:
         changes = ", ".join(
             f"{target}.{self.quote(n)} = {self.other}.{self.quote(n)}" for n in names
         )
-        return f"UPDATE {source} {self.other} STRAIGHT_JOIN {target} ON {match} SET {changes}"
+        return f"UPDATE {self._joined(target, source, match)} SET {changes}"
+
+    def _joined(self, target: str, source: str, match: str) -> str:
+        """InnoDB's statistics can call a full table empty, which is then scanned for each row."""
+        hidden = "YES" if self._mariadb else "NO"  # "Ignored" in one, and "Visible" in the other.
+        usable = [
+            row[2]
+            for row in self.run(f"SHOW INDEX FROM {target}")
+            if (row[3], row[10]) == (1, "BTREE") and hidden not in row[13:14]
+            if row[4] and f"{target}.{self.quote(row[4])} = " in match
+        ]
+        hint = f" FORCE INDEX ({self.listed(usable)})" if usable else ""
+        return f"{source} {self.other} STRAIGHT_JOIN {target}{hint} ON {match}"
 
     def fit(self, values: pa.Array, sql: str) -> pa.Array:
         import pyarrow as pa
