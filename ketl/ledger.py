@@ -68,6 +68,9 @@ class Entry(NamedTuple):
     vanished: bool
     # Its rows come from older code or types, and it is read again as soon as it can be.
     outdated: bool
+    # The folder of the pipeline's file and the working folder, as of its last run. None are known
+    # in format 1.
+    project: tuple[str, ...]
     # What hooks read besides the file, each with its digest at the time.
     inputs: frozenset[tuple[str, str]]
     # Both are None in format 1.
@@ -197,16 +200,19 @@ def parse_ledger(
     """Raises KeyError, TypeError or ValueError if the ledger is damaged."""
     shared: dict[str | None, Any] = {None: None}
     shared |= {key: frozenset(map(tuple, items)) for key, items in head.get("shared", {}).items()}
-    own, common = itemgetter(*_OWN), itemgetter(*_COMMON)
+    own, common = itemgetter(*_OWN), itemgetter(*_COMMON[:-1])
 
     @cache  # Many entries then hold the same objects, which halves a large ledger's memory.
-    def rest(values: tuple[Any, ...], inputs: str, summaries: str, columns: str) -> tuple[Any, ...]:
-        return *values, shared[inputs] or frozenset(), shared[summaries], shared[columns]
+    def rest(
+        values: tuple[Any, ...], inputs: str, summaries: str, columns: str, *project: str
+    ) -> tuple[Any, ...]:
+        return *values, project, shared[inputs] or frozenset(), shared[summaries], shared[columns]
 
     parsed, scrubbed = [], []
     for found in entries:
         stored = found if "shared" in found else _from_format_1(found)
-        parsed.append(entry := Entry._make(own(stored) + rest(common(stored), *stored["shared"])))
+        alike = rest(common(stored), *stored["shared"], *stored.get("project", ()))
+        parsed.append(entry := Entry._make(own(stored) + alike))
         if stored is not found and (entry.source, entry.url) != (found["source"], found["url"]):
             scrubbed.append(entry)
     mode, types = head.get("rule"), head.get("types")

@@ -46,6 +46,7 @@ def new_entry(
         rejected=sum(len(rows.rejects) for rows in made),
         vanished=load.vanished,
         outdated=False,
+        project=facts.project,
         position=file.increment.position if file.increment else None,
         inputs=inputs,
         children=children,

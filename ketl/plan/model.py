@@ -76,6 +76,7 @@ class Facts:
     run: str = ""
     now: str = ""
     host: str = ""
+    project: tuple[str, ...] = ()
     mode: Mode = field(default_factory=Sync)
     on_missing: str | None = None
     force: bool = False
@@ -94,6 +95,8 @@ class Facts:
     folders: frozenset[str] = frozenset()
     # Whose each entry is that came from another folder than its source's URL means now.
     projects: Mapping[int, Project] = field(default_factory=dict)
+    # The entries that may be those of another project, whose pipeline has this one's name.
+    namesakes: frozenset[int] = frozenset()
     # Those of the entries' inputs that have another digest now, each with a description.
     changed_inputs: Mapping[tuple[str, str], str] = field(default_factory=dict)
     # For entries of format 1, which recorded none: the inputs that today's code names.

@@ -88,6 +88,7 @@ class _Planner:
             refusals=tuple(self.refusals),
         )
         self.blocks += [
+            guards.namesake(ledger, facts, due),
             guards.shared_table(ledger, facts, loads, due),
             guards.irreplaceable(self.files, ledger, facts, loads, due),
             None if self.converts else guards.unconverted(ledger, facts, loads, due),
@@ -165,17 +166,17 @@ class _Planner:
         """Its table has lost rows that entries share, and is redone as after an edit."""
         return not entry.code and entry.id in self.ledger.damaged
 
-    def _changed_inputs(self, entry: Entry) -> list[str]:
-        changed = self.facts.changed_inputs
-        return sorted(text for item, text in changed.items() if item in entry.inputs)
+    def _changed_inputs(self, entry: Entry) -> str:
+        """Names the first few, or is "" if there are none."""
+        changed = (text for item, text in self.facts.changed_inputs.items() if item in entry.inputs)
+        return " and ".join(sorted(changed)[:3])
 
     def _is_outdated(self, entry: Entry) -> bool:
         return entry.outdated or self.facts.rebuild or entry.id in self.facts.outdated
 
     def _load(self, routed: RoutedFile, reason: Reason, replaces: Sequence[Entry]) -> Load:
-        inputs = self._changed_inputs(replaces[0]) if reason == "input changed" else []
-        detail = f"{' and '.join(inputs[:3])} changed" if inputs else ""
-        return Load(routed, reason, tuple(replaces), detail=detail)
+        inputs = self._changed_inputs(replaces[0]) if reason == "input changed" else ""
+        return Load(routed, reason, tuple(replaces), detail=inputs and f"{inputs} changed")
 
     def _leave_alone(
         self, routed: RoutedFile, own: Sequence[Entry], same: Entry, adopt: bool
@@ -200,8 +201,10 @@ class _Planner:
         """Have the entry say what this pipeline would write in it now."""
         facts = self.facts
         said = entry.pipeline, entry.selector, entry.origin, entry.slot, entry.vanished
-        if said != (facts.pipeline, routed.selector, routed.origin, routed.slot, vanished):
-            self._update(entry, pipeline=facts.pipeline, host=facts.host, vanished=vanished)
+        today = facts.pipeline, routed.selector, routed.origin, routed.slot, vanished
+        if said != today or entry.project != facts.project:
+            self._update(entry, pipeline=facts.pipeline, project=facts.project)
+            self._update(entry, host=facts.host, vanished=vanished)
             self._update(entry, selector=routed.selector, origin=routed.origin, slot=routed.slot)
 
     def _update(self, entry: Entry, **changes: object) -> None:
@@ -298,7 +301,7 @@ class _Planner:
     def _cause(self, entry: Entry) -> str:
         if entry.id in self.facts.misread:
             return "a column's type or format, which the new files bring,"
-        return " and ".join(self._changed_inputs(entry)[:3]) or "its code or settings"
+        return self._changed_inputs(entry) or "its code or settings"
 
     def _arrivals(self) -> dict[Version, list[Identity]]:
         """The loads that bring content under a name that did not have it, by that content."""

@@ -12,6 +12,8 @@ from ketl.modes import History
 from ketl.run.inputs import describe_input
 from ketl.run.pipeline import Pipeline
 
+_INTERNAL = ("host", "project", "shared")
+
 
 def trace(pipeline: Pipeline, file: int | str) -> list[dict[str, Any]]:
     """The ledger's entries for a value of `_ketl_file`, or for a file's path, name, URL or glob.
@@ -39,7 +41,7 @@ def _described(entries: Sequence[Entry], ledger: Ledger) -> Iterator[dict[str, A
     for entry in ledger.entries if entries else ():
         times[entry.identity].append(entry.loaded_at)
     for entry in sorted(entries, key=lambda entry: entry.loaded_at):
-        facts = {k: v for k, v in dump_entry(entry).items() if k not in ("host", "shared")}
+        facts = {k: v for k, v in dump_entry(entry).items() if k not in _INTERNAL}
         yield facts | {
             "file": entry.file.label,
             "as_of": _as_of(entry, ledger),

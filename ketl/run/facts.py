@@ -12,7 +12,7 @@ from ketl.files import CachedFile, Identity, RemoteFile, workbook_of
 from ketl.ledger import Entry, Ledger
 from ketl.plan.model import COMBINED, Facts, Missing, RoutedFile, Version, version_of
 from ketl.run.inputs import Inputs
-from ketl.run.projects import Projects, has_copy
+from ketl.run.projects import Projects
 from ketl.run.routes import Route
 from ketl.run.routing import Feed, Table, Versions, unfetched
 
@@ -61,7 +61,7 @@ def gather_facts(
     if any(entry.summaries is None and not entry.inputs for entry in ledger.entries):
         facts = replace(facts, named_inputs=inputs.of(chains, table.name))
     projects = Projects(table.feeds, ledger, facts)
-    facts = replace(facts, projects=projects.by_entry())
+    facts = replace(facts, projects=projects.by_entry, namesakes=projects.namesakes())
     missing = _Missing(table, files, ledger, facts, versions, arrivals, projects).explain()
     changed = inputs.changed(chains, ledger.inputs)
     return replace(facts, changed_inputs=changed, missing=missing, blocked=inputs.failure(chains))
@@ -126,9 +126,11 @@ class _Missing:
 
     def _why(self, entry: Entry) -> Missing:
         own, project = self._own_listings(entry), self._facts.projects.get(entry.id, "this")
-        if project == "this" or own[0].newest_only:
-            return self._reason(entry, own)
-        return self._reason(entry, own)._replace(contested=True) if project != "other" else _UNKNOWN
+        found = self._reason(entry, own)
+        # Two newest files of one URL claim one place, as two files of one name do.
+        if project == "other" and not (found.reason == "superseded" and own[0].newest_only):
+            return _UNKNOWN
+        return found._replace(contested=project != "this")
 
     def _reason(self, entry: Entry, own: Sequence[Listing]) -> Missing:
         place = (entry.source, entry.path)
@@ -149,7 +151,7 @@ class _Missing:
                 if entry.vanished and len(self._paths[entry.source]) > 1:
                     return Missing("deselected")
                 if any(listing.files for listing in newest):
-                    return Missing("superseded", contested=self._is_contested(entry, newest[0]))
+                    return _SUPERSEDED
                 if any(listing.failed or listing.skipped for listing in newest):
                     return _UNKNOWN
             if place not in self._matched:
@@ -191,10 +193,6 @@ class _Missing:
     def _if_gone(self, entry: Entry) -> Missing | None:
         found = self._why(entry)
         return found if found.reason in ("vanished", "superseded") else None
-
-    def _is_contested(self, entry: Entry, listing: Listing) -> bool:
-        elsewhere = entry.origin != listing.origin and entry.origin in self._facts.folders
-        return elsewhere and not has_copy(entry, listing)
 
     def _routed(self, entry: Entry, taking: Sequence[Feed]) -> RoutedFile:
         listing = taking[0].listing

@@ -56,7 +56,8 @@ class Pipeline:
         **hooks: Callable[[Report], object] | None,
     ) -> None:
         self.routes = routes_of(wirings)
-        self.name = name or self.name or _callers_name()
+        default_name, self._folder = _caller()
+        self.name = name or self.name or default_name
         self.extra = extra or self.extra
         self.atomic = self.atomic if atomic is None else atomic
         if not isinstance(self.atomic, bool):
@@ -226,7 +227,8 @@ class Pipeline:
     ) -> Options:
         check_batches(batches, [part for part in parts_in(self.routes) if isinstance(part, Source)])
         conditions = {key: str(value) for key, value in (where or {}).items()}
-        return Options(batches, self._secrets(), self.atomic, as_list(only), conditions, **rest)
+        own = self._secrets(), self.atomic, str(self._folder)
+        return Options(batches, *own, as_list(only), conditions, **rest)
 
     def __repr__(self) -> str:
         return f"Pipeline(name={self.name!r})"
@@ -246,14 +248,18 @@ def _head(made: Sequence[Rows], count: int) -> pd.DataFrame:
     return frame
 
 
-def _callers_name() -> str:
-    """`folder/stem` for a file, however it is run, and the dotted name for a package's module."""
+def _caller() -> tuple[str, Path]:
+    """The name and folder of the code that builds a pipeline.
+
+    The name is `folder/stem` for a file, however it is run, and dotted for a package's module.
+    """
     frame = inspect.currentframe()
     while frame and frame.f_back and frame.f_globals.get("__name__", "").startswith("ketl."):
         frame = frame.f_back
     scope = frame.f_globals if frame else {}
-    if scope.get("__package__") and scope.get("__spec__"):
-        return str(scope["__spec__"].name)
     # A notebook has no file, so its folder stands in.
     path = Path(scope.get("__file__") or "notebook").absolute()
-    return f"{path.resolve().parent.name}/{path.stem}"
+    folder = path.resolve().parent
+    if scope.get("__package__") and scope.get("__spec__"):
+        return str(scope["__spec__"].name), folder
+    return f"{folder.name}/{path.stem}", folder

@@ -31,11 +31,21 @@ class Projects:
         adopted = entry.vanished and entry.pipeline == self._facts.pipeline
         return feed if feed and (feed.listing.origin != entry.origin or adopted) else None
 
+    @cached_property
     def by_entry(self) -> dict[int, Project]:
         """For each entry that has the URL of one of the feeds, and came from another folder."""
         origins = {url: listing.origin for url, listing in self._by_url.items()}
         moved = (e for e in self._ledger.entries if origins.get(e.source, e.origin) != e.origin)
         return {entry.id: self.of(entry, self._by_url[entry.source]) for entry in moved}
+
+    def namesakes(self) -> frozenset[int]:
+        """Where no source's folder tells, as with a remote one, the pipeline's own must."""
+        facts, entries = self._facts, self._ledger.entries
+        elsewhere = {(e.host, e.project) for e in entries if e.project not in ((), facts.project)}
+        # Only on this machine can a project be seen to have gone.
+        there = {(h, p) for h, p in elsewhere if h != facts.host or all(map(os.path.isdir, p))}
+        found = (e for e in entries if (e.host, e.project) in there) if there else ()
+        return frozenset(e.id for e in found if e.id not in self.by_entry)
 
     def of(self, entry: Entry, listing: Listing) -> Project:
         if (key := (entry.origin, entry.pipeline, listing.origin)) not in self._found:
@@ -68,7 +78,7 @@ class Projects:
 
         def is_here(e: Entry) -> bool:
             file = files.get((e.path, e.member))
-            return file.sha256 == e.sha256 if file else has_copy(e, listing)
+            return file.sha256 == e.sha256 if file else _has_copy(e, listing)
 
         here = [is_here(e) for e in theirs if not e.vanished]
         if not _may_be_renamed(entry.pipeline, facts.pipeline):
@@ -91,7 +101,7 @@ class Projects:
         return {e.origin for e in self._ledger.entries if e.pipeline == self._facts.pipeline}
 
 
-def has_copy(entry: Entry, listing: Listing) -> bool:
+def _has_copy(entry: Entry, listing: Listing) -> bool:
     """A copy of a project has the old file too, where another project has its own."""
     theirs, ours = (
         os.path.join(folder, entry.path) if os.path.isdir(folder) else folder

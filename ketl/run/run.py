@@ -1,6 +1,7 @@
 """One run, from reading the ledgers to its report."""
 
 import logging
+import os
 import socket
 import threading
 import time
@@ -55,6 +56,8 @@ class Options:
     batches: Sequence[Batch] = ()
     secrets: Collection[str] = ()
     atomic: bool = False
+    # That of the file which defines the pipeline.
+    folder: str = ""
     only: Sequence[str] = ()
     where: Mapping[str, str] = field(default_factory=dict)
     force: bool = False
@@ -203,6 +206,7 @@ class Run:
             run=self.report.run,
             now=now(),
             host=digest(socket.gethostname())[:8],
+            project=(self._options.folder, os.getcwd()),
             force=self._options.force,
             prune=self._options.prune,
         )

@@ -15,6 +15,7 @@ import sqlalchemy
 import ketl
 from ketl.report.status import status
 from ketl.report.trace import trace
+from tests.support import commands
 from tests.support.projects import failure, numbers, put, states
 
 
@@ -333,6 +334,62 @@ def test_a_vanished_file_stays_kept_wherever_its_project_moves(project, sqlite):
         project(new).run()
         assert states(project(new).run()) == {"b.csv": ("kept", "vanished")}
     project("r3").run(prune=True)
+    assert numbers(sqlite) == [1]
+
+
+@pytest.fixture
+def shop(build, web, workdir, monkeypatch):
+    """A pipeline of one name that is run in this folder, and loads one file from a server."""
+    for n, name in enumerate(("north", "south", "west"), 1):
+        web.put(f"{name}.csv", f"n\n{n}\n")
+
+    def shop(folder, file, name="shop", **loader):
+        (workdir / folder).mkdir(exist_ok=True)
+        monkeypatch.chdir(workdir / folder)
+        return build(source=web.url + file, name=name, **{"on_missing": "delete"} | loader)
+
+    return shop
+
+
+@pytest.mark.parametrize("on_missing", ["delete", None])
+def test_two_projects_of_one_name_do_not_delete_each_others_rows(shop, sqlite, on_missing):
+    shop("north", "north.csv").run()
+    second = shop("south", "south.csv", on_missing=on_missing)
+    assert "a `name` of its own" in str(failure(second, prune=not on_missing))
+    assert numbers(sqlite) == [1]
+    shop("south", "south.csv", name="south").run()
+    shop("north", "north.csv").run()
+    assert numbers(sqlite) == [1, 2]
+
+
+@pytest.mark.parametrize("how", ["moved", "lost its state", "copied and run", "copied"])
+def test_a_project_replaces_its_own_source_wherever_it_is(shop, sqlite, workdir, how):
+    shop("old", "north.csv").run()
+    folder = "old" if how == "lost its state" else "new"
+    shutil.rmtree(".ketl")
+    if how == "moved":
+        shutil.move(workdir / "old", workdir / "new")
+    if how == "copied and run":
+        assert states(shop(folder, "north.csv").run()) == {}
+    if how == "copied":
+        assert str(workdir / "old") in str(failure(shop(folder, "west.csv")))
+    shop(folder, "west.csv").run(force=how == "copied")
+    assert numbers(sqlite) == [3]
+
+
+@pytest.mark.parametrize("name", ["pipeline.py", "pipeline.yaml"])
+def test_two_projects_that_run_from_one_folder_keep_their_rows(sqlite, web, name):
+    texts = {
+        "pipeline.py": "import ketl\npipeline = ketl.Pipeline(ketl.Extractor({url!r}) >> "
+        "ketl.Transformer() >> ketl.DatabaseLoader({db!r}, table='t', on_missing='delete'))",
+        "pipeline.yaml": "sources:\n  t:\n    url: {url}\n"
+        "loaders:\n  db:\n    url: {db}\n    on_missing: delete\n",
+    }
+    for n, folder in enumerate(("north", "south"), 1):
+        web.put(f"{folder}.csv", f"n\n{n}\n")
+        put(f"{folder}/etl/{name}", texts[name].format(url=f"{web.url}{folder}.csv", db=sqlite.url))
+    commands.ketl("run", f"north/etl/{name}")
+    assert "a `name` of its own" in commands.ketl("run", f"south/etl/{name}", code=1).all
     assert numbers(sqlite) == [1]
 
 
