@@ -19,6 +19,7 @@ from ketl.versions.keys import WRITTEN, Excluded, Paths, current, describe, file
 from ketl.versions.mentions import Mentions
 from ketl.versions.observer import loading, observe
 from ketl.versions.values import Hasher
+from ketl.versions.views import views_in
 
 __all__ = ["current", "describe", "loading", "mentions_of", "named_inputs", "observe", "settle"]
 
@@ -27,7 +28,7 @@ _UNSTEADY = "unsteady"
 # These can be handed a folder or a glob, and open its files without Python.
 _BULK_READERS = {"pyarrow", "polars", "duckdb", "deltalake", "read_parquet"}
 # A path inside SQL, a database's URL or a command.
-_EMBEDDED = re.compile(r"""'([^'\n]+)'|"([^"\n]+)"|^\w[\w+]*:///([^?]+)|(\S+\.\w+)""")
+_EMBEDDED = re.compile(r"""'([^'\n]+)'|"([^"\n]+)"|^\w[\w+]*:///([^?]+)|([^\s'"]+\.\w+)""")
 # What follows the last gap in a name that is put together, as in f"rates_{year}.parquet".
 _ENDING = re.compile(rf"([_-][\w-]*)?{keys.DATA_ENDING}")
 _GAP = re.compile(r"\{[^{}]*\}|%\d*[sd]")
@@ -61,7 +62,11 @@ def named_inputs(mentions: Mentions, skip: Paths = (), loaded: Paths = ()) -> di
         texts |= {os.environ[name] for name in variables}
     found |= {f"env:{name}" for name in mentions.variables if not keys.is_secret(name)}
     if texts:
-        found |= set(_named_files(texts, mentions, [*skip, *mentions.outputs], loaded))
+        skip = [*skip, *mentions.outputs]
+        files = set(_named_files(texts, mentions, skip, loaded))
+        if views := {sql for key in files for sql in views_in(key.removeprefix("file:"))}:
+            files |= set(_named_files(views, Mentions(views, {"duckdb"}), skip, loaded))
+        found |= files
     return {key: current(key) for key in sorted(found)}
 
 

@@ -663,6 +663,18 @@ def test_a_table_follows_the_file_behind_a_view(database):
     check_follows_zones(pipeline, database)
 
 
+@pytest.mark.parametrize("held_open", [False, True])
+def test_a_table_follows_the_file_behind_a_view_in_another_database(sqlite, held_open):
+    build = priced("duckdb:///ref.duckdb", ketl.CSVLoader("copies"), sql="SELECT rate FROM rates")
+    pipeline = build(ketl.DatabaseLoader(sqlite.url, table="t"))
+    with duckdb.connect("ref.duckdb") as connection:
+        connection.execute("CREATE VIEW rates AS SELECT rate FROM read_csv('zones/*.csv')")
+        if not held_open:
+            connection.close()
+        pipeline.run()
+        check_follows_zones(pipeline, sqlite)
+
+
 def test_a_table_follows_an_output_that_its_hook_reads(sqlite):
     zones = ketl.ParquetLoader("out")
     pipeline = priced("", zones)(ketl.DatabaseLoader(sqlite.url, table="t"))

@@ -225,6 +225,10 @@ STALE = {
     ),
     "lazy frame": (program("F.collect()", f"{POLARS}\nF = pl.scan_csv('ref/one.csv')"), ONE),
     "duckdb": (program("duckdb.sql(\"FROM 'ref/one.csv'\").fetchall()", "import duckdb"), ONE),
+    "duckdb's functions": (
+        program("duckdb.sql(\"FROM read_csv('ref/one.csv')\").fetchall()", "import duckdb"),
+        ONE,
+    ),
     "duckdb's glob": (
         program("duckdb.sql(\"FROM 'lake/*.parquet'\").fetchall()", "import duckdb"),
         lambda: parquet("lake/1.parquet", 2),
