@@ -85,10 +85,11 @@ def follow(database: Database, parent: Stores, child: Stores, extended: Collecti
     def has(table: str, id: str) -> str:
         return f"EXISTS (SELECT 1 FROM {database.named(table)} {above} WHERE {above}.{row} = {id})"
 
-    def delete_orphans(target: str, parents: str, where: str) -> None:
+    def delete_orphans(table: str, parents: str, where: str) -> None:
+        target = database.named(table)
         where = f"{where} AND NOT {has(parents, f'{target}.{link}')}"
         if affected:
-            database.delete_keys(target, affected, [PARENT_COLUMN], where)
+            database.delete_keys(table, affected, [PARENT_COLUMN], where)
         else:
             database.run(f"DELETE FROM {target} WHERE {where}")
 
@@ -100,8 +101,9 @@ def follow(database: Database, parent: Stores, child: Stores, extended: Collecti
         database.run(f"INSERT INTO {child.affected} ({link}) SELECT s.{row} FROM {candidates}")
     # "+ 0" keeps the database from walking through all of an entry's rows.
     if extended:
-        delete_orphans(shadow, parent.shadow, among(f"{shadow}.{database.file} + 0", extended))
-    delete_orphans(visible, parent.visible, f"{visible}.{database.file} + 0 IS NOT NULL")
+        own = among(f"{shadow}.{database.file} + 0", extended)
+        delete_orphans(child.shadow, parent.shadow, own)
+    delete_orphans(child.visible, parent.visible, f"{visible}.{database.file} + 0 IS NOT NULL")
     shown = database.fields(child.visible)
     names = [name for name in database.fields(child.shadow) if name in shown]
     wanted = has(parent.visible, f"s.{link}")

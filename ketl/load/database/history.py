@@ -363,6 +363,6 @@ class HistoryChange:
         same, ours = self._same_key(target, other), self._ours(target)
         later = f"{ours} AND {target}.{self._from} = {at}"
         self._require_unreferred(f"{later} AND EXISTS (SELECT 1 FROM {ends} {other} WHERE {same})")
-        database.delete_keys(target, ends, self._key, later)
+        database.delete_keys(self._table, ends, self._key, later)
         earlier = f"{same} AND {ours} AND {target}.{self._to} = {at}"
         update_rows(database, self._table, ends, earlier, [self._windows[1]])

@@ -74,7 +74,7 @@ class Merge:
         assert isinstance(mode, modes.Merge)
         self._database, self._mode, self._layout, self._change = database, mode, layout, change
         self._prefix = f"_ketl_merge_{id:012x}"
-        self._shadow = database.named(shadow)
+        self._shadow_name, self._shadow = shadow, database.named(shadow)
         self._types = {name: field.sql for name, field in database.fields(shadow).items()}
         self._names = [*layout.names.values(), FILE_COLUMN]
         self.key = [layout.names[name] for name in mode.key]
@@ -209,7 +209,7 @@ class Merge:
         own = f"{self._shadow}.{database.file} + 0 = {id}"
         self.displaced[id] = self._count(self._shadow, new, own)
         self._note_affected(new)
-        database.delete_keys(self._shadow, new, self.key, own)
+        database.delete_keys(self._shadow_name, new, self.key, own)
         names, key = database.listed(self._names), database.listed(self.key)
         database.run(f"INSERT INTO {self._shadow} ({names}) SELECT {names} FROM {new}")
         if not self._everything:
@@ -410,13 +410,13 @@ class Merge:
             reason = "Several of them have one `key`. Delete all but one of each first."
             require_unreferred(database, table, references, doubled, reason)
             delete_where(database, table, f"{file} IS NOT NULL AND {orphaned}")
-            database.delete_keys(target, self._touched, self.key, f"{target}.{file} IS NOT NULL")
+            database.delete_keys(table, self._touched, self.key, f"{target}.{file} IS NOT NULL")
         for condition in () if self._everything else lists(file, {*gone} - {*self._compared}):
             delete_where(database, table, f"{condition} AND {orphaned}")
         for condition in self._differing:
             delete_where(database, table, f"{condition} AND {orphaned}")
         if self._deletes:
-            database.delete_keys(target, self._deleted, self.key, "1 = 1")
+            database.delete_keys(table, self._deleted, self.key, "1 = 1")
         others = [name for name in self._names if name not in self.key]
         update_rows(database, table, self._winners, match, others)
         names = database.listed(self._names)

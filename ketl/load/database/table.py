@@ -122,19 +122,19 @@ def update_rows(
     """
     target, other = database.named(table), database.other
     if not database.may_skip_updates(table):
-        database.run(database.update_sql(target, source, match, names))
+        database.run(database.update_sql(table, source, match, names))
         return
     # As text, since some types have no equality.
     pairs = [[f"CAST({t}.{database.quote(n)} AS TEXT)" for t in (target, other)] for n in names]
     same = all_of([f"COALESCE({a} = {b}, {a} IS NULL AND {b} IS NULL)" for a, b in pairs])
-    database.run(database.update_sql(target, source, f"{match} AND {same}", names))
+    database.run(database.update_sql(table, source, f"{match} AND {same}", names))
     differs = f"{match} AND NOT {same}"
     stale = f"EXISTS (SELECT 1 FROM {source} {other} WHERE {differs})"
 
     def update() -> int:
         """Gives the number of rows that were passed over."""
         due = int(database.run(f"SELECT COUNT(*) FROM {target} WHERE {stale}")[0][0])
-        sql = database.update_sql(target, source, differs, names)
+        sql = database.update_sql(table, source, differs, names)
         return due - len(database.run(f"{sql} RETURNING 1"))
 
     if not update():

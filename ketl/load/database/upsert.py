@@ -120,12 +120,12 @@ class Upsert:
 
     def delete(self, postponed: bool) -> None:
         """Delete the keys that are gone. `postponed` says that a later file may bring them back."""
-        database, target = self._database, self._target
+        database = self._database
         if postponed:
             where = self._among(self._leaving)
             require_unreferred(database, self._table, self._references, where, MAY_HAVE_MOVED)
         self._check_own_children()
-        database.delete_keys(target, self._leaving, self.key, "1 = 1")
+        database.delete_keys(self._table, self._leaving, self.key, "1 = 1")
         require_gone(database, self._table, self._joined(self._leaving, self.key))
 
     def finish(self) -> None:
@@ -210,7 +210,7 @@ class Upsert:
         delete_where(database, self._table, self._keyless)
         for key in () if self._recursive else self._unique:
             if set(key) != set(self.key):
-                database.delete_keys(self._target, self.source, key, self._among(self._leaving))
+                database.delete_keys(self._table, self.source, key, self._among(self._leaving))
 
     def _update(self, lacking: Lacking) -> None:
         database, target, other = self._database, self._target, self._database.other

@@ -146,3 +146,14 @@ def test_statistics_that_call_a_table_empty_do_not_make_an_update_quadratic(site
     site.db.execute(f"UPDATE mysql.innodb_index_stats SET stat_value = 1 {own}")
     site.db.execute("FLUSH TABLE t")
     assert load("y") - before < 500 * 50
+
+
+@on("mysql", "mariadb")
+def test_an_index_that_is_hidden_from_queries_does_not_stop_a_merge(site):
+    site.put(a="id,v 1,x 2,x")
+    site.run(mode="merge", key="id")
+    hidden = "INVISIBLE" if site.db.kind == "mysql" else "IGNORED"
+    site.db.execute(f"CREATE INDEX mine ON t (id) {hidden}")
+    site.put(b="id,v 2,y")
+    site.run(mode="merge", key="id")
+    assert site.db.rows("SELECT id, v FROM t ORDER BY id") == [(1, "x"), (2, "y")]

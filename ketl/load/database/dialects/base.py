@@ -398,9 +398,9 @@ class Database(Client, ABC):
         with self.waiting():
             self.raw.cursor().execute(statement, [*values.values()])
 
-    def delete_keys(self, target: str, source: str, key: Sequence[str], where: str) -> None:
+    def delete_keys(self, table: str, source: str, key: Sequence[str], where: str) -> None:
         """Delete the rows that have one of the source's keys."""
-        names = self.listed(key)
+        target, names = self.named(table), self.listed(key)
         self.run(
             f"DELETE FROM {target} WHERE ({names}) IN (SELECT {names} FROM {source}) AND {where}"
         )
@@ -409,10 +409,10 @@ class Database(Client, ABC):
         """Whether a trigger, rule or policy could leave a row as it is, with no error."""
         return False
 
-    def update_sql(self, target: str, source: str, match: str, names: Sequence[str]) -> str:
+    def update_sql(self, table: str, source: str, match: str, names: Sequence[str]) -> str:
         """It sets these columns from the rows that match. `match` calls the source `other`."""
         changes = ", ".join(f"{self.quote(n)} = {self.other}.{self.quote(n)}" for n in names)
-        return f"UPDATE {target} SET {changes} FROM {source} {self.other} WHERE {match}"
+        return f"UPDATE {self.named(table)} SET {changes} FROM {source} {self.other} WHERE {match}"
 
     def analyze(self, target: str, names: Sequence[str] = ()) -> None:
         """Tell the planner what a table holds now, in these or all columns, if it needs telling."""

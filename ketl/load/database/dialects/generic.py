@@ -116,7 +116,8 @@ class Generic(Database):
         statement = sa.text(f"UPDATE {_escaped(target)} SET {changes} WHERE {where}")
         self.connection.execute(statement, {f"p{i}": v for i, v in enumerate(values.values())})
 
-    def delete_keys(self, target: str, source: str, key: Sequence[str], where: str) -> None:
+    def delete_keys(self, table: str, source: str, key: Sequence[str], where: str) -> None:
+        target = self.named(table)
         match = " AND ".join(
             f"{target}.{name} = {self.other}.{name}" for name in map(self.quote, key)
         )
@@ -286,12 +287,12 @@ class Generic(Database):
             self.run(f"UPDATE {target} SET {column} = {self.quote(spare)}")
             self.drop_column(table, spare)
 
-    def update_sql(self, target: str, source: str, match: str, names: Sequence[str]) -> str:
+    def update_sql(self, table: str, source: str, match: str, names: Sequence[str]) -> str:
         row = f"FROM {source} {self.other} WHERE {match}"
         changes = ", ".join(
             f"{self.quote(n)} = (SELECT {self.other}.{self.quote(n)} {row})" for n in names
         )
-        return f"UPDATE {target} SET {changes} WHERE EXISTS (SELECT 1 {row})"
+        return f"UPDATE {self.named(table)} SET {changes} WHERE EXISTS (SELECT 1 {row})"
 
     def sortable(self, expression: str, column: Column | None, sql: str) -> str:
         text = column and column.kind == "decimal" and "(" not in sql

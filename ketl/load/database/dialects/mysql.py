@@ -27,6 +27,8 @@ _ROW_TOO_LARGE, _ACCESS_DENIED = 1118, 1227
 _KEY = "_ketl_key"
 _HIDDEN_KEY = f"(column_name IN ('my_row_id', '{_KEY}') AND extra LIKE '%INVISIBLE%')"
 _KEY_DEFINITION = f"{_KEY} BIGINT UNSIGNED NOT NULL AUTO_INCREMENT INVISIBLE PRIMARY KEY"
+# An index that a query may name. Each comment is run only by servers that can hide one that way.
+_USABLE = "index_type = 'BTREE' /*!80000 AND is_visible = 'YES' */ /*M!100600 AND ignored = 'NO' */"
 # The types of text and bytes, and those that they have in a primary key.
 _KEYED = {"longtext": "varchar", "longblob": "varbinary"}
 _LONG = re.compile("text|blob|json", re.I)
@@ -380,26 +382,28 @@ class MySQL(Server):
         value = "CAST({}.{} AS BINARY)" if lax else "{}.{}"
         return " <=> ".join(value.format(alias, self.quote(name)) for alias in (left, right))
 
-    def delete_keys(self, target: str, source: str, key: Sequence[str], where: str) -> None:
+    def delete_keys(self, table: str, source: str, key: Sequence[str], where: str) -> None:
+        target = self.named(table)
         match = " AND ".join(
             f"{target}.{name} = {self.other}.{name}" for name in map(self.quote, key)
         )
-        self.run(f"DELETE {target} FROM {self._joined(target, source, match)} WHERE {where}")
+        self.run(f"DELETE {target} FROM {self._joined(table, source, match)} WHERE {where}")
 
-    def update_sql(self, target: str, source: str, match: str, names: Sequence[str]) -> str:
+    def update_sql(self, table: str, source: str, match: str, names: Sequence[str]) -> str:
+        target = self.named(table)
         changes = ", ".join(
             f"{target}.{self.quote(n)} = {self.other}.{self.quote(n)}" for n in names
         )
-        return f"UPDATE {self._joined(target, source, match)} SET {changes}"
+        return f"UPDATE {self._joined(table, source, match)} SET {changes}"
 
-    def _joined(self, target: str, source: str, match: str) -> str:
+    def _joined(self, table: str, source: str, match: str) -> str:
         """InnoDB's statistics can call a full table empty, which is then scanned for each row."""
-        hidden = "YES" if self._mariadb else "NO"  # "Ignored" in one, and "Visible" in the other.
+        target = self.named(table)
+        found = self._indexes(f"{self._about('statistics', table)} AND {_USABLE}")
         usable = [
-            row[2]
-            for row in self.run(f"SHOW INDEX FROM {target}")
-            if (row[3], row[10]) == (1, "BTREE") and hidden not in row[13:14]
-            if row[4] and f"{target}.{self.quote(row[4])} = " in match
+            index
+            for index, (first, *_) in found.items()
+            if first and f"{target}.{self.quote(first)} = " in match
         ]
         hint = f" FORCE INDEX ({self.listed(usable)})" if usable else ""
         return f"{source} {self.other} STRAIGHT_JOIN {target}{hint} ON {match}"
