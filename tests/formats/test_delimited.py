@@ -203,6 +203,7 @@ def test_short_files_keep_their_letters(encoding, words):
         ("gb18030", "北京 上海 广州"),
         ("cp949", "서울 부산"),
         ("cp1252", "Männer"),
+        ("cp1252", "José María Pérez Muñoz Córdoba España"),
     ],
 )
 def test_a_few_words_among_many_figures_show_the_code_page(encoding, text):
@@ -213,12 +214,15 @@ def test_a_few_words_among_many_figures_show_the_code_page(encoding, text):
 @pytest.mark.parametrize(
     ("encoding", "words"),
     [
-        ("cp850", "München Köln Málaga José"),
+        ("cp850", "München Köln Málaga José Vallée Deux-Sèvres"),
+        ("cp1250", "Gdańsk Żagań Łabno Đurđevac"),
+        ("cp1254", "Gülşahin Doğan"),
+        ("mac-roman", "Iván Groß-Gerau"),
         ("cp1251", "Уфа да"),
         ("koi8-r", "Москва"),
         ("cp932", "東京 バッキンガムシャー"),
         ("gb18030", "王"),
-        ("cp1252", "naïve ÄÖÜäöü Acme®"),
+        ("cp1252", "naïve ÄÖÜäöü Acme® Genève España"),
     ],
 )
 def test_one_word_is_read_rightly_or_refused(encoding, words):
@@ -228,7 +232,14 @@ def test_one_word_is_read_rightly_or_refused(encoding, words):
         try:
             assert next(ketl.Transformer().read(file)).word[0] == word
         except ketl.ReadError as error:
-            assert "`encoding" in str(error)
+            readings = (content.decode(each["encoding"]) for each in advice(str(error)))
+            assert any(word in reading for reading in readings)
+
+
+def test_the_byte_order_mark_of_gb18030_settles_it():
+    assert load("a.csv", "\ufeffn,word\n1,王\n".encode("gb18030")).records == [
+        {"n": 1, "word": "王"}
+    ]
 
 
 def test_a_near_tie_of_encodings_shows_both_readings():
