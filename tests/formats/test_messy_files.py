@@ -5,7 +5,7 @@ import random
 import pytest
 
 import ketl
-from tests.support.reading import advice, load, place, refusal
+from tests.support.reading import advice, place, refusal
 
 HEAD = "town,kind,boats\n"
 BODY = "Aby,port,3\nBry,quay,4\nCly,dock,5\n"
@@ -126,7 +126,12 @@ def test_messy_files_read_like_the_clean_one(form):
         (CLEAN + "Isle of Dry,,\n", None),
         ("a;;b\n1;;2\n3;;4\n", [(1, None, 2), (3, None, 4)]),
         ("Q1,Q2\nA1,B2\nA3,B4\n", None),
-        ("hull,rig\noak,yawl\nteak,sloop\n", None),
+        ("hull,rig\nOak,Yawl\nTeak,Sloop\n", None),
+        ("hull_wood,rig\noak,yawl\n", None),
+        ("hull,rig\noak,A1\nteak,B22\n", None),
+        ("hull,keeled\noak,yes\nteak,no\n", None),
+        ("hull,rig\n" + "oak,yawl\nteak,sloop\n" * 5, None),
+        ("hull,rig\n", None),
         (",name\n0,Ann\n1,Bo\n", None),
         ('"Item #","Order #",note\n1,2,"a #1 #2"\n3,4,"b #3 #4"\n', None),
         ("name,type\nid,int\nname,text\n", [("id", "int"), ("name", "text")]),
@@ -143,7 +148,7 @@ def test_messy_files_read_like_the_clean_one(form):
         ("firm,sales,staff\nBay,280,70\nNorth,380,82\nTotal,200,100\n", None),
         ("comment,score\nGood.,5\nFine.,4\nI did not use the service at all.,\n", None),
         ("town,in,out\nAby,1,2\nBry,4,3\nCly,2,2\nDry,7,90\n", None),
-        ("hull,rig\noak,yawl\nHull,Rig\nteak,sloop\n", None),
+        ("kind,rig\noak,yawl\nKind,Rig\nteak,sloop\n", None),
         ("id,boats\nnone,unknown\nx1,3\nx2,4\n", None),
         (CLEAN + "Dry,,unknown\n", None),
         ("url,q1\nhttps://a.example,a1\nhttps://b.example,b2\n", None),
@@ -163,6 +168,11 @@ ADVISED = {
     "no header": (BODY, {"header": False}, ROWS),
     "no header beneath comments": ("# Boats by town\n# Draft\n" + BODY, {"header": False}, ROWS),
     "no header beneath a title": ("Boats by town\n" + BODY, {"header": False}, ROWS),
+    "no header over towns": ("Ann,Aby\nBo,Bry\nCy,New Cly\n", {"header": False}, None),
+    "no header over one row": ("Ann,Aby\nBo,Bry\n", {"header": False}, None),
+    "no header over kinds": ("apple,fruit\nleek,vegetable\nrye,grain\n", {"header": False}, None),
+    "no header and a name's word": ("Ann,Cly City\nBo,Bry\nCy,Aby\n", {"header": False}, None),
+    "no header and equal rows": ("oak,yawl\noak,yawl\nAsh,Cat\n", {"header": False}, None),
     "no header over codes": ("AB12,x\nCD34,y\nEF56,z\n", {"header": False}, None),
     "no header over mail": ("Ann,a@a.example\nBo,b@b.example\n", {"header": False}, None),
     "no header over sorted names": ("Ann\nBo\nCy\nDi\nEd\nFlo\n", {"header": False}, None),
@@ -472,6 +482,7 @@ def test_the_first_advice_gives_the_right_rows(form):
         ("t,depth\nlow,high\n1,2\n3,4\n", 3),
         ("Street address\n12 Quay\n14 Mill\n", 2),
         ("2030,7\n1,2\n", 1),
+        ("hull,rig\noak,yawl\nteak,sloop\n", 2),
         (",Owner,\nAnn,red,cat\nBo,blue,dog\n", 2),
         (SALES + "Whole coast,480,20\n", 4),
         (SERIES, 6),
@@ -488,13 +499,6 @@ def test_advice_to_a_plain_transformer_names_the_class_that_takes_it(form):
     assert "Transformer" not in failure(text)
     with pytest.raises(ketl.DefinitionError, match=r"has it: ketl\.CSVTransformer"):
         ketl.Transformer(**setting)
-
-
-def test_a_header_that_may_be_data_is_reported():
-    text = "Ann,Aby\nBo,Bry\nCy,New Cly\n"
-    (setting,) = advice(load("a.csv", text).report)
-    assert len(read(text, **setting)[1]) == 3
-    assert not advice(load("a.csv", "Name,City\n" + text).report)
 
 
 @pytest.mark.parametrize("month", ["", " JAN"])

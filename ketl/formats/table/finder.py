@@ -132,8 +132,6 @@ class TableFinder:
         for row in header.skipped:
             place = "above" if row.line < header.first.line else "beneath"
             notes.append(f"skipped line {row.line} {place} the header: {row.shown}")
-        if header.assumed:
-            notes.append("its header is spelled like its rows; if it is data, set `header=False`")
 
         named = [i for i, name in enumerate(self.names) if name.strip()] or [0, len(self.names) - 1]
         # How many columns there are up to the last that has a name.

@@ -1,9 +1,12 @@
-"""Whether a first row of text is data. No number shows it, so it must resemble the other rows."""
+"""Whether a first row of text is data or names. No number shows it, so other signs must."""
 
 import re
 import string
+from collections import Counter
 from collections.abc import Sequence
+from math import prod
 
+from ketl.formats.table.column_words import column_words, is_column_name
 from ketl.formats.table.rows import MANY, Row, beneath, counts_from, is_value, value_columns
 
 _ADDRESS = re.compile(r"[a-z]+://\S+|www\.\S+|[^\s@]+@[^\s@]+\.\w+|(?:/[\w.-]+){2,}/?")
@@ -12,36 +15,9 @@ _SENTENCE = re.compile(r"(?:\S+ ){7,}\S+\.")
 _AFFIX = re.compile(r"^\w{2,}[./:]|^[A-Z]{3,}-(?=\w*(?:\d|[a-z][A-Z]))|\.[a-z]\w{1,3}$")
 _SHAPES = str.maketrans(string.ascii_letters + string.digits, "a" * 26 + "A" * 26 + "9" * 10)
 _REPEATS = re.compile(r"(.+?)\1+")
-_WORDS = re.compile(r"[A-Z][a-z]+(?=[A-Z])|[a-z]+(?=[A-Z])|[^\W\d_]+")
-# By their spelling alone, `Name,City` and `Alice,London` cannot be told apart.
-_COLUMN_WORDS = frozenset(
-    """
-    abbr abbreviation account action activity address after agency airport album alias animal answer
-    area artist attribute author away before body book branch brand breed business campus capital
-    car category channel child city class client club col color colour column comment committee
-    company condition contact content continent country county course currency customer date day
-    definition department dept desc description destination detail device director district division
-    domain email employee english entity event example family feature field file firm first food
-    from fruit function game gender genre genus given grade group header home host id industry
-    initial input institution iso item job key kind label language last left level link list locale
-    location login mail make manager manufacturer material meaning member message method middle
-    model month movie nationality new nickname note number occupation office old option organisation
-    organization origin output owner parent party path person phone place platform player port
-    position priority product profession project property province publisher question reason ref
-    region remark result right role room school section sector segment service sex shop site size
-    sku song source species sport state station status store street student subject summary supplier
-    symbol tag target task teacher team term text ticker title topic town translation type unit url
-    user value variable vendor version website winner word zone
-    adresse art beruf beschreibung bezeichnung bundesland farbe firma gemeinde gruppe kanton
-    kategorie kunde land ort produkt sprache stadt straße titel typ wert
-    catégorie commune département libellé nom pays prénom région ville
-    apellido categoría ciudad descripción estado municipio nombre país provincia tipo
-    cidade città codice cognome comune código descrizione descrição nome paese regione
-    gemeente naam omschrijving plaats stad kommun kommune namn navn kunta nimi
-    imię jméno kod kraj miasto město nazwa nazwisko název név nume ad adı şehir nama
-    город имя название наименование назва страна фамилия όνομα
-    """.split()  # noqa: SIM905
-)
+_ANSWERS = frozenset({"yes", "no", "y", "n"})
+# A row that fewer rows of data would resemble than this share is not one of them.
+_RARE = 0.02
 
 
 def resembles_rows(row: Row, body: Sequence[Row]) -> bool:
@@ -53,57 +29,73 @@ def resembles_rows(row: Row, body: Sequence[Row]) -> bool:
     if not _is_key(*columns[0]) and any(_is_category(cell, below) for cell, below in columns):
         return True
     columns = [each for each in columns if each[0]]
-    if _are_names([cell for cell, _ in columns]):
+    if _are_names(columns):
         return False
     codes = [_is_code(cell, below) for cell, below in columns if _holds_codes(below)]
-    if codes and all(codes):
+    return bool(codes) and all(codes)
+
+
+def stands_out(row: Row, body: Sequence[Row]) -> bool:
+    """Whether its words or its spelling show it to be names."""
+    columns = _columns(row, body)
+    if _are_names([each for each in columns if each[0]]):
         return True
-    if not blends_in(row, body):
-        return False
-    first, below = columns[0]
-    if 2 * len(set(below)) >= MANY and sorted([first, *below]) == [first, *below]:
+    columns = [each for each in columns if each[1]]
+    if not columns or 2 * count_column_words(row, body) > len(row.filled):
         return True
-    return any(cell in below or _is_full_name(cell, below) for cell, below in columns)
+    if any(_is_spelled_apart(cell, below) for cell, below in columns):
+        return True
+    # Names have one letter case, whatever is beneath them.
+    case, *others = set(filter(None, map(_case, row.filled))) or {""}
+    if case and not others and any(case not in map(_case, below) for _, below in columns):
+        return True
+    return prod(_chance(cell, below) for cell, below in columns) < _RARE
 
 
-def blends_in(row: Row, body: Sequence[Row]) -> bool:
-    """Whether nothing marks it out: no word that names columns, and no spelling of its own.
+def _case(cell: str) -> str:
+    if cell.islower() or cell.isupper():
+        return "small" if cell.islower() else "capitals"
+    return "mixed" if cell.lower() != cell.upper() else ""
 
-    That alone proves nothing, since `Planet,Moon` over `Earth,Luna` does so too.
-    """
-    columns = [each for each in _columns(row, body) if each[0]]
-    if _are_names([cell for cell, _ in columns]):
-        return False
-    if has_column_word(row, body):
-        return False
-    alike = [_style(cell) in map(_style, below) for cell, below in columns if len(below) > 1]
-    return 3 * sum(alike) >= 2 * len(alike) > 0
+
+def _is_spelled_apart(cell: str, below: Sequence[str]) -> bool:
+    """Whether it is blank, a program's name, no yes or no, or lacks a mark, unlike the others."""
+    if not cell or "_" in cell:
+        return not any("_" in other for other in below)
+    if _ANSWERS.issuperset(map(str.lower, below)):
+        return cell.lower() not in _ANSWERS
+    shared = set.intersection(*(set(_style(other)) for other in below)) - set("Aa ")
+    return bool(shared - set(_style(cell)))
+
+
+def _chance(cell: str, below: Sequence[str]) -> float:
+    """How often a row of data is as new to its column, by Good and Turing's estimate."""
+
+    def as_new(one: str, others: Counter[str]) -> float:
+        once = sum(count == 1 for count in others.values())
+        return 1 if one in others else (once + 1) / (others.total() + 1)
+
+    return min(as_new(cell, Counter(below)), as_new(_style(cell), Counter(map(_style, below))))
 
 
 def _columns(row: Row, body: Sequence[Row]) -> list[tuple[str, list[str]]]:
     return [(cell.strip(), beneath(i, body)) for i, cell in enumerate(row.cells)]
 
 
-def _are_names(cells: Sequence[str]) -> bool:
+def _are_names(columns: Sequence[tuple[str, list[str]]]) -> bool:
     """Whether they are `Q1,Q2` or `x,y`, or one is a common name, a year or a date."""
+    cells = {cell for cell, below in columns if cell not in below}
     numbered = len(cells) > 1 and len({cell.rstrip(string.digits) for cell in cells}) == 1
-    if numbered or all(len(cell) == 1 for cell in cells):
+    if len(cells) == len(columns) and (numbered or all(len(cell) == 1 for cell in cells)):
         return True
-    return any(is_value(cell) or is_column_word(cell) for cell in cells)
+    return any(is_value(cell) for cell, _ in columns) or any(map(is_column_name, cells))
 
 
-def is_column_word(word: str) -> bool:
-    word = word.lower()
-    forms = {word, word.removesuffix("s"), word.removesuffix("ies") + "y"}
-    return any(form in _COLUMN_WORDS or form.endswith(("name", "code")) for form in forms)
-
-
-def has_column_word(row: Row, body: Sequence[Row]) -> bool:
-    """A word that other rows have too is no sign, as in `Mill Street` over `Quay Street`."""
-    return any(
-        all(word not in other for other in below)
+def count_column_words(row: Row, body: Sequence[Row]) -> int:
+    """How many cells have one. It is no sign if others have it, as in `Mill Street`."""
+    return sum(
+        any(all(word not in other for other in below) for word in column_words(cell))
         for cell, below in _columns(row, body)
-        for word in filter(is_column_word, _WORDS.findall(cell))
     )
 
 
@@ -113,7 +105,7 @@ def numbers_columns(row: Row, body: Sequence[Row]) -> bool:
     labels = beneath(0, body)
     if not body or len(labels) < len(body):
         return False
-    named = is_column_word(corner) if len(others) > 3 else _is_key(corner, labels)
+    named = column_words(corner) if len(others) > 3 else _is_key(corner, labels)
     if corner and not named:
         return False
     firsts = (0, 1) if len(others) > 2 else (0,)
@@ -123,7 +115,7 @@ def numbers_columns(row: Row, body: Sequence[Row]) -> bool:
 
 def _is_key(cell: str, below: Sequence[str]) -> bool:
     """Whether it surely names a column. `Food` over `Rent` may be a label like the others."""
-    if not is_column_word(cell) or cell in below:
+    if not is_column_name(cell) or cell in below:
         return False
     return cell.lower().endswith(("name", "code")) or _style(cell) not in map(_style, below)
 
@@ -145,11 +137,6 @@ def _is_code(cell: str, codes: Sequence[str]) -> bool:
 
 def _is_numbered(cell: str) -> bool:
     return sum(map(str.isdigit, cell)) > 2
-
-
-def _is_full_name(cell: str, below: Sequence[str]) -> bool:
-    """Whether it is `Ann Lee` over `Bo Ray` and `Cy Li`."""
-    return all(" " in each and each.istitle() for each in (cell, *below)) and len(below) > 1
 
 
 def _style(cell: str) -> str:

@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import pairwise
 from statistics import median_high
 
-from ketl.formats.table.first_row import is_column_word
+from ketl.formats.table.column_words import is_column_name
 from ketl.formats.table.header import Header, without_repeats
 from ketl.formats.table.rows import (
     BODY,
@@ -103,7 +103,7 @@ class FooterRules:
         if len(over) > 1 and all(over) and over in names:
             return row
         # Beneath a title, one common name is enough.
-        if rows[0].after_blank and (any if index else all)(map(is_column_word, row.filled)):
+        if rows[0].after_blank and (any if index else all)(map(is_column_name, row.filled)):
             return row
         if rows[0].after_blank and len(body) > 1 and self._heads_other_values(row, body):
             return row

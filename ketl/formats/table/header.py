@@ -12,7 +12,12 @@ from typing import NamedTuple
 
 from ketl.errors import ReadError
 from ketl.formats.options import TableOptions
-from ketl.formats.table.first_row import blends_in, has_column_word, numbers_columns, resembles_rows
+from ketl.formats.table.first_row import (
+    count_column_words,
+    numbers_columns,
+    resembles_rows,
+    stands_out,
+)
 from ketl.formats.table.rows import (
     BODY,
     MANY,
@@ -51,8 +56,6 @@ class Header(NamedTuple):
     # Empty for a file with no header.
     rows: Sequence[Row]
     body: Sequence[Row]
-    # Whether nothing shows that it is a header, or that it is not.
-    assumed: bool = False
 
     @property
     def first(self) -> Row:
@@ -106,10 +109,7 @@ def find_header(rows: Sequence[Row], label: str, options: TableOptions) -> Heade
             _refuse_preamble(heads[0], others, label)
             _refuse_later_header(heads[0], others, label)
         if not heads_values(heads[0], others):
-            _refuse_data(heads[0], others, label)
-            # Names are often in small letters, whatever is beneath them.
-            capitals = any(cell != cell.lower() for cell in heads[0].cells)
-            return Header(titles, heads, body, capitals and blends_in(heads[0], typical(others)))
+            _refuse_data(heads[0], body, label)
     return Header(titles, heads, body)
 
 
@@ -121,9 +121,10 @@ def without_repeats(head: Row, body: Sequence[Row]) -> Sequence[Row]:
 
 
 def _refuse_data(row: Row, body: Sequence[Row], label: str) -> None:
-    if numbers_columns(row, typical(body)):
+    others = without_repeats(row, body)
+    if numbers_columns(row, typical(others)):
         return
-    if is_data(row, body) or resembles_rows(row, typical(body)):
+    if is_data(row, others) or resembles_rows(row, typical(others)) or not stands_out(row, body):
         raise ReadError(
             f"{label}, line {row.line}: expected column names, but {row.shown} looks like data. "
             "If the file has no header, set `header=False`, or give `names`. "
@@ -230,7 +231,7 @@ def _are_titles(titles: Sequence[Row], row: Row, body: Sequence[Row], label: str
         wordy = wordy and (len(titles) == 1 or width > 2)
         # One word in a full row may be a header whose other names are missing.
         padded = len(titles) == 1 and len(titles[0].cells) == width > 2
-        if wordy or (padded and has_column_word(row, near)):
+        if wordy or (padded and count_column_words(row, near)):
             return True
     if not body and len(titles[0].cells) != width:
         return False
