@@ -27,7 +27,8 @@ _ENDINGS = (".zip", ".tar", ".gz", ".bz2", ".xz", ".zst", ".tgz", ".tbz2", ".txz
 _CONTAINER = re.compile(r"\.(zip|tar|tgz|tbz2|txz|tzst)(\.(gz|bz2|xz|zst))*$", re.IGNORECASE)
 # Notes for people, which publishers pack beside their data.
 _NOTES = re.compile(
-    r"(^|/)(([^/]*[-_ .])?read[-_ ]?me([-_ ][^/.]*)?|(?-i:LICEN[CS]E|COPYING))"
+    r"(^|/)(([^/]*[-_ .])?(read[-_ ]?me|lisez[-_ ]?moi|lies[-_ ]?mich|l[eé][ae]me|leia[-_ ]?me)"
+    r"([-_ ][^/.]*)?|(?-i:LICEN[CS]E|COPYING))"
     r"(\.(txt|md|rst|rtf|pdf|html?|docx?))?$",
     re.IGNORECASE,
 )

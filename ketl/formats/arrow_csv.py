@@ -50,10 +50,10 @@ def next_block(text: Buffer[DelimitedOptions], dialect: Dialect, size: int) -> b
 
 def prepared(block: bytes, dialect: Dialect, fields: int) -> bytes | None:
     """A block as `parse` takes it, or None if it needs the splitter."""
-    delimiter, comment = dialect.delimiter.encode(), (dialect.comment or "").encode()
+    delimiter = dialect.delimiter.encode()
     if block.startswith(b"\xef\xbb\xbf") or (dialect.escape and dialect.escape.encode() in block):
         return None
-    if comment and (block.startswith(comment) or any(e + comment in block for e in (b"\n", b"\r"))):
+    if _has_comments(block, dialect):
         return None
     if fields == 1 and _BLANK_LINE.search(block):
         return None
@@ -67,8 +67,15 @@ def prepared(block: bytes, dialect: Dialect, fields: int) -> bytes | None:
     if dialect.padded:
         # Without its spaces, a last line of nothing else would go uncounted.
         block += b"" if block.endswith((b"\n", b"\r")) else b"\n"
-        return re.sub(b"(?<![^\r\n%b]) +" % re.escape(delimiter), b"", block)
-    return block
+        block = block.replace(b"\t", b" ") if dialect.spaced else block
+        block = re.sub(b"(?<![^\r\n%b]) +" % re.escape(delimiter), b"", block)
+    return block.replace(b" \n", b"\n").replace(b" \r", b"\r") if dialect.spaced else block
+
+
+def _has_comments(block: bytes, dialect: Dialect) -> bool:
+    # One character is found many times faster than several.
+    starts = (start for start in map(str.encode, dialect.comments) if start[:1] in block)
+    return any(block.startswith(s) or b"\n" + s in block or b"\r" + s in block for s in starts)
 
 
 def parse(data: bytes, dialect: Dialect, fields: int) -> list[pa.Array] | None:

@@ -15,7 +15,7 @@ from ketl.formats.options import DelimitedOptions
 from ketl.formats.raw import Bundle, Chunk
 from ketl.formats.registry import Reader
 from ketl.formats.splitter import Dialect, split_line
-from ketl.formats.table import Row, repeats
+from ketl.formats.table import Row, other_names, repeats
 from ketl.formats.text import count_lines
 
 _FILE_BYTES = 256 << 10
@@ -28,6 +28,7 @@ class _Heading(NamedTuple):
     names: tuple[str, ...]
     rows: tuple[tuple[str, ...], ...]
     dialect: Dialect
+    numeric: int | None
 
 
 class _Content(NamedTuple):
@@ -44,8 +45,9 @@ def bundles(files: Sequence[CachedFile], reader: Reader) -> Iterator[tuple[list[
             with suppress(KetlError, OSError, ValueError):
                 body = Body(file, options)
                 if data := _regular_rows(body):
-                    heads = tuple(tuple(row.cells) for row in body.finder.header.rows)
-                    heading = _Heading(tuple(body.finder.names), heads, body.dialect)
+                    finder = body.finder
+                    heads = tuple(tuple(row.cells) for row in finder.header.rows)
+                    heading = _Heading(tuple(finder.names), heads, body.dialect, finder.numeric)
                     alike[heading][place] = _Content(data, body.notes + body.skips())
     for heading, contents in alike.items():
         yield from _around_odd_files(heading, contents, list(contents))
@@ -75,7 +77,7 @@ def _regular_rows(body: Body) -> bytes | None:
 
 
 def _bundle(heading: _Heading, contents: Sequence[_Content]) -> Bundle | None:
-    names, heads, dialect = heading
+    names, heads, dialect, numeric = heading
     data = arrow_csv.prepared(b"".join(each.data for each in contents), dialect, len(names))
     columns = data and arrow_csv.parse(data, dialect, len(names))
     counts = [count_lines(each.data) for each in contents]
@@ -83,7 +85,7 @@ def _bundle(heading: _Heading, contents: Sequence[_Content]) -> Bundle | None:
     if not columns or len(columns[0]) != sum(counts) or arrow_csv.filled_rows(columns) is not None:
         return None
     table = pa.Table.from_arrays(columns, list(names))
-    if any(repeats(list(head), table) for head in heads):
+    if any(repeats(list(head), table) for head in heads) or other_names(table, numeric):
         return None
     chunk = Chunk(table, _nowhere, delimiter=dialect.delimiter)
     return Bundle(chunk, counts, [each.notes for each in contents])

@@ -14,16 +14,17 @@ from ketl.errors import ReadError
 from ketl.files import CachedFile
 from ketl.formats import arrow_csv
 from ketl.formats.cells import MAX_CELLS, columns_of
-from ketl.formats.dialect import one_column_setting, read_head, remedy
+from ketl.formats.comments import comment_advice, is_row
+from ketl.formats.delimiters import one_column_setting, read_head
+from ketl.formats.dialect import remedy
 from ketl.formats.options import DelimitedOptions
 from ketl.formats.raw import Chunk
-from ketl.formats.splitter import Record, records
-from ketl.formats.table import Block, Misfit, TableFinder
+from ketl.formats.splitter import Record, records, split_line
+from ketl.formats.table import Block, Misfit, Row, TableFinder
 from ketl.formats.table.rows import is_value, is_word, typical, value_columns
 from ketl.formats.text import Buffer, count_lines, lines_from, open_text
 
 _MOST_MISFITS = 10_000
-_COMMENT = re.compile(r"#|//|--(?= )|[%;!](?= )")
 _LINE_END = re.compile(r"\n|\r\n?")
 
 
@@ -51,13 +52,14 @@ class Body:
         self._skipped: Counter[str] = Counter()
         self._after_blank = False
         above, last_line = records(text, self.dialect), header.last_line
+        used = {row.line for row in (*header.skipped, *header.rows)}
         while text.line <= last_line and (record := next(above, None)):
             if record.fault:
                 raise ReadError(
                     f"{text.label}, line {record.line}: {record.fault}; if the line is a title, "
                     f"set `skip_rows={header.first.line - 1}`."
                 )
-            self._skipped["comment line(s)"] += record.comment
+            self._skipped["comment line(s)"] += record.comment and record.line not in used
 
         self.width = len(self.finder.names)
         # How many fields most rows have.
@@ -154,9 +156,13 @@ class Body:
             if not (record := next(ahead, None)):
                 break
             size += len(record.text) + 1
+            if record.comment and not self.text.options.comment:
+                record = self._uncommented(record)
             if not record.cells and not record.fault:
                 self._skipped["comment line(s)" if record.comment else "blank row(s)"] += 1
                 self._after_blank |= not record.comment
+                if self.text.line == self.finder.header.first.line:
+                    break  # The comments are over, so pyarrow may take the rest.
                 continue
             if self._after_blank:
                 gaps.append(len(rows))
@@ -173,6 +179,14 @@ class Body:
             places.append((record.line, record.text))
         rows = [cells + [""] * (width - len(cells)) for cells in rows]
         return Block(self._chunk(columns_of(rows, width), places.__getitem__), gaps, misfits)
+
+    def _uncommented(self, record: Record) -> Record:
+        """With its cells, if it only starts as the file's comments do."""
+        cells = split_line(record.text, self.dialect, self.text.options)
+        among_rows = record.line > self.finder.header.first.line and len(cells) == self.fields
+        if self._fits(cells) and is_row(Row(0, cells), self._value_columns, among_rows):
+            return record._replace(cells=cells, comment=False)
+        return record
 
     def _fits(self, cells: list[str]) -> bool:
         count, named, options = len(cells), self.finder.named, self.text.options
@@ -200,8 +214,8 @@ class Body:
         text, cells = self.text, record.cells
         if record.open_ended and len(cells) < self.fields:
             return "the file ends in the middle of this line, so it may have been cut short"
-        if comment := _COMMENT.match(record.text):
-            return f'if such lines are comments, set `comment="{comment[0]}"`'
+        if comment := comment_advice(record.text):
+            return comment
         mended = remedy(record, self.fields, self.dialect, text.options)
         if mended or record.fault:
             return mended

@@ -1,4 +1,4 @@
-"""Finding a delimited file's dialect and header from its first rows."""
+"""A delimited file's first rows under one delimiter: their quotes, padding and header."""
 
 import re
 from collections import Counter
@@ -7,31 +7,21 @@ from itertools import islice, zip_longest
 from typing import NamedTuple
 
 from ketl.errors import ReadError
+from ketl.formats.comments import comment_starts
 from ketl.formats.options import DelimitedOptions
 from ketl.formats.splitter import Dialect, Record, records, split_line
 from ketl.formats.table import SEARCHED, Header, Row, find_header
-from ketl.formats.table.rows import BODY, heads_values, is_value, typical, value_columns
+from ketl.formats.table.rows import (
+    BODY,
+    is_header,
+    is_value,
+)
 from ketl.formats.text import Buffer, no_table
 
 Text = Buffer[DelimitedOptions]
 
-# In order of trust: a comma turns up in values most often.
-DELIMITERS = "\x01\x1f\t|;,"
-# These are tried only where none of the others explains the rows.
-_RARE = ("::", "^", "~", "¦", "#", "*")
-_QUOTED_RARE = re.compile(f"""(?:{"|".join(map(re.escape, _RARE))}) ?["']""")
-_IN_PROSE = (":", " ")
-# Any other signs that might part fields, unlike those that names and values are spelled with.
-_SIGNS = re.compile(r"""[^\w \t"'`.,;:()\[\]/\\%&+-]+""")
 # The rows that decide are those that begin in this many bytes, and at least three.
-_SAMPLE_BYTES = 1 << 16
-_SEP_LINE = re.compile(rb'"?sep=([^\r\n])"?[,;\t ]*(?:\r\n?|\n)', re.IGNORECASE)
-_LONGER = {
-    "|": re.compile(r" \| |[~^*#@!$%:|]{0,3}\|[~^*#@!$%:|]{0,3}"),
-    **{mark: re.compile(f"{re.escape(mark)}+") for mark in ";^~#*"},
-}
-# One value, though it has colons or spaces.
-_TIME_OR_URL = re.compile(r"\b\d\d?:\d\d\b(?![.,])|\d:\d\d:|\b[A-Z][a-z]{2,8},? \d{4}\b|://")
+SAMPLE_BYTES = 1 << 16
 
 
 class Head(NamedTuple):
@@ -53,82 +43,19 @@ class Head(NamedTuple):
         return len(self.rows[self.start].cells) if self.rows else 0
 
 
-def read_head(text: Text, name: str, notes: list[str]) -> Head:
-    """Settle the dialect. Only a `sep=` line is consumed."""
-    text.fill(_SAMPLE_BYTES)
-    delimiter = text.options.delimiter
-    if hint := _SEP_LINE.match(text.data, text.at):
-        delimiter = delimiter or hint[1].decode()
-        notes.append(f"skipped line {text.line}, which names the delimiter")
-        text.take(len(hint[0]))
-    size = max(_SAMPLE_BYTES, text.line_end())
-    sample = text.data[text.at : text.at + size].decode(errors="ignore")
-    head = _head(text, delimiter, sample) if delimiter else _find_delimiter(text, name, sample)
-    if head.dialect.quote and head.dialect.quote != text.options.quote:
-        notes.append("read single quotes as quoting; `quote=None` keeps them as text")
-    return head
-
-
-def _find_delimiter(text: Text, name: str, sample: str) -> Head:
-    present = [delimiter for delimiter in DELIMITERS if delimiter in sample]
-    default = "\t" if name.lower().endswith((".tsv", ".tab")) else ","
-    if default == "\t" and default in present:
-        return _head(text, default, sample)
-    heads = [_head(text, _whole(delimiter, sample), sample) for delimiter in present]
-    tables = [head for head in heads if head.width > 1]
-    # A mark that only ends each line parts nothing.
-    tables = [head for head in tables if any(any(r.cells[1:]) for r in head.rows)] or tables
-    if not tables:
-        return _rare(text, sample, _RARE + _IN_PROSE) or _one_column(
-            text, heads, _head(text, default, sample)
-        )
-    best = _best(tables, text.label) if len(tables) > 1 else tables[0]
-    # The usual delimiters also turn up in the first row of a file that has no header.
-    rows = best.rows[best.start :][:BODY]
-    if len(rows) > 2 and all(len(row.cells) == 1 for row in rows[1:]):
-        return _rare(text, sample, _RARE + _IN_PROSE) or best  # It is only in the names.
-    if len({len(row.cells) for row in rows}) > 2 or _QUOTED_RARE.search(rows[0].cells[0]):
-        return _rare(text, sample, _RARE) or best
-    # A long mark that parts more, and sets numbers free, shows the usual one to be text.
-    # One character may be part of a value, as in `10*20*30`.
-    marks = [mark for mark in _RARE if len(mark) > 1 and mark in rows[0].cells[0]]
-    if marks and not value_columns(rows[1:]):
-        rare = _rare(text, sample, marks)
-        if rare and rare.width > best.width and value_columns(rare.rows[rare.start + 1 :]):
-            return rare
-    return best
-
-
-def _whole(delimiter: str, sample: str) -> str:
-    """A mark may be part of a longer delimiter, such as `~|~` or `;;`, if it never stands alone."""
-    if delimiter not in _LONGER:
-        return delimiter
-    lines = [line for line in sample.splitlines()[: 5 * SEARCHED] if delimiter in line]
-    found = _LONGER[delimiter].findall("".join(lines[:1]))
-    longer = min(found, key=len, default=delimiter)
-    # A spreadsheet writes `a;;b` for an empty column.
-    if longer != longer[::-1] or (delimiter != "|" and len(found) < 2):
-        return delimiter
-    rests = [line.split(longer) for line in lines[:-1] or lines]
-    if any(delimiter in cell for cells in rests for cell in cells):
-        return delimiter
-    aligned = " " in longer and any(cell != cell.strip() for cells in rests for cell in cells)
-    return delimiter if aligned else longer
-
-
-def _head(text: Text, delimiter: str, sample: str) -> Head:
+def head_with(text: Text, delimiter: str, sample: str) -> Head:
     """The settings' dialect, and on evidence what they leave open."""
     options = text.options
     padded = bool(options.skip_initial_space)
-    marks = (options.quote or None, options.escape, options.comment)
-    head = _sample(text, Dialect(delimiter, *marks, padded, bool(options.stray_quotes)))
+    marks = (options.quote or None, options.escape, comment_starts(text))
+    head = head_in(text, Dialect(delimiter, *marks, padded, bool(options.stray_quotes)))
     if options.skip_initial_space is None and delimiter != " " and _is_padded(head):
-        head = _sample(text, head.dialect._replace(padded=True))
+        head = head_in(text, head.dialect._replace(padded=True))
     for other, _ in _variants(head.dialect, options, sample):
         # Between spaces, the padded dialect also wins a tie.
         to_beat = _count_misfits(text, head.dialect) + (delimiter == " " and other.padded)
         if (to_beat and _count_misfits(text, other) < to_beat) or _leaves_quotes(head, other):
-            return _sample(text, other)
+            return head_in(text, other)
     return head
 
 
@@ -205,7 +132,7 @@ def _first_records(text: Text, dialect: Dialect) -> Iterator[Record]:
         if record.fault or "".join(record.cells).strip():
             size, count = size + len(record.text), count + 1
         yield record
-        if size > _SAMPLE_BYTES and count > 2:
+        if size > SAMPLE_BYTES and count > 2:
             break
 
 
@@ -216,12 +143,15 @@ def _count_misfits(text: Text, dialect: Dialect) -> int:
     return faults + counts.total() - max(counts.values(), default=0)
 
 
-def _sample(text: Text, dialect: Dialect) -> Head:
+def head_in(text: Text, dialect: Dialect) -> Head:
     rows: list[Row] = []
     faults: list[Record] = []
     alike, blank = 0, False
+    comment, place = None, 0
     for record in _first_records(text, dialect):
-        if record.fault:
+        if record.comment and all(row.cells[0][:1] == record.text[0] for row in rows):
+            comment, place = record, len(rows)
+        elif record.fault:
             faults.append(record)
         elif "".join(cells := record.cells).strip():
             # A preamble may go on for long in comments, or in labels and their values.
@@ -232,6 +162,8 @@ def _sample(text: Text, dialect: Dialect) -> Head:
         blank = not (record.cells or record.fault or record.comment)
         if alike > BODY or len(rows) + len(faults) >= SEARCHED:
             break
+    if comment and rows[place:] and text.options.has_header and not text.options.comment:
+        rows[place:place] = _commented_names(comment, rows[place:], dialect, text.options)
     try:
         if faults and (not rows or (text.options.has_header and faults[0].line < rows[0].line)):
             raise _faulty_start(faults[0], rows, dialect, text)
@@ -240,6 +172,19 @@ def _sample(text: Text, dialect: Dialect) -> Head:
         return Head(dialect, rows, faults, find_header(rows, text.label, text.options))
     except ReadError as error:
         return Head(dialect, rows, faults, error)
+
+
+def _commented_names(
+    comment: Record, rows: Sequence[Row], dialect: Dialect, options: DelimitedOptions
+) -> list[Row]:
+    """The last comment above the table, if it may be its header."""
+    cells, first = split_line(comment.text, dialect, options), rows[0]
+    # Between spaces, any sentence may have as many words as the table has columns.
+    prose = dialect.delimiter == " " and comment.line > 1 and comment.text[1:2] == " "
+    if prose and options.header is not True:
+        return []
+    fits = len(first.filled) <= len(cells) <= len(first.cells) and not is_header(first, rows[1:])
+    return [Row(comment.line, cells)] if fits and any(map(str.isalnum, comment.text)) else []
 
 
 def _faulty_start(record: Record, rows: Sequence[Row], dialect: Dialect, text: Text) -> ReadError:
@@ -255,129 +200,6 @@ def _replay(text: Text) -> Iterator[bytes]:
     while (held := text.fill(2 * offset + 1)) > offset:
         yield text.data[text.at + offset :]
         offset = held
-        if held > 8 * text.options.max_row_bytes + _SAMPLE_BYTES and not text.ended:
+        if held > 8 * text.options.max_row_bytes + SAMPLE_BYTES and not text.ended:
             what = "the text before the first rows is longer"
             raise text.options.past("max_row_bytes", text.label, what)
-
-
-def _fit(head: Head) -> tuple[float, ...]:
-    """How well a dialect explains the rows. The greatest is the best."""
-    row, *body = head.rows[head.start :]
-    width = len(row.cells)
-    fitting = sum(
-        len(row.filled) <= len(other.cells) and not any(other.cells[width:]) for other in body
-    )
-    count = len(body) + len(head.faults)
-    share = fitting / count if count else 1.0
-    exact = share == 1 and not head.start
-    # In `1,5;2,5` only the semicolon leaves numbers.
-    figures = all(map(is_value, row.filled))
-    return share >= 0.5, exact, heads_values(row, body), -head.start, share, figures
-
-
-def _best(heads: list[Head], label: str) -> Head:
-    best, second, *_ = sorted(heads, key=_fit, reverse=True)
-    if _fit(best) == _fit(second) and best.width <= second.width:
-        delimiters = best.dialect.delimiter, second.dialect.delimiter
-        row = second.rows[second.start]
-        in_prose = all(cell.startswith(" ") for cell in row.cells[1:]) or second.dialect.padded
-        if delimiters[0].isprintable() and not in_prose:
-            if second.width > 2 * best.width:
-                return second
-            raise ReadError(
-                f"{label}: both {delimiters[0]!r} and {delimiters[1]!r} split its rows evenly. "
-                f"Set {_setting(delimiters[0])} or {_setting(delimiters[1])}."
-            )
-    return best
-
-
-def _setting(delimiter: str) -> str:
-    return f'`delimiter="{repr(delimiter)[1:-1]}"`'
-
-
-def one_column_setting(text: Text) -> str:
-    """The setting that reads the file as one column."""
-    absent = (mark for mark in reversed(DELIMITERS) if mark.encode() not in text.data)
-    return _setting(next(absent, "\x1f"))
-
-
-def _rare(text: Text, sample: str, delimiters: Sequence[str]) -> Head | None:
-    """A single column may hold these too, so each must split every row alike, and show more."""
-    lines = sample.splitlines()[:BODY]
-    for delimiter in delimiters:
-        if 2 * sum(delimiter in line for line in lines) <= len(lines):
-            continue
-        head = _head(text, _whole(delimiter, sample), sample)
-        rows = typical(head.rows[head.start :]) if head.width > 1 else ()
-        widths = {len(row.cells) for row in rows[1:]}
-        if head.faults or len(widths) != 1:
-            continue
-        # R quotes every name, and leaves the column of row names without one.
-        if f'"{delimiter}"' in sample and widths == {head.width + 1}:
-            return head
-        if widths != {head.width}:
-            continue
-        if delimiter not in _IN_PROSE:
-            if head.width > 2 or value_columns(rows[1:]):
-                return head
-        elif any('"' in cell for cell in rows[0].cells):
-            continue  # Its fields do not start at the quotes.
-        elif sample.count(f'"{delimiter}"') or sample.count(f'"{delimiter}') >= len(rows):
-            return head
-        elif value_columns(rows[1:]) and not any(map(_TIME_OR_URL.search, lines[1:2])):
-            if head.width > 2 and all(map(is_value, rows[1].filled)):
-                return head
-            if head.dialect.padded and delimiter == " ":
-                return None
-            raise _uncertain(text, delimiter, head.width)
-    return None
-
-
-def _uncertain(text: Text, delimiter: str, width: int) -> ReadError:
-    return ReadError(
-        f"{text.label}: {delimiter!r} splits each row into {width} fields. Set "
-        f"{_setting(delimiter)} if they are columns, or {one_column_setting(text)} "
-        "if there is only one."
-    )
-
-
-def _one_column(text: Text, heads: list[Head], single: Head) -> Head:
-    """No delimiter splits the first row. Make sure that it heads a single column."""
-    for head in heads:
-        split = [row for row in head.rows if len(row.cells) > 1]
-        beneath = len(head.rows) - 1
-        if not split:
-            continue
-        onward = len(head.rows) - head.rows.index(split[0])
-        if isinstance(head.header, ReadError) and (head.faults or 2 * len(split) > onward):
-            setting = one_column_setting(text)
-            raise ReadError(f"{head.header} If it has only one column, set {setting}.")
-        if len(split) >= beneath or 2 * len(split) >= beneath > 2:
-            nameless = " and `header=False`" if any(map(is_value, split[0].cells)) else ""
-            raise ReadError(
-                f"{text.label}, line {split[0].line}: {head.dialect.delimiter!r} splits this row "
-                f"into {len(split[0].cells)} fields, but line {head.rows[0].line} has 1. Set "
-                f"`skip_rows={split[0].line - 1}`{nameless} if the file starts with titles, or "
-                f"{one_column_setting(text)} if it has one column."
-            )
-    rows = single.rows
-    for delimiter in DELIMITERS if len(rows) > 1 else ():
-        counts = {row.cells[0].count(delimiter) for row in rows}
-        name = rows[0].cells[0]
-        if len(counts) == 1 and delimiter in name and f"{delimiter} " not in name:
-            raise ReadError(
-                f"{text.label}: each line is one quoted field with {delimiter!r} inside, as when a "
-                "spreadsheet saves rows that it did not split. Have it published again, or set "
-                f"{_setting(single.dialect.delimiter)} if it has one column."
-            )
-    named = len(rows) > 1 and isinstance(single.header, Header)
-    for sign in _SIGNS.findall(rows[0].cells[0].strip()[1:-1]) if named else ():
-        if len({row.cells[0].count(sign) for row in rows}) == 1:
-            raise _uncertain(text, sign, rows[0].cells[0].count(sign) + 1)
-    if len(rows) > 1 and all(re.search(r"\S  +\S", row.cells[0]) for row in rows[:2]):
-        raise ReadError(
-            f"{text.label} has no delimiter, and its columns seem to be aligned with spaces. "
-            f"Read it with ketl.FixedWidthTransformer, or set {one_column_setting(text)} "
-            "if it has one column."
-        )
-    return single

@@ -20,6 +20,8 @@ _NEAR_TIE = 1.2
 # chardet scores language. Figures would drown a few words, and `£5` or an apostrophe is no word.
 _FOREIGN = re.compile(rb'(?<![^,;\s"])[^,;\s"\x80-\xff]*+[\x80-\xff][^,;\s"]*+')
 _WORD = re.compile(rb"[\x80-\xff]{2}|(?=[@-~]{0,2}[\x80-\x91\x93-\xff])[@-~\x80-\xff]{3}")
+# The Windows code pages agree on these, so they show none of them.
+_OPENING, _CLOSING = "(“‘«".encode(_USUAL), ").:”’»…®™°²".encode(_USUAL)
 _MOST_WORDS = 500
 
 
@@ -30,12 +32,16 @@ def detect(data: bytes, label: str, whole: bool) -> str:
     if b"\0" in data[:1024] or data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return _choice([data], b"", data, label)
     lines = filterfalse(bytes.isascii, data.splitlines())
-    foreign = filter(_WORD.search, chain.from_iterable(map(_FOREIGN.findall, lines)))
+    foreign = filter(_is_word, chain.from_iterable(map(_FOREIGN.findall, lines)))
     words = dict.fromkeys(islice(foreign, _MOST_WORDS))
     if 2 * sum(word.decode(errors="ignore").encode() == word for word in words) > len(words):
         return "utf-8"  # chardet would read a damaged file as another code page.
     # Text that is cut short may end inside a character, and chardet allows for that.
     return _choice(words, b"\n" * (bool(words) and whole), data, label)
+
+
+def _is_word(text: bytes) -> bool:
+    return bool(_WORD.search(text.lstrip(_OPENING).rstrip(_CLOSING)))
 
 
 def _choice(words: Collection[bytes], end: bytes, data: bytes, label: str) -> str:

@@ -15,7 +15,7 @@ from ketl.formats.text import Buffer
 
 # Text that is longer gets neither the shortcut for one line nor leave to hold stray quotes.
 _LONG_VALUE = 1 << 16
-_SPACES = re.compile(" +")
+_SPACES = re.compile("[ \t]+")
 _PEEKED = 4096
 _TOO_LONG = "a quote is not closed within `max_row_bytes`; close it, or raise that limit"
 _UNCLOSED = "a quote is opened and never closed"
@@ -26,11 +26,17 @@ class Dialect(NamedTuple):
     delimiter: str
     quote: str | None
     escape: str | None
-    comment: str | None
-    # Whether spaces at the start of a field are layout. A run of them is then one delimiter.
+    # How comment lines may start.
+    comments: tuple[str, ...]
+    # Whether spaces at the start of a field are layout.
     padded: bool = False
     # Whether a quote that does not close its field is text.
     stray_quotes: bool = False
+
+    @property
+    def spaced(self) -> bool:
+        """Whether any run of spaces and tabs is one delimiter."""
+        return self.padded and self.delimiter == " "
 
 
 class Record(NamedTuple):
@@ -86,7 +92,7 @@ def records(text: Buffer[DelimitedOptions], dialect: Dialect) -> Iterator[Record
     while lines := text.peek_lines(_PEEKED):
         for data in lines:
             number, line = text.line, data.decode()
-            comment = bool(dialect.comment and line.startswith(dialect.comment))
+            comment = line.startswith(dialect.comments)
             cells = [] if comment else _split_alone(line, dialect, text.options.max_columns)
             fault, size = "", len(data)
             if cells is None:
@@ -104,7 +110,8 @@ def records(text: Buffer[DelimitedOptions], dialect: Dialect) -> Iterator[Record
 
 def split_line(line: str, dialect: Dialect, options: DelimitedOptions) -> list[str]:
     """The cells of a line on its own, or none if it is faulty."""
-    return next(records(Buffer(iter([line.encode() + b"\n"]), "", options), dialect)).cells
+    text = Buffer(iter([line.encode() + b"\n"]), "", options)
+    return next(records(text, dialect._replace(comments=()))).cells
 
 
 def _split_alone(line: str, dialect: Dialect, max_columns: int) -> list[str] | None:
@@ -115,8 +122,8 @@ def _split_alone(line: str, dialect: Dialect, max_columns: int) -> list[str] | N
     if dialect.escape and dialect.escape in line:
         return None
     if not quote or quote not in line:
-        if dialect.padded and delimiter == " ":
-            return _SPACES.split(line.rstrip("\r\n").lstrip(" "), max_columns + 1)
+        if dialect.spaced:
+            return _SPACES.split(line.strip(" \t\r\n"), max_columns + 1)
         cells = line.rstrip("\r\n").split(delimiter, max_columns + 1)
         return [cell.lstrip(" ") for cell in cells] if dialect.padded else cells
     if len(delimiter) > 1 or dialect.padded or len(line) > _LONG_VALUE:
@@ -150,7 +157,8 @@ def _split_marked(
             cell = bare[0].lstrip(b" ") if dialect.padded else bare[0]
             cell = patterns.escaped.sub(rb"\1", cell) if dialect.escape else cell
             offset = bare.end() - text.at
-        cells.append(cell.decode())
+        if cell or field or not dialect.spaced:
+            cells.append(cell.decode())
         if not text.data.startswith(delimiter, text.at + offset):
             return size, cells, ""
         offset += len(delimiter)

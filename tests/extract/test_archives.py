@@ -241,7 +241,14 @@ def test_deflate64():
 
 
 def test_notes_for_people_are_taken_only_by_name():
-    notes = ["README", "README.txt", "d/Read me.md", "boats_readme.pdf", "LICENSE.txt"]
+    notes = [
+        "README",
+        "README.txt",
+        "d/Read me.md",
+        "boats_readme.pdf",
+        "LISEZMOI.txt",
+        "LICENSE.txt",
+    ]
     data = ["boats.txt", "license.txt", "readme.csv", "spreadme.txt"]
     content = zipped(dict.fromkeys(notes + data, b""))
     assert list(unpack("a.zip", content)) == data

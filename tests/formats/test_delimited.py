@@ -185,6 +185,7 @@ def test_the_first_accent_may_come_late(encoding):
     ("encoding", "words"),
     [
         ("cp1252", ["Ærø", "it’s", "Straße", "€10", "é", "£584", "José", "a – b", "(£k)"]),
+        ("cp1252", ["Acme®", "“old”", "(km²)"]),
         ("utf-8", ["é", "Ã©", "東京"]),
     ],
 )
@@ -222,7 +223,7 @@ def test_a_few_words_among_many_figures_show_the_code_page(encoding, text):
         ("koi8-r", "Москва"),
         ("cp932", "東京 バッキンガムシャー"),
         ("gb18030", "王"),
-        ("cp1252", "naïve ÄÖÜäöü Acme® Genève España"),
+        ("cp1252", "naïve ÄÖÜäöü Genève España"),
     ],
 )
 def test_one_word_is_read_rightly_or_refused(encoding, words):

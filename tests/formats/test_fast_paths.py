@@ -12,6 +12,7 @@ from tests.support.reading import load
 
 LINES = ["{n},Bern,7", "{n},,", '{n},"a,b",1', "{n},Zürich,2"]
 ODD_LINES = [
+    "code,place,count\n{n},Aby,2",
     '{n},"two\nlines",1',
     "",
     ",,",

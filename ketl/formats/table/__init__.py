@@ -4,7 +4,7 @@ A reader gives its first rows to `find_header`, and all that lies beneath the he
 to a `TableFinder`.
 """
 
-from ketl.formats.table.finder import Block, Misfit, TableFinder, gaps_in, repeats
+from ketl.formats.table.finder import Block, Misfit, TableFinder, gaps_in, other_names, repeats
 from ketl.formats.table.header import RULE, Header, find_header
 from ketl.formats.table.rows import SEARCHED, Row, numbered
 
@@ -19,5 +19,6 @@ __all__ = [
     "find_header",
     "gaps_in",
     "numbered",
+    "other_names",
     "repeats",
 ]

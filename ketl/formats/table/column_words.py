@@ -46,31 +46,34 @@ _ENDINGS = ("name", "code", "名称", "名前", "姓名", "氏名", "代码", "�
 _NOUNS = frozenset(
     """
     actor adjective after agent alpha alphabet alt alternative animal antonym app application
-    article asset attendee award away band bank bar base baz before bird block board boat body book
-    borough branch brief building business buyer call candidate car card case cause chain champion
-    chapter character child clinic club cluster coach collection college command common community
-    component composer concept conference constituency container context contract contractor court
-    crop cuisine data database degree dest diagnosis diet direction discipline disease dish display
-    doctor document drink driver drug edition editor education effect element end engine english
-    entry environment equipment error facility factor faculty farm father festival film first fish
-    flavor flavour flight flower folder foo food form french fruit fuel full game gene german given
-    goal greeting guest habitat harbor harbour head heading hobby holiday home hospital hotel house
-    icon image index indicator ingredient initial instrument island issue job journal lake last
-    latin lead leader league left lemma letter library licence license line list local locality long
-    loser machine mail main major make maker mark market mascot match meal medal medium menu metal
-    middle mineral mode module moon mother motto mountain movie museum nation native neighborhood
-    neighbourhood network new no node noun object ocean office officer official old operator
-    opponent order organ organism original outcome package page parish park part participant partner
-    patient pattern payee period pet phase phrase plan planet plant plural policy port post
-    prefecture president primary process producer program programme provider purpose quarter race
-    record relation relationship report repository resource restaurant review right river road room
-    route rule sample scale scheme school scientific scope season second secondary seller sentence
-    series server service session set setting shape shift ship shop short sign singer singular skill
-    song sound spanish speaker specialty sponsor sport stadium stage standard star start station
-    step stock stop store story strain street string student studio style subdivision surface
-    synonym system table taste teacher territory test theme thing tier tissue to token tool track
-    trait tree university usage use variant variety vegetable vehicle venue verb vessel village ward
-    warehouse weather week weekday what when where who wine winner work worker writer
+    article asset attendee award away balance band bank bar base baz before bird block board boat
+    body book borough branch brief budget building business buyer call candidate car card case cause
+    chain champion chapter character child clinic club cluster coach collection college command
+    common community component composer concept conference constituency container context contract
+    contractor cost count court crop cuisine data database degree depth dest diagnosis diet
+    direction discipline disease dish display distance doctor document drink driver drug duration
+    edition editor education effect element end engine english entry environment equipment error
+    expense facility factor faculty farm father fee festival film first fish flavor flavour flight
+    flower folder foo food form french fruit fuel full game gene german given goal greeting guest
+    habitat harbor harbour head heading height hobby holiday home hospital hotel hour house icon
+    image income index indicator ingredient initial instrument island issue job journal lake last
+    latin latitude lead leader league left lemma length letter library licence license line list
+    load local locality long longitude loser machine mail main major make maker mark market mascot
+    match meal medal medium menu metal middle mineral mode module moon mother motto mountain movie
+    museum nation native neighborhood neighbourhood network new no node noun object ocean office
+    officer official old operator opponent order organ organism original outcome package page parish
+    park part participant partner patient pattern payee percent period pet phase phrase plan planet
+    plant plural point policy population port post prefecture president price primary process
+    producer profit program programme provider purpose qty quantity quarter race rate record
+    relation relationship report repository resource restaurant revenue review right river road room
+    route rule salary sale sample scale scheme school scientific scope score season second secondary
+    seller sentence series server service session set setting shape share shift ship shop short sign
+    singer singular skill song sound spanish speaker specialty speed sponsor sport stadium staff
+    stage standard star start station step stock stop store story strain street string student
+    studio style subdivision surface synonym system table taste tax teacher temperature territory
+    test theme thing tier tissue to token tool total track trait tree university usage use variant
+    variety vegetable vehicle venue verb vessel village volume vote ward warehouse weather week
+    weekday weight what when where who width wine winner work worker writer
     """.split()  # noqa: SIM905
 )
 

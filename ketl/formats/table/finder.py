@@ -14,9 +14,10 @@ from ketl import arrays
 from ketl.errors import ReadError
 from ketl.formats.options import TableOptions
 from ketl.formats.raw import Chunk
+from ketl.formats.table.column_words import column_words
 from ketl.formats.table.footer import FooterRules, total_label
 from ketl.formats.table.header import Header
-from ketl.formats.table.rows import BODY, SEARCHED, Row, is_wordy, same_cells
+from ketl.formats.table.rows import BODY, SEARCHED, Row, is_value, is_wordy, same_cells
 from ketl.rows import Reject
 
 # A second table is looked for in this many rows after a break, and after this many breaks.
@@ -71,6 +72,28 @@ def repeats(names: list[str], table: pa.Table, any_case: bool = True) -> list[in
     rows = _cells(table.filter(arrays.mask(same)), 0, int(same.sum()))
     found = zip(np.flatnonzero(same).tolist(), rows, strict=True)
     return [index for index, cells in found if same_cells(head, Row(0, cells), any_case)]
+
+
+def other_names(table: pa.Table, place: int | None) -> list[int]:
+    """The indexes of the rows that look like a header, with a name in this column of numbers."""
+    if place is None or place >= table.num_columns or table.field(place).type != pa.string():
+        return []
+    column = arrays.whole(table.column(place))
+    data, bounds = arrays.content(column)
+    if not len(data) or not (lettered := data.take(bounds[:-1], mode="clip") >= ord("A")).any():
+        return []
+    words = pc.unique(column.filter(arrays.mask(lettered)))[:_MOST_BREAKS].drop_null().to_pylist()
+    if not (names := list(filter(column_words, words))):
+        return []
+    found = np.flatnonzero(arrays.truths(pc.is_in(column, arrays.strings(names))))[:_MOST_BREAKS]
+    rows = _cells(table.take(arrays.integers(found)), 0, len(found))
+    return [index for index, cells in zip(found.tolist(), rows, strict=True) if _are_names(cells)]
+
+
+def _are_names(cells: list[str]) -> bool:
+    row = Row(0, cells)
+    known = sum(bool(column_words(cell)) for cell in cells)
+    return is_wordy(row) and len(set(row.filled)) == len(row.filled) < 2 * known
 
 
 class _Window:
@@ -141,6 +164,9 @@ class TableFinder:
             self._margin += 1
 
         self._watches = options.check_footer and not options.skip_footer
+        # The first column of numbers, in which another table's header would stand out.
+        cells = header.body[0].cells if header.body and self._watches else ()
+        self.numeric = next((i for i, cell in enumerate(cells) if is_value(cell)), None)
         self._rules = FooterRules(header)
         self._window = _Window(len(self.names))
         self._breaks: deque[int] = deque()
@@ -211,7 +237,7 @@ class TableFinder:
     def _watch(self, block: Block) -> None:
         start = self._window.end
         self._window.add(block)
-        breaks = {start + index for index in block.gaps}
+        breaks = {start + i for i in (*block.gaps, *other_names(block.chunk.table, self.numeric))}
         for index, misfit in block.misfits.items():
             if start + index > self._last_misfit + 1:
                 breaks.add(start + index)

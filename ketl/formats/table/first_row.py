@@ -4,10 +4,19 @@ import re
 import string
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 from math import prod
 
 from ketl.formats.table.column_words import column_words, is_column_name
-from ketl.formats.table.rows import MANY, Row, beneath, counts_from, is_value, value_columns
+from ketl.formats.table.rows import (
+    MANY,
+    Row,
+    beneath,
+    counts_from,
+    is_value,
+    is_word,
+    value_columns,
+)
 
 _ADDRESS = re.compile(r"[a-z]+://\S+|www\.\S+|[^\s@]+@[^\s@]+\.\w+|(?:/[\w.-]+){2,}/?")
 _SENTENCE = re.compile(r"(?:\S+ ){7,}\S+\.")
@@ -28,22 +37,36 @@ def resembles_rows(row: Row, body: Sequence[Row]) -> bool:
     # A column may be named for one of its categories, as in `id,Active`.
     if not _is_key(*columns[0]) and any(_is_category(cell, below) for cell, below in columns):
         return True
-    columns = [each for each in columns if each[0]]
-    if _are_names(columns):
-        return False
-    codes = [_is_code(cell, below) for cell, below in columns if _holds_codes(below)]
-    return bool(codes) and all(codes)
+    codes = [_is_code(cell, below) for cell, below in columns if cell and _holds_codes(below)]
+    return bool(codes) and all(codes) and not has_names(row, body)
+
+
+def has_names(row: Row, body: Sequence[Row]) -> bool:
+    """Whether they are `Q1,Q2` or `x,y`, or one is a common name, a year or a date."""
+    columns = [each for each in _columns(row, body) if each[0]]
+    cells = {cell for cell, below in columns if cell not in below}
+    numbered = len(cells) > 1 and len({cell.rstrip(string.digits) for cell in cells}) == 1
+    if len(cells) == len(columns) and (numbered or all(len(cell) == 1 for cell in cells)):
+        return True
+    return any(map(is_column_name, cells)) or _are_periods([cell for cell, _ in columns])
+
+
+def _are_periods(cells: Sequence[str]) -> bool:
+    """Whether some are dates, or years in order. `2015,1987` may as well be two figures."""
+    years = [int(cell) for cell in cells if cell.isdecimal()]
+    steps = [later - year for year, later in pairwise(years)]
+    in_order = bool(steps) and (min(steps) >= 0 or max(steps) <= 0) and abs(steps[-1]) <= MANY
+    return in_order or any(is_value(cell) and not cell.isdecimal() for cell in cells)
 
 
 def stands_out(row: Row, body: Sequence[Row]) -> bool:
-    """Whether its words or its spelling show it to be names."""
-    columns = _columns(row, body)
-    if _are_names([each for each in columns if each[0]]):
+    """Whether its words or its spelling are unlike those of the rows beneath it."""
+    if 2 * count_column_words(row, body) > sum(map(is_word, row.cells)):
         return True
-    columns = [each for each in columns if each[1]]
-    if not columns or 2 * count_column_words(row, body) > len(row.filled):
-        return True
-    if any(_is_spelled_apart(cell, below) for cell, below in columns):
+    if body and row.cell(0) and not any(map(str.isalnum, "".join(filter(is_word, row.cells)))):
+        return False
+    columns = [each for each in _columns(row, body) if each[1]]
+    if not columns or any(_is_spelled_apart(cell, below) for cell, below in columns):
         return True
     # Names have one letter case, whatever is beneath them.
     case, *others = set(filter(None, map(_case, row.filled))) or {""}
@@ -80,15 +103,6 @@ def _chance(cell: str, below: Sequence[str]) -> float:
 
 def _columns(row: Row, body: Sequence[Row]) -> list[tuple[str, list[str]]]:
     return [(cell.strip(), beneath(i, body)) for i, cell in enumerate(row.cells)]
-
-
-def _are_names(columns: Sequence[tuple[str, list[str]]]) -> bool:
-    """Whether they are `Q1,Q2` or `x,y`, or one is a common name, a year or a date."""
-    cells = {cell for cell, below in columns if cell not in below}
-    numbered = len(cells) > 1 and len({cell.rstrip(string.digits) for cell in cells}) == 1
-    if len(cells) == len(columns) and (numbered or all(len(cell) == 1 for cell in cells)):
-        return True
-    return any(is_value(cell) for cell, _ in columns) or any(map(is_column_name, cells))
 
 
 def count_column_words(row: Row, body: Sequence[Row]) -> int:

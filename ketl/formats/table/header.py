@@ -12,8 +12,10 @@ from typing import NamedTuple
 
 from ketl.errors import ReadError
 from ketl.formats.options import TableOptions
+from ketl.formats.table.column_words import is_column_name
 from ketl.formats.table.first_row import (
     count_column_words,
+    has_names,
     numbers_columns,
     resembles_rows,
     stands_out,
@@ -41,6 +43,10 @@ from ketl.formats.table.rows import (
 RULE = re.compile(r"[-=+ ]*[-=]{2}[-=+ ]*")
 _UNIT = re.compile(
     r"[(\[](?:\D{2,}|[a-z])[)\]]|[(\[]?(?:[-$€£¥%]|°[CF]?|[kcm]?[gm]|EUR|USD|GBP)[)\]]?"
+)
+_TYPE = re.compile(
+    r"(?i)(?:u?int|integer|long|float|double|decimal|number|numeric|str|string|text|(?:var)?char"
+    r"|bool|boolean|date|datetime|timestamp|continuous|discrete)[\d(),\[\]]*"
 )
 _FLAG = re.compile(r"[(\[]?\w[)\]]?|\W+")
 _CODE = re.compile(r"\w*\d\d\w*")
@@ -108,7 +114,7 @@ def find_header(rows: Sequence[Row], label: str, options: TableOptions) -> Heade
             _refuse_labels(heads[0], others, label)
             _refuse_preamble(heads[0], others, label)
             _refuse_later_header(heads[0], others, label)
-        if not heads_values(heads[0], others):
+        if not _names_numbers(heads[0], others):
             _refuse_data(heads[0], body, label)
     return Header(titles, heads, body)
 
@@ -120,11 +126,23 @@ def without_repeats(head: Row, body: Sequence[Row]) -> Sequence[Row]:
     return [r for r in body if r.cell(1).lower() != name or not same_cells(head, r, any_case=True)]
 
 
+def _names_numbers(row: Row, body: Sequence[Row]) -> bool:
+    """Whether it has names over numbers. One word among figures may stand for a missing figure."""
+    if not heads_values(row, body):
+        return False
+    if is_wordy(row) or any(map(is_column_name, row.cells)):
+        return True
+    places = value_columns(body)
+    words = [place for place in places if is_word(row.cell(place))]
+    return 0 in words or len(words) >= sum(is_value(row.cell(place)) for place in places)
+
+
 def _refuse_data(row: Row, body: Sequence[Row], label: str) -> None:
     others = without_repeats(row, body)
     if numbers_columns(row, typical(others)):
         return
-    if is_data(row, others) or resembles_rows(row, typical(others)) or not stands_out(row, body):
+    unmarked = not has_names(row, others) and not stands_out(row, body)
+    if unmarked or is_data(row, others) or resembles_rows(row, typical(others)):
         raise ReadError(
             f"{label}, line {row.line}: expected column names, but {row.shown} looks like data. "
             "If the file has no header, set `header=False`, or give `names`. "
@@ -137,7 +155,8 @@ def _after_comments(rows: Sequence[Row]) -> int:
 
     def is_title(row: Row) -> bool:
         text = row.cells[0].strip()
-        prose = text.startswith("#") or (len(row.cells) == 1 and " " in text and is_word(text))
+        lone = len(row.cells) == 1 and is_word(text)
+        prose = text.startswith("#") or (lone and (" " in text or not text[0].isalnum()))
         return prose and len(row.cells) < len(rows[-1].cells) and _is_short(row, rows[-BODY:])
 
     return next(index for index, row in enumerate(rows) if not is_title(row))
@@ -205,8 +224,8 @@ def _are_titles(titles: Sequence[Row], row: Row, body: Sequence[Row], label: str
     fitting = sum(len(row.filled) <= len(r.cells) <= width + 1 for r in near)
     if is_data(row, body) or 2 * fitting < len(near):
         return False
-    starts = {title.cells[0][:2] for title in titles}
-    if all(start[:1] == "#" for start in starts) and starts & {"# ", "##"}:
+    starts, commented = {title.cells[0][:2] for title in titles}, row.cell(0).startswith("#")
+    if all(start[:1] == "#" for start in starts) and (commented or starts & {"# ", "##"}):
         return True
     # A lone number may be a data row whose other cells are missing.
     if not set_off and any(is_value("".join(title.filled)) for title in titles[1:]):
@@ -268,7 +287,7 @@ def _refuse_more_names(first: Row, body: Sequence[Row], label: str) -> None:
         raise _two_readings(first, last, label)
     only = f"`skip_rows={last.line - 1}` to use only these, " if is_wordy(last) else ""
     raise ReadError(
-        f"{label}, line {last.line}: {last.shown} looks like more column names, or units, "
+        f"{label}, line {last.line}: {last.shown} looks like more column names, units or types, "
         f"beneath those on line {first.line}. Set `header_rows={count}` to join them, "
         f"{only}or `header=True` if the row is data."
     )
@@ -321,12 +340,16 @@ def _refuse_preamble(first: Row, body: Sequence[Row], label: str) -> None:
 
 
 def _refuse_later_header(first: Row, body: Sequence[Row], label: str) -> None:
-    """Stop where a row or two of figures are followed by new names, over many more rows."""
-    for index, row in enumerate(body[1:_MOST_HEADER_ROWS], 1):
-        rest = body[index + 1 :]
-        full = len(set(row.filled)) == len(row.cells) == len(first.cells)
-        if full and len(rest) >= MANY and is_wordy(row) and _names_values(row, rest):
-            raise _two_readings(first, row, label)
+    """Stop where labels, or a row or two of figures, are followed by names over many more rows."""
+    index = next((i for i in range(len(body) - MANY - 1, 0, -1) if is_wordy(body[i])), 0)
+    if not index:
+        return
+    row, above, rest = body[index], body[:index], body[index + 1 :]
+    full = len(set(row.filled)) == len(row.cells) >= len(rest[0].filled)
+    if index >= _MOST_HEADER_ROWS and heads_values(first, above):
+        return  # Then it is a second table.
+    if full and _names_values(row, rest):
+        raise _two_readings(first, row, label)
 
 
 def _continues(first: Row, row: Row, body: Sequence[Row]) -> bool:
@@ -335,11 +358,14 @@ def _continues(first: Row, row: Row, body: Sequence[Row]) -> bool:
     # Another sign is that it has nothing where every other row has its label.
     labelled = len(body) > 1 and all(each.cell(0) for each in (first, *body[:BODY]))
     lacks_label = labelled and not row.cell(0)
-    if not is_header(row, body):
-        return fills_gap and lacks_label
-    if fills_gap or lacks_label:
+    units = all(_UNIT.fullmatch(cell.strip()) for cell in row.filled)
+    # A table about types, such as `int,integer`, has more such rows.
+    typed = [all(map(_TYPE.fullmatch, each.filled)) for each in (row, *body[:1])]
+    if typed == [True, False] and len(row.filled) > 1:
         return True
-    if all(_UNIT.fullmatch(cell.strip()) for cell in row.filled):
+    if not is_header(row, body):
+        return lacks_label and (fills_gap or units)
+    if fills_gap or lacks_label or units:
         return True
     return len(body) > 1 and (_names_values(row, body) or _dates_values(first, row, body))
 
