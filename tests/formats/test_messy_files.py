@@ -152,6 +152,7 @@ def test_messy_files_read_like_the_clean_one(form):
         ("hull,keeled\noak,yes\nteak,no\n", None),
         ("hull,rig\n" + "oak,yawl\nteak,sloop\n" * 5, None),
         ("hull,rig\n", None),
+        ("hull,tonnage\noak,\n", None),
         (",name\n0,Ann\n1,Bo\n", None),
         ('"Item #","Order #",note\n1,2,"a #1 #2"\n3,4,"b #3 #4"\n', None),
         ("name,type\nid,int\nname,text\n", [("id", "int"), ("name", "text")]),

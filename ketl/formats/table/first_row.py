@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 from math import prod
+from statistics import median_high
 
 from ketl.formats.table.column_words import column_words, is_column_name
 from ketl.formats.table.rows import (
@@ -65,8 +66,11 @@ def stands_out(row: Row, body: Sequence[Row]) -> bool:
         return True
     if body and row.cell(0) and not any(map(str.isalnum, "".join(filter(is_word, row.cells)))):
         return False
-    columns = [each for each in _columns(row, body) if each[1]]
-    if not columns or any(_is_spelled_apart(cell, below) for cell, below in columns):
+    # A title over a wider table gets better advice later.
+    if len(row.cells) == 1 < median_high([len(each.cells) for each in body] or [1]):
+        return True
+    columns = [each for each in _columns(row, body) if any(each)]
+    if any(not below or _is_spelled_apart(cell, below) for cell, below in columns):
         return True
     # Names have one letter case, whatever is beneath them.
     case, *others = set(filter(None, map(_case, row.filled))) or {""}
