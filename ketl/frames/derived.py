@@ -1,18 +1,17 @@
-"""Keeps what pandas derives from an exact column like the column that it came from.
+"""The few things that pandas does to any extension array in a way that it cannot influence.
 
-pandas takes such a column for one of its own Arrow columns. Left alone, `pd.to_numeric` or `.T`
-would give gaps as `pd.NA`, which no filter keeps, and `.values` would give objects. pandas builds
-its results with the three constructors that its guide to subclassing names, so they are the one
-place to put that right.
+It gives objects for `.values`, and nullable dtypes, whose `pd.NA` no filter keeps, for `describe`
+and for the size of a column's groups. Its guide to subclassing names the three constructors.
 """
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
-from pandas.api.types import is_numeric_dtype
+from pyarrow import types
 
 from ketl.frames.exact import ExactArray, ExactDtype
+from ketl.frames.mixed import MixedDtype
 
 if TYPE_CHECKING:
     # The stubs make final what the guide has subclasses define.
@@ -20,9 +19,6 @@ if TYPE_CHECKING:
     Series: Any
 else:
     from pandas import DataFrame, Series
-
-# Floats hold every integer up to this.
-_EXACT_IN_FLOATS = 2**53
 
 
 class _Alias(type):
@@ -38,10 +34,11 @@ class _Alias(type):
 def _series(*args: Any, **options: Any) -> Any:
     series = ExactSeries(*args, **options)
     dtype = series.dtype
-    if type(dtype) is not pd.ArrowDtype or not (dtype.kind == "b" or is_numeric_dtype(dtype)):
-        return series
-    values = ExactArray(series.array.__arrow_array__())
-    return ExactSeries(values, series.index, name=series.name, copy=False)
+    if isinstance(dtype, pd.ArrowDtype) and dtype.kind in "bif":
+        return series.astype(ExactDtype(dtype.pyarrow_dtype))
+    if isinstance(dtype, MixedDtype):
+        return series.astype(object)
+    return series.astype(object).infer_objects() if _is_foreign(dtype) else series
 
 
 class ExactSeries(Series, metaclass=_Alias):  # type: ignore[misc]
@@ -54,17 +51,11 @@ class ExactSeries(Series, metaclass=_Alias):  # type: ignore[misc]
     @property
     def values(self) -> Any:
         """NumPy's own array, if it can hold them all."""
-        return self.to_numpy() if _is_whole(self) and not self.hasnans else super().values
+        whole = isinstance(self.dtype, ExactDtype) and self.dtype.kind in "ib"
+        return self.to_numpy() if whole and not self.hasnans else super().values
 
-    def fillna(self, *args: Any, **options: Any) -> Any:
-        exact = isinstance(self.dtype, ExactDtype)
-        filled = super().fillna(*args, **options)
-        return filled.astype(object) if exact and _is_mixed(filled) else filled
-
-    def cumsum(self, *args: Any, **options: Any) -> Any:
-        """Arrow adds no booleans."""
-        flags = _is_whole(self) and self.dtype.kind == "b"
-        return Series.cumsum(self + 0 if flags else self, *args, **options)
+    def describe(self, *args: Any, **options: Any) -> Any:
+        return _unmasked(super().describe(*args, **options))
 
 
 class ExactFrame(DataFrame, metaclass=_Alias):  # type: ignore[misc]
@@ -74,14 +65,6 @@ class ExactFrame(DataFrame, metaclass=_Alias):  # type: ignore[misc]
     def _constructor(self) -> Any:
         return ExactFrame
 
-    def transpose(self, *args: Any, **options: Any) -> Any:
-        """This is the one method that builds its columns without a constructor."""
-        turned = super().transpose(*args, **options)
-        if not any(type(dtype) is pd.ArrowDtype for dtype in turned.dtypes.iloc[:1]):
-            return turned
-        columns = {place: values.array for place, (_, values) in enumerate(turned.items())}
-        return ExactFrame(columns, turned.index).set_axis(turned.columns, axis=1)
-
     @property
     def values(self) -> Any:
         return self.to_numpy()
@@ -90,26 +73,24 @@ class ExactFrame(DataFrame, metaclass=_Alias):  # type: ignore[misc]
         """Numbers are NumPy's, as after `pd.read_csv`, unless that would round one."""
         return super().to_numpy(_numpy_dtype(self) if dtype is None else dtype, *args, **options)
 
-    def fillna(self, *args: Any, **options: Any) -> Any:
-        exact = [place for place, each in enumerate(self.dtypes) if isinstance(each, ExactDtype)]
-        filled = super().fillna(*args, **options)
-        for place in exact:
-            if _is_mixed(values := filled.iloc[:, place]):
-                filled.isetitem(place, values.astype(object))
-        return filled
+    def describe(self, *args: Any, **options: Any) -> Any:
+        return ExactFrame(super().describe(*args, **options)).apply(_unmasked)
 
     def iterrows(self) -> Iterator[Any]:
         """A row's integers stay integers."""
         yield from DataFrame(self).iterrows()
 
 
-def _is_whole(series: Any) -> bool:
-    return isinstance(series.dtype, ExactDtype) and series.dtype.kind in "ib"
+def _is_foreign(dtype: Any) -> bool:
+    """pandas puts whatever a function makes of a group into the column's class of array."""
+    if not isinstance(dtype, ExactDtype):
+        return False
+    arrow = dtype.pyarrow_dtype
+    return dtype.kind in "MmU" or types.is_nested(arrow)
 
 
-def _is_mixed(series: Any) -> bool:
-    """`ExactArray.fillna` can only give categories where pandas gives objects."""
-    return isinstance(series.dtype, pd.CategoricalDtype)
+def _unmasked(series: Any) -> Any:
+    return series.astype(float) if series.dtype == "Float64" else series
 
 
 def _numpy_dtype(frame: Any) -> Any:
@@ -117,10 +98,9 @@ def _numpy_dtype(frame: Any) -> Any:
     kinds = {dtype.kind for dtype in frame.dtypes}
     if not (kinds <= {"i", "f"} or kinds == {"b"}):
         return None
-    if not any(isinstance(dtype, ExactDtype) for dtype in frame.dtypes):
+    arrays = (values.array for _, values in frame.items())
+    if not (exact := [each for each in arrays if isinstance(each, ExactArray)]):
         return None
     if "f" not in kinds and not frame.isna().any(axis=None):
         return bool if "b" in kinds else "int64"
-    whole = (values for _, values in frame.items() if _is_whole(values))
-    long = any(((each > _EXACT_IN_FLOATS) | (each < -_EXACT_IN_FLOATS)).any() for each in whole)
-    return None if long or "b" in kinds else float
+    return None if "b" in kinds or any(each.is_long for each in exact) else float

@@ -1,81 +1,175 @@
 """Integers, booleans, decimals, times and bytes: exact values, whose gaps behave as NaN does."""
 
-import operator
 from collections.abc import Callable, Iterator
-from decimal import Decimal, localcontext
-from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from functools import cached_property, lru_cache, partial
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from pandas.api.types import infer_dtype, is_list_like
+from pandas.api.types import infer_dtype, pandas_dtype
 from pyarrow import types
 
+from ketl.frames.arithmetic import (
+    WHOLE,
+    Operator,
+    as_arrow,
+    calculate,
+    inexact,
+    integers,
+    kind,
+    with_operators,
+)
+from ketl.frames.mixed import MixedArray
+
 if TYPE_CHECKING:
-    # The stubs leave out the methods that extension arrays override.
+    # The stubs leave out the methods that extension types implement.
     ArrowExtensionArray: Any
+    ExtensionDtype: Any
 else:
+    from pandas.api.extensions import ExtensionDtype
     from pandas.arrays import ArrowExtensionArray
 
-# The product of two decimals of 38 digits.
-_DECIMAL_PRECISION = 76
-_COMPARISONS = {operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge}
-_LOGIC = {operator.and_, operator.or_, operator.xor}
+# Floats hold every integer below this.
+_EXACT_IN_FLOATS = 2**53
+_IN_NUMPY = "biuf"
 _UFUNCS: dict[np.ufunc, Callable[..., Any]] = {
     np.absolute: pc.abs_checked,
     np.maximum: partial(pc.max_element_wise, skip_nulls=False),
     np.minimum: partial(pc.min_element_wise, skip_nulls=False),
 }
-_KINDS = {
-    "integer": types.is_integer,
-    "boolean": types.is_boolean,
-    "floating": types.is_floating,
-    "decimal": types.is_decimal,
-    "string": lambda arrow: types.is_string(arrow) or types.is_large_string(arrow),
-}
-_WHOLE = {"integer", "boolean"}
-_EXACT = _WHOLE | {"decimal"}
-_FRACTIONS = {"floating", "mixed-integer-float", "decimal"}
-_Operator = Callable[[Any, Any], Any]
+_NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal"}
 
 
-class ExactDtype(pd.ArrowDtype):
+class ExactDtype(ExtensionDtype):  # type: ignore[misc]
+    """Not an `ArrowDtype`, from which pandas derives its own Arrow columns, with `pd.NA` gaps."""
+
+    _metadata = ("pyarrow_dtype",)
+
+    def __init__(self, arrow: pa.DataType) -> None:
+        self.pyarrow_dtype = arrow
+        self._arrow = cast(Any, pd.ArrowDtype(arrow))
+        self.numpy_dtype = self._arrow.numpy_dtype
+
     @property
-    def na_value(self) -> Any:
-        return np.nan
+    def name(self) -> str:
+        """pandera knows the type by it, and pandas the hash table for an index."""
+        return str(self._arrow.name)
 
-    def construct_array_type(self) -> type[Any]:
+    @property
+    def kind(self) -> str:
+        return str(self.numpy_dtype.kind)
+
+    @property
+    def itemsize(self) -> int:
+        return int(self._arrow.itemsize)
+
+    @property
+    def type(self) -> Any:
+        return self.numpy_dtype.type if self.kind in _IN_NUMPY else self._arrow.type
+
+    @property
+    def _is_numeric(self) -> bool:
+        return self.kind in _IN_NUMPY or types.is_decimal(self.pyarrow_dtype)
+
+    @property
+    def _is_boolean(self) -> bool:
+        return self.kind == "b"
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __str__(self) -> str:
+        """NumPy's word, by which DuckDB and Parquet's metadata know a column."""
+        return str(self.numpy_dtype) if self.kind in _IN_NUMPY else "object"
+
+    def __eq__(self, other: object) -> bool:
+        """It equals "int64" and `int`, but not NumPy's dtype, which pandas would take it for."""
+        if isinstance(other, ExactDtype):
+            return bool(self.pyarrow_dtype == other.pyarrow_dtype)
+        if isinstance(other, str):
+            return other == self.name or (self.kind in _IN_NUMPY and self.numpy_dtype == other)
+        return isinstance(other, type) and self.kind in "bi" and self.numpy_dtype == other
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def construct_array_type(self) -> Any:
         return ExactArray
 
-
-def _operator(op: _Operator, reflected: bool = False) -> _Operator:
-    def method(self: Any, other: Any) -> Any:
-        if isinstance(other, pd.Series | pd.DataFrame | pd.Index):
-            return NotImplemented
-        sides = (other, self) if reflected else (self, other)
-        return _calculate(op, *sides, len(self))
-
-    return method
+    def _get_common_dtype(self, dtypes: list[Any]) -> Any:
+        """Floats are held in Arrow too, which refuses to round a long integer."""
+        plain = [getattr(each, "numpy_dtype", each) for each in dtypes]
+        kinds = {each.kind if isinstance(each, np.dtype) else "O" for each in plain}
+        if kinds == {"b"} or kinds <= set("iuf"):
+            return ExactDtype(pa.from_numpy_dtype(np.result_type(*plain)))
+        return None
 
 
+_dtype = lru_cache(ExactDtype)
+
+
+def _as_in_numpy(name: str) -> Callable[..., Any]:
+    """`.values` and `.unique()` give this array to code that expects NumPy's."""
+    return lambda self, *args, **options: getattr(self.to_numpy(), name)(*args, **options)
+
+
+@with_operators
 class ExactArray(ArrowExtensionArray):  # type: ignore[misc]
     """pandas keeps this class through its operations, so nothing global is patched."""
 
-    __eq__, __ne__ = _operator(operator.eq), _operator(operator.ne)
-    __lt__, __le__ = _operator(operator.lt), _operator(operator.le)
-    __gt__, __ge__ = _operator(operator.gt), _operator(operator.ge)
-    __and__ = __rand__ = _operator(operator.and_)
-    __or__ = __ror__ = _operator(operator.or_)
-    __xor__ = __rxor__ = _operator(operator.xor)
-    __add__, __radd__ = _operator(operator.add), _operator(operator.add, True)
-    __sub__, __rsub__ = _operator(operator.sub), _operator(operator.sub, True)
-    __mul__, __rmul__ = _operator(operator.mul), _operator(operator.mul, True)
-    __mod__, __rmod__ = _operator(operator.mod), _operator(operator.mod, True)
-    __pow__, __rpow__ = _operator(operator.pow), _operator(operator.pow, True)
-    __truediv__, __rtruediv__ = _operator(operator.truediv), _operator(operator.truediv, True)
-    __floordiv__, __rfloordiv__ = _operator(operator.floordiv), _operator(operator.floordiv, True)
+    sum, prod, mean, std, var = map(_as_in_numpy, ["sum", "prod", "mean", "std", "var"])
+    min, max, cumsum = map(_as_in_numpy, ["min", "max", "cumsum"])
+    reshape, flatten = map(_as_in_numpy, ["reshape", "flatten"])
+
+    @cached_property
+    def dtype(self) -> ExactDtype:
+        return _dtype(as_arrow(self).type)
+
+    @property
+    def is_long(self) -> bool:
+        """Whether a float could round one of its integers."""
+        ends = pc.min_max(as_arrow(self)).as_py() if self.dtype.kind == "i" else {}
+        return any(abs(end or 0) >= _EXACT_IN_FLOATS for end in ends.values())
+
+    @property
+    def _data(self) -> Any:
+        """DuckDB reads a column's memory from this and `_mask`."""
+        if self.dtype.kind not in _IN_NUMPY:
+            return self.to_numpy(object)
+        return self.to_numpy(self.dtype.numpy_dtype, na_value=self.dtype.type(0))
+
+    @property
+    def _mask(self) -> Any:
+        return self.isna()
+
+    @classmethod
+    def _from_sequence(cls, scalars: Any, *, dtype: Any = None, copy: bool = False) -> Any:
+        arrow = pd.ArrowDtype(dtype.pyarrow_dtype) if isinstance(dtype, ExactDtype) else dtype
+        return super()._from_sequence(scalars, dtype=arrow, copy=copy)
+
+    def _values_for_factorize(self) -> tuple[Any, Any]:
+        """`merge` matches these. Arrow would round long integers that have a gap."""
+        return self.to_numpy() if self.is_long else as_arrow(self).to_numpy(), np.nan
+
+    def _reduce(self, name: str, *, skipna: bool = True, **options: Any) -> Any:
+        values = self
+        if name in ("any", "all"):
+            values = self if skipna else self.fillna(self.dtype.type(1))
+        elif name not in ("min", "max"):
+            values = _counting(self)
+        result = super(ExactArray, values)._reduce(name, skipna=skipna, **options)
+        # As NumPy's, so that `~` negates and `.round` exists. Python's integers never overflow.
+        return np.array(result)[()] if isinstance(result, bool | float) else result
+
+    def _accumulate(self, name: str, *, skipna: bool = True, **options: Any) -> Any:
+        totals = super(ExactArray, _counting(self))._accumulate(name, skipna=skipna)
+        return totals.astype(self.dtype) if name in ("cummin", "cummax") else totals
+
+    def operate(self, op: Operator, left: Any, right: Any) -> Any:
+        result = calculate(op, left, right, len(self))
+        return ExactArray(result) if isinstance(result, pa.Array | pa.ChunkedArray) else result
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
         return self // other, self % other
@@ -83,13 +177,15 @@ class ExactArray(ArrowExtensionArray):  # type: ignore[misc]
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         bare = not options and not any(isinstance(each, pd.Series | pd.Index) for each in inputs)
         exact = _UFUNCS.get(ufunc) if bare and method == "__call__" else None
-        if exact and {*map(_kind, inputs)} == {"integer"}:
-            return ExactArray(exact(*(_integers(each, len(self)) for each in inputs)))
-        return super().__array_ufunc__(ufunc, method, *inputs, **options)
-
-    @cached_property
-    def dtype(self) -> ExactDtype:
-        return ExactDtype(_arrow(self).type)
+        if exact and {*map(kind, inputs)} == {"integer"}:
+            return ExactArray(exact(*(integers(each, len(self)) for each in inputs)))
+        try:
+            return super().__array_ufunc__(ufunc, method, *inputs, **options)
+        except TypeError:
+            # Decimals and long integers reach NumPy as objects, which have no logarithm.
+            if not bare or self.to_numpy().dtype != object:
+                raise
+            return getattr(ufunc, method)(*map(inexact, inputs))
 
     def __iter__(self) -> Iterator[Any]:
         return (np.nan if value is pd.NA else value for value in super().__iter__())
@@ -99,31 +195,56 @@ class ExactArray(ArrowExtensionArray):  # type: ignore[misc]
         return np.nan if found is pd.NA else found
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        if wider := _wider_type(self, value):
-            # `where` and `clip` assign to a fresh copy, whose dtype nothing has relied on yet.
-            if "dtype" in vars(self):
-                name = "str" if types.is_string(wider) else "float64"
-                raise TypeError(f'{self.dtype} cannot hold this value: use .astype("{name}") first')
-            super().__init__(_arrow(self).cast(wider))
-        super().__setitem__(key, value)
+        # `where` and `replace` assign to a fresh copy, whose dtype nothing has relied on yet.
+        fresh = "dtype" not in vars(self)
+        if (wider := _holding(self, value)) is self:
+            super().__setitem__(key, value)
+        elif fresh:
+            wider[key] = value
+            self.__class__, self.__dict__ = type(wider), vars(wider)
+        else:
+            advice = f'use .astype("{wider.dtype}") first'
+            raise TypeError(f"A column of {self.dtype.name} cannot hold this value: {advice}")
+
+    def to_numpy(self, dtype: Any = None, *args: Any, **options: Any) -> Any:
+        """Integers with gaps are floats, as after `pd.read_csv`, unless that would round one."""
+        if types.is_nested(as_arrow(self).type):
+            # What `agg(list)` gives. Arrow would make an array of each list.
+            return np.fromiter(self, object)
+        if dtype is None and as_arrow(self).null_count and self.is_long:
+            dtype = object
+        return super().to_numpy(dtype, *args, **options)
+
+    def astype(self, dtype: Any, copy: bool = True) -> Any:
+        dtype = pandas_dtype(dtype)
+        if self.dtype.kind == "f" and isinstance(dtype, ExactDtype) and dtype.kind == "i":
+            # `merge` counts on this dropping the fraction, as NumPy does.
+            return ExactArray(pc.trunc(as_arrow(self)).cast(dtype.pyarrow_dtype))
+        return super().astype(dtype, copy)
 
     def fillna(self, value: Any, limit: int | None = None, copy: bool = True) -> Any:
-        if isinstance(value, str):
-            # pandas would give objects, and of its extension arrays only this one mixes types.
-            mixed = _objects(self).fillna(value, limit=limit)
-            return pd.Categorical(mixed)
-        return ArrowExtensionArray.fillna(_holding(self, value), value, limit, copy)
-
-    def reshape(self, *args: Any, **options: Any) -> Any:
-        return np.asarray(self).reshape(*args, **options)
+        return self._for(value).fillna(value, limit, copy)
 
     def shift(self, periods: int = 1, fill_value: Any = None) -> Any:
-        return ArrowExtensionArray.shift(_holding(self, fill_value), periods, fill_value)
+        return self._for(fill_value).shift(periods, fill_value)
+
+    def take(self, indices: Any, allow_fill: bool = False, fill_value: Any = None) -> Any:
+        return self._for(fill_value).take(indices, allow_fill, fill_value)
+
+    def _for(self, value: Any) -> Any:
+        """What can take the value: Arrow's own methods, or a wider array."""
+        wider = self if value is None else _holding(self, value)
+        return super() if wider is self else wider
+
+    def value_counts(self, dropna: bool = True) -> Any:
+        return super().value_counts(dropna).astype("int64")
 
     def isin(self, values: Any) -> Any:
-        if _kind(self) == infer_dtype(values, skipna=False) == "integer":
-            return np.array(pc.is_in(_arrow(self), _arrow(values)))
-        return _objects(self).isin(values).to_numpy(copy=True)
+        if kind(self) == infer_dtype(values, skipna=False) == "integer":
+            return np.array(pc.is_in(as_arrow(self), as_arrow(values)))
+        floats = kind(self) == "decimal" and kind(values) in ("floating", "mixed-integer-float")
+        held = pd.Series(inexact(self)) if floats else _objects(self)
+        return held.isin(values).to_numpy(copy=True)
 
     def map(self, mapper: Any, na_action: Any = None) -> Any:
         if not callable(mapper):
@@ -131,99 +252,29 @@ class ExactArray(ArrowExtensionArray):  # type: ignore[misc]
         results = [v if na_action and v is np.nan else mapper(v) for v in self.to_numpy(object)]
         # pandas would make floats of integers that have a gap among them.
         mapped = pd.Series(results, dtype=object)
-        if _kind(mapped) == "integer" and mapped.abs().max() < 2**63:
-            return ExactArray(_arrow(mapped))
+        if kind(mapped) == "integer" and mapped.dropna().abs().max() < 2**63:
+            return ExactArray(as_arrow(mapped))
         return mapped.infer_objects().to_numpy(copy=True)
-
-
-def _calculate(op: _Operator, left: Any, right: Any, size: int) -> Any:
-    """Exactly where both sides are exact, and otherwise as pandas does for its default dtypes."""
-    kinds = {_kind(left), _kind(right)}
-    if kinds == {"boolean"} and op in _LOGIC:
-        return op(*(np.asarray(_integers(each, size).fill_null(0)) != 0 for each in (left, right)))
-    if kinds <= _WHOLE and op is not operator.truediv:
-        return _in_arrow(op, _integers(left, size), _integers(right, size))
-    if kinds <= _EXACT and op is not operator.truediv:
-        # Arrow refuses a result whose type could need more than 38 digits, whatever its values.
-        with localcontext(prec=_DECIMAL_PRECISION):
-            result = _in_pandas(op, _decimals(left), _decimals(right))
-        return result if op in _COMPARISONS else ExactArray(_arrow(result))
-    return _in_pandas(op, _inexact(left), _inexact(right))
-
-
-def _in_arrow(op: _Operator, left: pa.Array, right: pa.Array) -> Any:
-    """Arrow reports an overflow, where NumPy would wrap round."""
-    if op in (operator.mod, operator.floordiv):
-        # Arrow lacks Python's signs. Dividing by zero gives a gap, since no integer is infinite.
-        divisors = np.asarray(right.fill_null(0))
-        gaps = np.asarray(left.is_null()) | (divisors == 0)
-        values = op(np.asarray(left.fill_null(0)), np.where(gaps, 1, divisors))
-        return ExactArray(pa.array(values, mask=gaps))
-    result = op(ArrowExtensionArray(left), ArrowExtensionArray(right))
-    if op in _COMPARISONS:
-        return result.to_numpy(bool, copy=True, na_value=op is operator.ne)
-    return ExactArray(_arrow(result))
-
-
-def _in_pandas(op: _Operator, left: Any, right: Any) -> Any:
-    sides = (pd.Series(each, copy=False) if is_list_like(each) else each for each in (left, right))
-    return op(*sides).to_numpy(copy=True)
-
-
-def _kind(values: Any) -> str:
-    """What one value or several are, in the words of `infer_dtype`."""
-    if not isinstance(values, ArrowExtensionArray):
-        return infer_dtype(values if is_list_like(values) else [values])
-    arrow = _arrow(values).type
-    return next((kind for kind, test in _KINDS.items() if test(arrow)), "mixed")
-
-
-def _arrow(values: Any) -> Any:
-    if isinstance(values, ArrowExtensionArray):
-        return values.__arrow_array__()
-    return pa.array(values, from_pandas=True)
 
 
 def _objects(array: ExactArray) -> "pd.Series[Any]":
     return pd.Series(array.to_numpy(object), dtype=object)
 
 
-def _integers(values: Any, size: int) -> Any:
-    return (_arrow(values) if is_list_like(values) else pa.repeat(values, size)).cast(pa.int64())
+def _counting(array: ExactArray) -> ExactArray:
+    """Booleans as integers, since Arrow does no arithmetic on them."""
+    return ExactArray(as_arrow(array).cast(pa.int64())) if kind(array) == "boolean" else array
 
 
-def _decimals(values: Any) -> Any:
-    if is_list_like(values):
-        return np.array([np.nan if pd.isna(v) else _decimals(v) for v in values], object)
-    return values if isinstance(values, Decimal) else Decimal(int(values))
-
-
-def _inexact(values: Any) -> Any:
-    """Numbers as floats, which is what pandas makes of those that have a gap."""
-    if isinstance(values, Decimal):
-        return float(values)
-    if not isinstance(values, ArrowExtensionArray):
-        return values
-    if _kind(values) in ("mixed", "string"):
-        return values.to_numpy(object, na_value=np.nan)
-    if _kind(values) == "decimal":
-        # Arrow's own cast can miss the nearest float.
-        return values.to_numpy(object, na_value=np.nan).astype(float)
-    return _arrow(values).cast(pa.float64(), safe=False).to_numpy()
-
-
-def _wider_type(array: ExactArray, value: Any) -> pa.DataType | None:
-    """The type that integers or booleans need to take a value. Arrow would drop a fraction."""
-    held = _kind(array)
-    if held not in _WHOLE:
-        return None
-    if (kind := _kind(value)) == "string":
-        return pa.string()
-    if kind in _FRACTIONS and (pd.Series(_inexact(value)).astype(float) % 1 > 0).any():
-        return pa.float64()
-    return pa.int64() if (held, kind) == ("boolean", "integer") else None
-
-
-def _holding(array: ExactArray, value: Any) -> ExactArray:
-    wider = _wider_type(array, value)
-    return ExactArray(_arrow(array).cast(wider)) if wider else array
+def _holding(array: ExactArray, value: Any) -> Any:
+    """The array, or a wider one if it could not hold the value. Arrow would drop a fraction."""
+    held, given = kind(array), kind(value)
+    if held == given or (held == "mixed" and given != "string") or np.all(pd.isna(value)):
+        return array
+    if given not in _NUMBERS:
+        return MixedArray(array.to_numpy(object, copy=True))
+    if held in WHOLE and given != "integer":
+        numbers = pd.Series(inexact(value)).astype(float).dropna()
+        if ((numbers % 1 != 0) | (numbers.abs() >= 2**63)).any():
+            return ExactArray(as_arrow(array).cast(pa.float64()))
+    return _counting(array)

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import re
 from datetime import date, time
 from decimal import Decimal
 
@@ -33,7 +34,6 @@ f[pd.to_numeric(f.copy().assign(z=1).merge(f[["n"]].head(1), how="left").gap) !=
 f[pd.to_numeric(f.flag) != 1]
 f[(f[["gap", "code"]].apply(pd.to_numeric, errors="coerce") != 0).all(axis=1)]
 f[(f[["n", "gap"]].cumsum(axis=1) != 4).all(axis=1)]
-f[f.key.map(f.groupby("key").gap.size()) != 2]
 f[f.word != "Hi"]
 f[~f.word.str.contains("a")]
 f[f.gap != 3]
@@ -130,7 +130,6 @@ f.fillna("").gap.where(f.n > 99, "z")
 f.gap.fillna("").mask(f.n > -99, "z")
 f.flag.cumsum()
 f.gap.values.reshape(-1, 1)
-np.radians(f[["gap", "x", "n"]].values)
 f.drop(columns=["day", "seen", "zoned"]).fillna(0)
 f.fillna({"gap": -1, "word": "?", "flag": False})
 f.gap.fillna(f.gap.mean())
@@ -195,9 +194,6 @@ f.gap.round(-1)
 (f.gap / 7).round(2)
 np.radians(f[["x", "y"]].values)
 np.radians(f[["gap", "x"]].to_numpy(float))
-np.radians(f[["n", "x"]].values)
-np.radians(f[["n", "gap"]].values)
-np.nan_to_num(f[["gap", "x"]])
 np.median(f[["n", "gap"]].to_numpy(), axis=1)
 f.n.values.reshape(-1, 1) * f.n.values.mean()
 np.radians(f[["n", "gap"]])
@@ -278,6 +274,63 @@ f.loc.__setitem__((f.gap != 3, "n"), np.nan) or f
 f.loc.__setitem__((f.n > 2, "x"), f.gap) or f
 f.loc.__setitem__((f.n > 2, "day"), pd.Timestamp("2000-01-01")) or f
 f.loc.__setitem__((0, ["word", "y", "seen", "zoned"]), None) or f
+f.update(pd.DataFrame({"gap": [1, np.nan, 2]})) or f
+[f.n.dtype == "int64", f.n.dtype == int, f.n.dtype == object, str(f.n.dtype)]
+f[["n", "x", "word"]].select_dtypes("int64")
+f[["n", "x", "word"]].select_dtypes(int)
+f[["n", "x", "flag"]].dropna().infer_objects().select_dtypes(bool)
+f[["n", "gap", "x"]].replace(0, np.nan)
+f.gap.replace(0, "none").replace(3, "few")
+f.gap.where(f.gap > 2, "none") == 3
+f.gap.mask(f.gap > 5, "many").map(lambda value: value * 2)
+f.word == f.flag.replace({True: "a b", False: "no"})
+f.gap.fillna(False)
+f.gap.fillna(np.inf)
+f.flag.fillna(0.0)
+f.gap.fillna("")[f.n > 2].value_counts().sort_index(key=lambda labels: labels.map(str))
+f.fillna("").groupby("gap").n.sum()
+f.fillna("").gap.replace("", 0).sum()
+pd.concat([f.fillna(""), f.fillna("-")]).drop_duplicates("gap").gap.shift()
+f.n.map(lambda value: None if value == 4 else value)
+f.n.reindex(range(7), fill_value=0.5)
+f.groupby(["key", "n"]).gap.sum().unstack(fill_value="")
+f.groupby("key").n.agg(list).astype(str)
+f.gap.map(f.gap.value_counts()) != 2
+f.key.map(f.groupby("key").gap.count()) != 2
+f.pivot_table(index="n", values="gap", aggfunc="mean", margins=True)
+f.merge(f, on="gap", how="outer")
+f.merge(f.dropna(), on="flag", how="right")
+pd.DataFrame({"n": [4, 5]}).merge(f, how="left").gap != 3
+pd.DataFrame({"gap": [3.0, np.nan]}).merge(f, how="outer")
+pd.merge_asof(f.sort_values("n"), f.sort_values("n")[["n", "gap"]], on="n")
+pd.to_numeric(pd.concat([pd.DataFrame({"gap": [1]}), f]).gap) != 0
+pd.to_numeric(pd.Series(f.gap)) != 0
+pd.to_numeric(f.n.abs(), downcast="unsigned")
+pd.get_dummies(f.gap).shift() != True
+pd.util.hash_pandas_object(f[["n", "gap", "flag"]])
+[~f.flag.any(), ~f.flag.all(), f.flag.all(skipna=False), f.gap.mean().round(1), f.flag.std()]
+[f.n.values.std(), f.gap.values.sum(), np.max(f.gap.values)]
+np.cumsum(f.gap)
+f.flag.diff().isna()
+f.flag & f.n
+(f.seen - f.day) * f.gap
+f.word * f.n.abs()
+f.gap.astype("Int64") + f.n
+pd.read_parquet(io.BytesIO(f.to_parquet())).gap != 3
+""".strip().splitlines()
+# Only the frame's own class can mend these, since pandas treats every extension array so.
+IDIOMS_OF_THE_SUBCLASS = """
+f[f.key.map(f.groupby("key").gap.size()) != 2]
+f[f.groupby("key").gap.transform("size") != 2]
+f.groupby("key").gap.describe() != 0
+f[["n", "gap"]].head(1).describe() != 0
+np.radians(f[["gap", "x", "n"]].values)
+np.radians(f[["n", "x"]].values)
+np.radians(f[["n", "gap"]].values)
+np.nan_to_num(f[["gap", "x"]])
+f.flag.replace({True: "yes", False: "no"}).str.upper()
+f.groupby("key").n.agg(list).str.len()
+f.groupby("key").n.agg(lambda values: f"{len(values)} rows").str.split(expand=True)
 """.strip().splitlines()
 
 
@@ -319,10 +372,14 @@ def frames(request):
     return given(request.param), pd.read_csv(io.StringIO(request.param), **dates)
 
 
-@pytest.mark.parametrize("code", IDIOMS)
+@pytest.mark.parametrize("code", IDIOMS + IDIOMS_OF_THE_SUBCLASS)
 def test_pandas_gives_what_it_gives_after_read_csv(code, frames):
-    ours, plain = (cells(evaluate(code, frame.copy(deep=True))) for frame in frames)
-    assert ours == plain
+    ours, read = frames
+    expected = cells(evaluate(code, read.copy()))
+    assert cells(evaluate(code, ours.copy())) == expected
+    if code in IDIOMS:
+        rebuilt = pd.DataFrame(dict(ours.copy().items()))
+        assert cells(evaluate(code, rebuilt)) == expected
 
 
 def test_dtypes_are_the_defaults_and_do_not_depend_on_gaps():
@@ -340,13 +397,17 @@ def test_dtypes_are_the_defaults_and_do_not_depend_on_gaps():
 def test_nothing_private_to_pandas_is_overridden():
     # "Subclassing pandas data structures", in pandas' guide to extending it, asks for these.
     documented = {"_constructor", "_constructor_sliced", "_constructor_expanddim"}
+    # The documentation of these two lists the methods that an extension type implements.
+    extensions = pd.api.extensions
+    documented |= set(re.findall(r"\b_\w+", extensions.ExtensionArray.__doc__))
+    documented |= set(re.findall(r"\b_\w+", extensions.ExtensionDtype.__doc__))
     frame = given(GAPS)
-    for made in (frame, frame.gap, *frame.dtypes, *(values.array for _, values in frame.items())):
-        for own in (each for each in type(made).__mro__ if each.__module__.startswith("ketl")):
-            inherited = [
-                name for name in vars(own).keys() - documented if hasattr(own.__base__, name)
-            ]
-            assert not [name for name in inherited if name[0] == "_" and name[1] != "_"]
+    arrays = [frame.gap.array, frame.gap.array.fillna("")]
+    for made in (frame, frame.gap, *arrays, *(each.dtype for each in arrays)):
+        own = type(made)
+        assert own.__module__.startswith("ketl") and own.__base__.__module__.startswith("pandas")
+        inherited = [name for name in vars(own).keys() - documented if hasattr(own.__base__, name)]
+        assert not [name for name in inherited if name[0] == "_" and name[1] != "_"]
 
 
 BIG = 2**60 + 1
@@ -355,6 +416,7 @@ EXACT = f"""id,n,price,at,day,seen
 ,0,,,,
 5,-7,0.05,17:00:00,9999-12-31,2031-01-31 00:00:00
 """
+NEIGHBOURS = [BIG, None, 5, BIG + 1]
 PRICE = Decimal("1234567890123456.10")
 
 
@@ -393,6 +455,14 @@ def loaded(code):
         ("f.apply(lambda row: str(row.id), axis=1)", [str(BIG), "nan", "5"]),
         ("f.groupby('n').id.max().reset_index(drop=True)", [5, None, BIG]),
         ("f[['n']].merge(f.head(1), how='left').id", [BIG, None, None]),
+        ("(g := pd.concat([f, f.head(1).assign(id=BIG + 1)])).merge(g, on='id').id", NEIGHBOURS),
+        ("pd.concat([f.id, f.id.head(1) + 1]).drop_duplicates()", NEIGHBOURS),
+        ("pd.Series(np.where(f.n != 0, f.id, 0))", [BIG, 0, 5]),
+        ("pd.to_numeric(pd.DataFrame({'id': f.id}).id)", [BIG, None, 5]),
+        ("pd.DataFrame(f).fillna({'id': ''}).replace('', np.nan).id", [BIG, None, 5]),
+        ("np.log2(f.id).round()", [60.0, None, 2.0]),
+        ("f.price.isin([0.05])", [False, False, True]),
+        ("pd.to_numeric(f.price)", [PRICE, None, Decimal("0.05")]),
         ("f.price", [PRICE, None, Decimal("0.05")]),
         ("f.price * f.n + 1", [PRICE * 3 + 1, None, Decimal("0.65")]),
         ("f.price - Decimal('0.001')", [PRICE - Decimal("0.001"), None, Decimal("0.049")]),
@@ -414,7 +484,9 @@ def test_integers_and_decimals_stay_exact(code, expected):
     [
         ("f.loc.__setitem__(([0], 'n'), [0.5])", "float64"),
         ("f.copy().loc.__setitem__((f.n > 0, 'n'), 0.5)", "float64"),
+        ("f.update(pd.DataFrame({'n': [0.5]}))", "float64"),
         ("f.id * f.id", "overflow"),
+        ("pd.concat([f.id, f.n / 2])", "not in range"),
     ],
 )
 def test_an_integer_is_never_cut_to_fit(code, words):
@@ -523,8 +595,10 @@ def test_other_libraries_take_a_frame():
     import duckdb
     import pandera.pandas as pandera
 
-    frame = given(GAPS)[["gap", "x"]]
-    assert duckdb.from_df(frame).sum("gap").fetchall() == [(18,)]
-    column = pandera.Column(checks=pandera.Check.ge(1), nullable=True)
+    exact = given(EXACT, dtypes={"at": "time"})[["id", "price", "at"]].head(2)
+    assert duckdb.from_df(exact).fetchall() == [(BIG, PRICE, time(9, 30)), (None, None, None)]
+    frame = given(GAPS)[["gap", "flag"]]
+    assert duckdb.from_df(frame[:3]).fetchall() == [(3, True), (None, None), (0, False)]
+    column = pandera.Column(int, pandera.Check.ge(1), nullable=True)
     with pytest.raises(pandera.errors.SchemaError, match="failure cases: 0"):
         pandera.DataFrameSchema({"gap": column}).validate(frame)
