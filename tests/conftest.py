@@ -16,6 +16,9 @@ os.environ["PYTHONPATH"] = str(Path(sitecustomize.__file__).parent)
 # Cloud clients would otherwise ask a metadata address for credentials.
 os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true", GCSFS_NO_TELEMETRY="1")
 os.environ["NO_PROXY"] = "*"
+# PyMySQL reads this bundle for each connection, which takes longer than most tests' queries. No
+# public authority vouches for a server on loopback.
+os.environ["SSL_CERT_FILE"] = os.devnull
 
 
 @pytest.fixture(autouse=True)

@@ -19,10 +19,18 @@ from pathlib import Path
 
 import ketl
 from tests.support.interrupting import AtStatement
+from tests.support.needs import ROOT
 from tests.support.servers.databases import Database, MariaDBServer, MySQLServer, PostgresServer
 
 FILES = 4
-PRELOADED = ["pandas", "sqlalchemy", "ketl.load.lakes.delta", "ketl.load.lakes.iceberg"]
+# Each run is forked from a process that has these, since importing takes longer than the run.
+PRELOADED = ["pandas", "duckdb", "psycopg", "sqlalchemy.dialects.mysql", "pymysql"]
+PRELOADED += ["sqlalchemy.dialects.sqlite", "pyiceberg.catalog.sql"]
+PRELOADED += [
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+    for package in ("formats", "frames", "load", "run", "sources/sql", "transform", "versions")
+    for path in sorted((ROOT / "ketl" / package).rglob("*.py"))
+]
 MODES = ("sync", "merge", "append", "replace", "history", "deletes", "increments")
 MODES += ("children", "merged_children", "atomic")
 MERGE = {"mode": "merge", "key": "id"}
@@ -55,7 +63,8 @@ class Loading(AtStatement):
         if phase == "load" and not self.started:
             self.started = True
             self.pipe.send("loading")
-        super().expect(phase, files)
+        if self.number is not None:
+            super().expect(phase, files)
 
 
 def files_of(table, mode):
@@ -130,6 +139,7 @@ class Trial:
         return ketl.DatabaseLoader(self.database.url, table=self.table, **settings)
 
     def start(self, fatal=None, writes_only=False, home=".ketl"):
+        """With `fatal=0` it only counts its statements, which makes it much slower."""
         self.pipe, theirs = self.context.Pipe()
         loader = self.loader(**SETTINGS.get(self.mode, {"mode": self.mode}))
         arguments = (loader, self.table, self.mode, self.edit, os.getcwd(), home, theirs)
@@ -167,8 +177,8 @@ class Trial:
             assert state <= self.before | self.expected, state
             assert sorted(part for part, _, _ in state) == list(range(FILES)), state
 
-    def finish(self):
-        process = self.start()
+    def finish(self, fatal=None):
+        process = self.start(fatal)
         started = time.monotonic()
         process.join()
         seconds, word = time.monotonic() - started, self.pipe.recv()
@@ -185,13 +195,13 @@ class Trial:
     def kill(self, times):
         """At a random time, or just before a random statement. Only kills that land count."""
         self.change_something()
-        seconds, statements = self.finish()
+        seconds, statements = self.finish(fatal=0)
         while times:
             self.change_something()
             if times % 2:
                 process = self.start(self.random.randint(statements // 3, statements * 6 // 5))
             else:
-                process = self.start()
+                process = self.start(fatal=0)
                 process.join(self.random.uniform(0, seconds * 1.1))
                 self.random.choice([process.kill, process.terminate])()
             process.join()
@@ -273,8 +283,8 @@ class IncrementsTrial(Trial):
                 f"REPLACE INTO r VALUES (?, ?, ?, ?, {updated})", self.records(number)
             )
 
-    def finish(self):
-        done = super().finish()
+    def finish(self, fatal=None):
+        done = super().finish(fatal)
         counted = f"SELECT row_count FROM _ketl_files WHERE table_name = '{self.table}'"
         assert self.database.rows(counted) == [(FILES * self.rows,)]
         return done

@@ -21,8 +21,10 @@ class AtStatement(ketl.Progress):
             sys.setprofile(None)
 
     def _watch(self, frame, event, argument):
-        called = {"call": frame.f_code.co_name, "c_call": getattr(argument, "__name__", "")}
-        if called.get(event) in ("execute", "executemany", "commit"):
+        if event not in ("call", "c_call"):
+            return
+        called = frame.f_code.co_name if event == "call" else argument.__name__
+        if called in ("execute", "executemany", "commit"):
             # Only a driver that is written in Python shows its statement.
             sql = frame.f_locals.get("query") if event == "call" else None
             if self.writes_only and str(sql).startswith(("SELECT", "SHOW", "SET")):

@@ -34,7 +34,12 @@ class Database:
         drivers = {"postgres": "postgresql+psycopg", "mariadb": "mysql+pymysql"}
         drivers["mysql"] = drivers["mariadb"]
         scheme, rest = url.split(":", 1)
-        self.engine = create_engine(f"{drivers.get(kind, scheme)}:{rest}", poolclass=NullPool)
+        self.engine = create_engine(
+            f"{drivers.get(kind, scheme)}:{rest}",
+            poolclass=NullPool,
+            # A handshake would take longer than the query.
+            connect_args={"ssl_disabled": True} if self.is_mysql else {},
+        )
 
     def quote(self, name):
         mark = "`" if self.is_mysql else '"'
