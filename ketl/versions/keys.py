@@ -103,16 +103,15 @@ class Excluded:
     """The paths that are never inputs: those given, installed packages, devices and secrets."""
 
     def __init__(self, paths: Paths) -> None:
-        self._paths = {os.path.realpath(path) for path in paths} | {"/dev", "/proc", "/sys"}
+        self._paths = {os.path.realpath(path) for path in paths} | {"/proc", "/sys"}
 
     def __contains__(self, path: str) -> bool:
         folder, name = os.path.split(path)
         stem, extension = os.path.splitext(name)
         if is_secret(stem) or is_secret(os.path.basename(folder)) or extension in (".pem", ".key"):
             return True
-        if is_installed(path) or within(path, "/dev"):
+        if is_installed(path) or _is_device(path) or _is_device(path := os.path.realpath(path)):
             return True
-        path = os.path.realpath(path)
         while path not in self._paths and path != os.path.dirname(path):
             path = os.path.dirname(path)
         return path in self._paths
@@ -120,6 +119,11 @@ class Excluded:
     def any_in(self, folder: str) -> bool:
         folder = os.path.realpath(folder)
         return any(within(path, folder) for path in self._paths)
+
+
+def _is_device(path: str) -> bool:
+    """/dev/shm holds ordinary files."""
+    return within(path, "/dev") and not within(path, "/dev/shm")
 
 
 def dataset(path: str, excluded: Excluded) -> list[str]:
