@@ -68,10 +68,10 @@ _Block = dict[str, _Item]
 
 class YAMLPipeline(Pipeline):
     def __init__(
-        self, folder: Path, from_environment: frozenset[str], *wirings: Wiring, **settings: Any
+        self, folder: Path | None, hidden: frozenset[str], *wirings: Wiring, **settings: Any
     ) -> None:
         super().__init__(*wirings, **settings)
-        self._folder, self._from_environment = folder, from_environment
+        self._folder, self._from_environment = folder, hidden
 
     def _secrets(self) -> set[str]:
         return super()._secrets() | self._from_environment
@@ -138,7 +138,8 @@ class _Builder:
         hooks = {key: self._import(top[key].value) for key in _HOOKS if key in top}
         with self._at(root):
             settings = {"name": name, "extra": extra, "atomic": atomic, **hooks}
-            return YAMLPipeline(where.parent, frozenset(self._hidden()), *wirings, **settings)
+            folder = None if "name" in top else where.parent
+            return YAMLPipeline(folder, frozenset(self._hidden()), *wirings, **settings)
 
     def _reading(
         self, source: str, kin: type[API], table: str, at: yaml.Node, block: _Block

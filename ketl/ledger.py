@@ -68,8 +68,8 @@ class Entry(NamedTuple):
     vanished: bool
     # Its rows come from older code or types, and it is read again as soon as it can be.
     outdated: bool
-    # The folder of the pipeline's file and the working folder, as of its last run. None are known
-    # in format 1.
+    # The working folder of the pipeline's last run, and that of its file if it has a default name.
+    # Format 1 has neither.
     project: tuple[str, ...]
     # What hooks read besides the file, each with its digest at the time.
     inputs: frozenset[tuple[str, str]]

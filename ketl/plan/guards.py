@@ -145,13 +145,12 @@ def namesake(ledger: Ledger, facts: Facts, due: Plan) -> KetlError | None:
     going = (e for e, reason in due.departures if reason == "deselected" and e.rows)
     if not (theirs := [e for e in going if e.id in facts.namesakes and e.id not in ledger.lost]):
         return None
-    folder, working = theirs[0].project
+    where = ", with its file in ".join(theirs[0].project)
     return _left_alone(
         ledger.table,
         f"this run would delete the rows of {_some(theirs)}, which a pipeline of the same name, "
-        f"{facts.pipeline}, loaded from elsewhere: it is in {folder}, and ran in {working}. If "
-        "this one replaces it, run once with --force. If these are two projects, give this "
-        'pipeline a `name` of its own, such as "north".',
+        f"{facts.pipeline}, loaded from {where}. If this one replaces it, run once with --force. "
+        'If these are two projects, give this pipeline a `name` of its own, such as "north".',
     )
 
 

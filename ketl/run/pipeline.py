@@ -56,7 +56,9 @@ class Pipeline:
         **hooks: Callable[[Report], object] | None,
     ) -> None:
         self.routes = routes_of(wirings)
-        default_name, self._folder = _caller()
+        default_name, folder = _caller()
+        # Two projects may come by one default name. A chosen name holds wherever its file lies.
+        self._folder = None if name or self.name else folder
         self.name = name or self.name or default_name
         self.extra = extra or self.extra
         self.atomic = self.atomic if atomic is None else atomic
@@ -227,7 +229,7 @@ class Pipeline:
     ) -> Options:
         check_batches(batches, [part for part in parts_in(self.routes) if isinstance(part, Source)])
         conditions = {key: str(value) for key, value in (where or {}).items()}
-        own = self._secrets(), self.atomic, str(self._folder)
+        own = self._secrets(), self.atomic, self._folder
         return Options(batches, *own, as_list(only), conditions, **rest)
 
     def __repr__(self) -> str:

@@ -1,7 +1,6 @@
 """One run, from reading the ledgers to its report."""
 
 import logging
-import os
 import socket
 import threading
 import time
@@ -11,6 +10,7 @@ from concurrent.futures import Executor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from pathlib import Path
 from functools import cache, partial
 from typing import Any
 
@@ -56,8 +56,8 @@ class Options:
     batches: Sequence[Batch] = ()
     secrets: Collection[str] = ()
     atomic: bool = False
-    # That of the file which defines the pipeline.
-    folder: str = ""
+    # That of the file which defines the pipeline, if it is named after that.
+    folder: Path | None = None
     only: Sequence[str] = ()
     where: Mapping[str, str] = field(default_factory=dict)
     force: bool = False
@@ -206,7 +206,7 @@ class Run:
             run=self.report.run,
             now=now(),
             host=digest(socket.gethostname())[:8],
-            project=(self._options.folder, os.getcwd()),
+            project=tuple(str(x) for x in (Path.cwd(), self._options.folder) if x),
             force=self._options.force,
             prune=self._options.prune,
         )
