@@ -1,4 +1,7 @@
+import gc
 import os
+import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -19,6 +22,18 @@ os.environ["NO_PROXY"] = "*"
 # PyMySQL reads this bundle for each connection, which takes longer than most tests' queries. No
 # public authority vouches for a server on loopback.
 os.environ["SSL_CERT_FILE"] = os.devnull
+
+# Files in memory spare each commit its wait for the disk. No test cuts the power.
+with suppress(OSError, AttributeError):
+    memory = os.statvfs("/dev/shm")
+    if memory.f_bavail * memory.f_frsize > 4 << 30 and not memory.f_flag & os.ST_NOEXEC:
+        tempfile.tempdir = os.environ.setdefault("TMPDIR", "/dev/shm")
+
+
+def pytest_collection_finish():
+    """The cycle collector need not keep looking through every library and test."""
+    gc.freeze()
+    gc.set_threshold(10_000)
 
 
 @pytest.fixture(autouse=True)

@@ -12,24 +12,25 @@ from tests.support.first_runs import HISTORIES
 from tests.support.servers.databases import PostgresServer
 
 SCRIPT = """
-import pathlib, resource, signal, sys, time
+import resource, signal, sys
 import ketl
 
-class Slow(ketl.CSVTransformer):
-    version = 1
+class Pausing(ketl.Progress):
+    paused = False
 
-    def transform(self, frame, file):
-        if "pause" in sys.argv:
+    def expect(self, phase, files):
+        if phase == "load" and "pause" in sys.argv and not self.paused:
+            self.paused = True
             print("paused", flush=True)
             sys.stdin.readline()
-        return frame
 
 if "full" in sys.argv:
     signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv[-1]),) * 2)
-pipeline = ketl.Pipeline(ketl.Extractor("in") >> Slow() >> ketl.DatabaseLoader({url!r}, table="t"))
+rows = ketl.Extractor("in") >> ketl.CSVTransformer()
+pipeline = ketl.Pipeline(rows >> ketl.DatabaseLoader({url!r}, table="t"))
 if __name__ == "__main__":
-    pipeline.run()
+    pipeline.run(progress=Pausing())
 """
 
 

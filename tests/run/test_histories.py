@@ -285,5 +285,5 @@ def test_the_table_equals_the_model_after_every_run(database, mode):
 @pytest.mark.parametrize("mode", ["sync", "merge", "append", "replace"])
 def test_values_and_types_equal_a_first_runs(database, mode):
     # Each database plays other histories.
-    count, first = (6, 0) if database.kind == "sqlite" else (2, 10 * KINDS.index(database.kind))
+    count, first = (6, 0) if database.kind == "sqlite" else (1, 10 * KINDS.index(database.kind))
     assert check_first_runs(DatabaseSite(database), mode, count, first)

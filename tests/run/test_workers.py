@@ -7,6 +7,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import sqlalchemy as sa
@@ -14,6 +15,7 @@ import xlsxwriter
 from distributed import Client
 
 import ketl
+from tests.support import commands
 from tests.support.projects import failure, put
 
 PIPELINE = """
@@ -87,7 +89,10 @@ def run(table, *options):
 
 
 def assert_like_a_local_run(database, table):
-    assert run("local")[:2] == (0, False)
+    put("pids", "")
+    with mock.patch.dict(os.environ, TABLE="local"):
+        commands.ketl("run", "pipeline.py")
+    assert set(Path("pids").read_text().split()) == {str(os.getpid())}
     for suffix, count in (("", 600), ("_total", 1)):
         rows = [sorted(map(json.dumps, database.table(t + suffix))) for t in (table, "local")]
         assert rows[0] == rows[1]

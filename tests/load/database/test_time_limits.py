@@ -23,7 +23,7 @@ FOREVER = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELEC
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(connections, "CONNECT_SECONDS", 2)
+    monkeypatch.setattr(connections, "CONNECT_SECONDS", 1)
 
 
 def slow_inserts(site, seconds):
@@ -57,14 +57,15 @@ def eventually(condition):
 
 
 @pytest.mark.parametrize("scheme", ["postgresql", "mysql", "unknownmy", "engine"])
-def test_a_server_that_accepts_and_stays_silent(scheme, impatient):
+def test_a_server_that_accepts_and_stays_silent(scheme, monkeypatch):
+    monkeypatch.setattr(connections, "CONNECT_SECONDS", 0.5)
     put("in/a.csv", "id\n1\n")
     with socket.create_server(("127.0.0.1", 0)) as listener:
         place = f"://ketl@127.0.0.1:{listener.getsockname()[1]}/name"
         url = sa.create_engine(f"mysql+pymysql{place}") if scheme == "engine" else scheme + place
         loader = ketl.DatabaseLoader(url, table="t")
         error = failure(ketl.Pipeline(ketl.Extractor("in/") >> ketl.Transformer() >> loader))
-    assert "has not answered for 2 seconds" in str(error)
+    assert "has not answered for 0.5 seconds" in str(error)
 
 
 @pytest.mark.parametrize("site", ["mariadb", "pgbouncer"], indirect=True)
@@ -83,7 +84,7 @@ def test_a_server_that_freezes_during_a_load(site, request, impatient):
 
 @on("postgres", "pgbouncer", "mysql")
 def test_a_statement_may_outlast_the_limit(site, impatient):
-    slow_inserts(site, 5)
+    slow_inserts(site, 3)
     site.run()
     assert site.rows() == [(1,)]
 
@@ -94,7 +95,7 @@ def test_a_timeout_ends_the_statement(site):
     site.run(table="warm")
     slow_inserts(site, 600)
     with pytest.raises(ketl.KetlError, match="time"):
-        site.pipeline().run(timeout=2)
+        site.pipeline().run(timeout=1)
     if site.kind != "sqlite":
         eventually(lambda: not sleepers(site))
     assert site.rows() == []

@@ -31,5 +31,5 @@ def dask(tmp_path_factory):
         yield address
     finally:
         for process in reversed(processes):
-            process.terminate()
+            process.kill()  # An orderly stop takes seconds. A worker's children end with it.
             process.wait()
