@@ -10,8 +10,8 @@ from concurrent.futures import Executor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from pathlib import Path
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 from ketl.errors import Busy, DefinitionError, KetlError, LoadError

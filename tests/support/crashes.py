@@ -14,13 +14,19 @@ import sqlite3
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, chdir, closing
+from contextlib import chdir, closing
 from pathlib import Path
 
 import ketl
 from tests.support.interrupting import AtStatement
 from tests.support.needs import ROOT
-from tests.support.servers.databases import Database, MariaDBServer, MySQLServer, PostgresServer
+from tests.support.servers.databases import (
+    KINDS,
+    Database,
+    MariaDBServer,
+    MySQLServer,
+    PostgresServer,
+)
 
 FILES = 4
 # Each run is forked from a process that has these, since importing takes longer than the run.
@@ -406,37 +412,45 @@ def stop_server(server, times, seed=0, rows=20_000):
         trial.check_tidy()
 
 
+def kill_in_database(database, options):
+    kill_runs(database, options.kills, options.seed, rows=20_000)
+    for mode in ("sync", "merge", "history", "children", "atomic") if options.everywhere else ():
+        trial = TRIALS.get(mode, Trial)(database, mode, None, 10, f"rebuilt_{mode}")
+        trial.kill_everywhere(rebuild=True)
+
+
+def race_in_lake(site, options):
+    for mode in MODES[:4]:
+        with chdir(tempfile.mkdtemp(dir=".")):
+            chance = random.Random(f"{options.seed} {site.kind} {mode}")
+            LakeTrial(site("."), mode, chance, 20_000).race(options.kills // 4)
+
+
 def main():
+    from tests.support.lakes import SITES
+
+    servers = {server.kind: server for server in (PostgresServer, MariaDBServer, MySQLServer)}
+    kinds = [*KINDS, *SITES]
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--on", nargs="+", choices=kinds, default=kinds, help="only these")
     parser.add_argument("--kills", type=int, default=60, help="on each database")
     parser.add_argument("--stops", type=int, default=10, help="of PostgreSQL, in mid-load")
     parser.add_argument("--everywhere", action="store_true", help="also at each step of a rebuild")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        postgres = stack.enter_context(PostgresServer(durable=True))
-        mariadb = stack.enter_context(MariaDBServer(durable=True))
-        mysql = stack.enter_context(MySQLServer(durable=True))
-        files = [Database(kind, f"{kind}:///{folder}/{kind}.db") for kind in ("sqlite", "duckdb")]
-        for database in [*files, postgres.create(), mariadb.create(), mysql.create()]:
-            with chdir(tempfile.mkdtemp(dir=folder)):
-                kill_runs(database, options.kills, options.seed, rows=20_000)
-                if options.everywhere:
-                    for mode in ("sync", "merge", "history", "children", "atomic"):
-                        trial = TRIALS.get(mode, Trial)(database, mode, None, 10, f"rebuilt_{mode}")
-                        trial.kill_everywhere(rebuild=True)
-            print(f"{database.kind}: {options.kills} kills, no row lost or doubled", flush=True)
-        from tests.support.lakes import SITES
-
-        for kind, site in SITES.items():
-            for mode in MODES[:4]:
-                with chdir(tempfile.mkdtemp(dir=folder)):
-                    chance = random.Random(f"{options.seed} {kind} {mode}")
-                    LakeTrial(site("."), mode, chance, 20_000).race(options.kills // 4)
-            print(f"{kind}: {options.kills} races, no row lost or doubled", flush=True)
-        with chdir(tempfile.mkdtemp(dir=folder)):
-            stop_server(postgres, options.stops, options.seed)
+    for kind in options.on:
+        with tempfile.TemporaryDirectory() as folder, chdir(folder):
+            if kind in SITES:
+                race_in_lake(SITES[kind], options)
+            elif kind in servers:
+                with servers[kind](durable=True) as server:
+                    kill_in_database(server.create(), options)
+            else:
+                kill_in_database(Database(kind, f"{kind}:///{folder}/{kind}.db"), options)
+        print(f"{kind}: {options.kills} kills, no row lost or doubled", flush=True)
+    if "postgres" in options.on:
+        with tempfile.TemporaryDirectory() as folder, chdir(folder), PostgresServer(True) as server:
+            stop_server(server, options.stops, options.seed)
         print(f"postgres: stopped {options.stops} times in mid-load, no row lost or doubled")
 
 

@@ -176,8 +176,11 @@ def play_moves(history, moves, steps):
 
 def check_first_runs(site, mode, histories, first_seed=0):
     """A site has `loader(table, **settings)` and `rows(table)`, and no relative path."""
-    start, compared = Path.cwd(), 0
-    for seed in range(first_seed, first_seed + (HISTORIES or histories)):
+    start, compared, end = Path.cwd(), 0, first_seed + (HISTORIES or histories)
+    # A few more are played if first runs have refused every set of files so far.
+    for seed in range(first_seed, end + 3):
+        if seed >= end and compared:
+            break
         try:
             history = History(site, mode, seed)
             history.play(6)
