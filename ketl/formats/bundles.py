@@ -85,7 +85,7 @@ def _bundle(heading: _Heading, contents: Sequence[_Content]) -> Bundle | None:
     if not columns or len(columns[0]) != sum(counts) or arrow_csv.filled_rows(columns) is not None:
         return None
     table = pa.Table.from_arrays(columns, list(names))
-    if any(repeats(list(head), table) for head in heads) or other_names(table, numeric):
+    if any(repeats(list(head), table) for head in heads) or other_names(table, numeric, names):
         return None
     chunk = Chunk(table, _nowhere, delimiter=dialect.delimiter)
     return Bundle(chunk, counts, [each.notes for each in contents])

@@ -227,6 +227,8 @@ def _one_column(text: Text, heads: list[Head], single: Head) -> Head:
             continue
         onward = len(head.rows) - head.rows.index(split[0])
         if isinstance(head.header, ReadError) and (head.faults or 2 * len(split) > onward):
+            if min(len(row.cells) for row in split[-BODY:]) > 3:
+                raise head.header
             setting = one_column_setting(text)
             raise ReadError(f"{head.header} If it has only one column, set {setting}.")
         if len(split) >= beneath or 2 * len(split) >= beneath > 2:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection
 from itertools import chain, filterfalse, islice
 
+from ketl.arrays import is_utf8
 from ketl.errors import ReadError
 
 _USUAL = "cp1252"
@@ -22,6 +23,7 @@ _FOREIGN = re.compile(rb'(?<![^,;\s"])[^,;\s"\x80-\xff]*+[\x80-\xff][^,;\s"]*+')
 _WORD = re.compile(rb"[\x80-\xff]{2}|(?=[@-~]{0,2}[\x80-\x91\x93-\xff])[@-~\x80-\xff]{3}")
 # The Windows code pages agree on these, so they show none of them.
 _OPENING, _CLOSING = "(“‘«".encode(_USUAL), ").:”’»…®™°²".encode(_USUAL)
+_HARD_SPACE = re.compile(rb"(?<![A-Za-z])\xa0|\xa0(?![a-z])")
 _MOST_WORDS = 500
 
 
@@ -34,14 +36,15 @@ def detect(data: bytes, label: str, whole: bool) -> str:
     lines = filterfalse(bytes.isascii, data.splitlines())
     foreign = filter(_is_word, chain.from_iterable(map(_FOREIGN.findall, lines)))
     words = dict.fromkeys(islice(foreign, _MOST_WORDS))
-    if 2 * sum(word.decode(errors="ignore").encode() == word for word in words) > len(words):
+    if 2 * sum(map(is_utf8, words)) > len(words):
         return "utf-8"  # chardet would read a damaged file as another code page.
     # Text that is cut short may end inside a character, and chardet allows for that.
     return _choice(words, b"\n" * (bool(words) and whole), data, label)
 
 
 def _is_word(text: bytes) -> bool:
-    return bool(_WORD.search(text.lstrip(_OPENING).rstrip(_CLOSING)))
+    letters = _HARD_SPACE.sub(b" ", text).lstrip(_OPENING).rstrip(_CLOSING)
+    return is_utf8(text) or bool(_WORD.search(letters))
 
 
 def _choice(words: Collection[bytes], end: bytes, data: bytes, label: str) -> str:

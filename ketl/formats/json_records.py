@@ -7,6 +7,7 @@ from typing import Any
 from ketl import json_path
 from ketl.errors import ReadError
 from ketl.formats.options import JSONOptions
+from ketl.formats.table import Row, may_be_data
 from ketl.formats.trees import CARRIED, Flat, Key, flatten, name_of, steps_of
 from ketl.settings import suggest
 
@@ -37,6 +38,8 @@ class Records:
         self.wanted = options.parent_fields
         self.names: list[Key] | None = None
         self.arrived = self.objects = False
+        # Whether `names` came from the file, and wait for a row to show that they are no data.
+        self._doubted = False
         # What was seen on the way, for the message if the path or a parent field is not there.
         self.passed: set[str] = set()
         self.carried: set[str] = set()
@@ -109,7 +112,7 @@ class Records:
 
     def is_row(self, opening: str) -> bool:
         """Whether a value that starts so is an object, or an array whose header has been read."""
-        return opening == "{" or (opening == "[" and self.names is not None)
+        return opening == "{" or (opening == "[" and self.names is not None and not self._doubted)
 
     def row(self, value: Any, parent: Flat) -> Iterator[Flat | str]:
         if type(value) is list:
@@ -119,7 +122,10 @@ class Records:
             if self.names is None:
                 self.names = self._header(value)
                 if not self.options.names:
+                    self._doubted = self.options.header is not True
                     return
+            if self._doubted:
+                self._check_header(value)
             if len(value) != len(self.names):
                 yield f"expected {len(self.names)} values, found {len(value)}"
                 return
@@ -134,6 +140,7 @@ class Records:
         self.options.check_columns(len(names), self.label)
         if not all(type(name) is str for name in names) or (
             not self.options.names
+            and self.options.header is not True
             and any(name.replace(".", "", 1).isdigit() and len(name) != 4 for name in names)
         ):
             raise ReadError(
@@ -141,6 +148,15 @@ class Records:
                 "names. Give the columns' `names`."
             )
         return names
+
+    def _check_header(self, second: list[Any]) -> None:
+        self._doubted = False
+        first = Row(0, list(map(str, self.names or ())))
+        if all(type(cell) is str for cell in second) and may_be_data(first, [Row(0, second)]):
+            raise ReadError(
+                f"{self.label}: its rows are arrays, and the first, {first.shown}, looks like "
+                "data. Give the columns' `names`, or set `header=True` if it holds them."
+            )
 
     def header_keys(self) -> Iterable[Key]:
         """The columns of an array of arrays that has no rows."""

@@ -93,4 +93,5 @@ class JSONOptions(Options):
     records: str | Sequence[str] | None = None
     parent_fields: Sequence[str] | None = None
     key_column: str = "key"
+    header: bool | Literal["auto"] = "auto"
     names: Sequence[str] | None = None

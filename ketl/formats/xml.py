@@ -47,7 +47,7 @@ def _entries(file: CachedFile, options: XMLOptions, notes: list[str]) -> Iterato
         path = outline().records()
         if not path:
             return
-        notes.append(f"read the records at {'/'.join(path)!r}")
+        notes.append(f"read the records at {'/'.join(path)!r}, and no element beside them")
         wanted = f"//{'/'.join(path)}"
     else:
         steps = options.records
@@ -148,6 +148,10 @@ class _Outline(Parser):
         lists = [p for p, node in nodes.items() if node.repeated and node.has_fields]
         outer = {*lists}
         found = [p for p in lists if not any(p[:end] in outer for end in range(len(p)))]
+        if len(found) == 1 and (fields := {p[-1] for p in children[found[0]]}):
+            # One element of another name is a record too, if it has the same fields.
+            beside = children[found[0][:-1]]
+            found = [p for p in beside if {field[-1] for field in children[p]} == fields]
         has_values = any(
             not children[child] and not nodes[child].repeated for child in children[path]
         )

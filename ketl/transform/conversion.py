@@ -223,7 +223,7 @@ def _two_readings(name: str, value: str, parser: st.ColumnParser) -> str:
     mark, other = ".," if "." in value else ",."
     return (
         f"the separator of {found} may be a decimal mark or group thousands, and nothing settles "
-        f'which. Set `decimal="{other}"` for thousands, or `decimal="{mark}"` for a decimal mark.'
+        f'which. Set `decimal="{other}"` if it groups thousands, or else `decimal="{mark}"`.'
     )
 
 

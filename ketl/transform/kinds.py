@@ -140,6 +140,7 @@ class JSONTransformer(_Nested):
 
     parent_fields: Sequence[str] | None = None
     key_column: str = JSONOptions.key_column
+    header: bool | Literal["auto"] = JSONOptions.header
     names: Sequence[str] | None = None
 
     def _check(self) -> None:
@@ -147,6 +148,7 @@ class JSONTransformer(_Nested):
         for setting in ("parent_fields", "names"):
             value = getattr(self, setting)
             _expect(self, setting, value is None or _is_texts(value), "a list of names")
+        _expect(self, "header", self.header in (True, "auto"), 'True or "auto" (or give `names`)')
         _expect(self, "key_column", isinstance(self.key_column, str), "a name")
 
 

@@ -185,7 +185,7 @@ def test_the_first_accent_may_come_late(encoding):
     ("encoding", "words"),
     [
         ("cp1252", ["Ærø", "it’s", "Straße", "€10", "é", "£584", "José", "a – b", "(£k)"]),
-        ("cp1252", ["Acme®", "“old”", "(km²)"]),
+        ("cp1252", ["Acme®", "“old”", "(km²)", "Ann\xa0Lee", "3\xa0€"]),
         ("utf-8", ["é", "Ã©", "東京"]),
     ],
 )
@@ -235,6 +235,13 @@ def test_one_word_is_read_rightly_or_refused(encoding, words):
         except ketl.ReadError as error:
             readings = (content.decode(each["encoding"]) for each in advice(str(error)))
             assert any(word in reading for reading in readings)
+
+
+def test_any_one_sign_in_utf8_is_read_as_utf8():
+    signs = [chr(code) for code in (*range(0xA0, 0x100), *range(0x2010, 0x2027), 0x20AC, 0x2122)]
+    for sign in signs:
+        (file,) = ketl.Extractor(str(place("a.csv", f"n,word\n1,x 5{sign}\n"))).extract()
+        assert next(ketl.Transformer().read(file)).word[0] == f"x 5{sign}"
 
 
 def test_the_byte_order_mark_of_gb18030_settles_it():

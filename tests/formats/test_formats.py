@@ -141,6 +141,23 @@ def test_a_number_in_the_path_is_an_index_or_a_key(pages):
     assert load("a.json", json.dumps(pages), ketl.JSONTransformer(records="at.1")).records == ROWS
 
 
+@pytest.mark.parametrize("name", ["a.json", "a.jsonl"])
+def test_an_array_of_text_is_a_header_only_on_evidence(name):
+    rows = ['["Ann", "Aby"]', '["Bo", "Bry"]', '["Cy", "Cly"]']
+    text = f"[{', '.join(rows)}]" if name == "a.json" else "\n".join(rows)
+    kind = ketl.JSONTransformer if name == "a.json" else ketl.JSONLinesTransformer
+    assert "`names`, or set `header=True`" in refusal(name, text)
+    assert len(load(name, text, kind(names=["who", "town"])).rows) == 3
+    assert load(name, text, kind(header=True)).names == ["ann", "aby"]
+    assert load(name, text.replace("Ann", "Name")).rows == [("Bo", "Bry"), ("Cy", "Cly")]
+
+
+def test_a_lone_xml_record_of_another_name_is_not_dropped():
+    text = "<r><boat><n>a</n></boat><boat><n>b</n></boat><van><n>c</n></van></r>"
+    assert "'r/boat', 'r/van'" in refusal("a.xml", text)
+    assert load("a.xml", text.replace("<n>c</n>", "<by>c</by>")).rows == [("a",), ("b",)]
+
+
 def test_a_wrong_path_suggests_the_right_one():
     assert "'orders.lines'" in refusal(
         "a.json", ORDERS, ketl.JSONTransformer(records="orders.line")

@@ -129,7 +129,9 @@ def test_messy_files_read_like_the_clean_one(form):
         (CLEAN + "All Saints,,9\n", [*ROWS, ("All Saints", None, 9)]),
         ("firm,n\nBay,30\nNorth,20\nTotal,25\n", [("Bay", 30), ("North", 20), ("Total", 25)]),
         (CLEAN + ",,7\n", [*ROWS, (None, None, 7)]),
-        (CLEAN + "Total,depot,12\n", [*ROWS, ("Total", "depot", 12)]),
+        (CLEAN + "Total,depot,9\n", [*ROWS, ("Total", "depot", 9)]),
+        ("Wine,Zest\nRioja,Plum\nSoave,Pear\n", None),
+        ("id,Remarks\nx,Late\ny,Early\n", None),
         ("sex,n\nF,1\nTotal,1\nF,2\nTotal,3\n", [("F", 1), ("Total", 1), ("F", 2), ("Total", 3)]),
         ("ISO,IOC\n" + "".join(f"{c}AB,{c}CD\n" for c in "QWERTYUPASDF"), None),
         ("SKU-CODE,name\nSKU-1001,Rope\nSKU-1002,Oar\n", None),
@@ -226,6 +228,40 @@ ADVISED = {
         "first last town\nAnn Lee Aby\nBo Ray Bry\n",
         {"delimiter": " "},
         [("Ann", "Lee", "Aby"), ("Bo", "Ray", "Bry")],
+    ),
+    **{
+        f"no header and {mark} for a figure": (
+            f"Ann,{mark}\nBo,71\nCy,80\n",
+            {"header": False},
+            [("Ann", mark if mark == "-" else None), *zip(("Bo", "Cy"), figures, strict=True)],
+        )
+        for mark, figures in (("N/A", (71, 80)), ("-", ("71", "80")))
+    },
+    "no header and one row": ("Ann,2031-05-21\n", {"header": False}, None),
+    "no header over settings": (
+        "title,Hello there\nsave,Keep it\nquit,Go now\n",
+        {"header": False},
+        None,
+    ),
+    "a total with a remark": (CLEAN + "TOTAL,with tax,12\n", {"skip_footer": 1}, ROWS),
+    **{
+        f"a total of {unit}": (
+            "leg,took\n" + "".join(f"{n},{unit}\n" for n in ("Aby", "Bry", "Cly", "Total")),
+            {"skip_footer": 1},
+            [("Aby", unit), ("Bry", unit), ("Cly", unit)],
+        )
+        for unit in ("3$", "3 kg", "1h30")
+    },
+    "a source in another language": (CLEAN + "Fonte: Porto,,\n", {"skip_footer": 1}, ROWS),
+    "the header again in another order": (
+        "town,oars,sails\nAby,1,2\nBry,3,4\ntown,sails,oars\nCly,6,5\n",
+        {"skip_footer": 2},
+        [("Aby", 1, 2), ("Bry", 3, 4)],
+    ),
+    "a third row of names over the first column": (
+        "Price,Close,High\nTicker,ABY,ABY\nRank,,\n1,185.5,188.5\n2,184.5,185.5\n",
+        {"header_rows": 3},
+        [(1, 185.5, 188.5), (2, 184.5, 185.5)],
     ),
     "no header over codes": ("AB12,x\nCD34,y\nEF56,z\n", {"header": False}, None),
     "no header over mail": ("Ann,a@a.example\nBo,b@b.example\n", {"header": False}, None),
@@ -566,6 +602,11 @@ def test_pages_with_several_titles_can_be_loaded_whole():
     text = f"Harbour office\nBoat list\n{CLEAN}\n" * 2
     assert "`max_bad_rows`" in (message := failure(text))
     assert read(text, **advice(message)[0], max_bad_rows=2)[1] == ROWS * 2
+
+
+def test_units_are_noticed_beneath_skipped_lines():
+    text = "Boats\n" + SALES.replace("\n", "\n,Persons,\n", 1)
+    assert read(text, skip_rows=1, **advice(failure(text, skip_rows=1))[0])[1] == SOLD
 
 
 def test_row_names_get_the_first_column():

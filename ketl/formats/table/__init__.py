@@ -5,6 +5,7 @@ to a `TableFinder`.
 """
 
 from ketl.formats.table.finder import Block, Misfit, TableFinder, gaps_in, other_names, repeats
+from ketl.formats.table.first_row import may_be_data
 from ketl.formats.table.header import RULE, Header, find_header
 from ketl.formats.table.rows import SEARCHED, Row, numbered
 
@@ -18,6 +19,7 @@ __all__ = [
     "TableFinder",
     "find_header",
     "gaps_in",
+    "may_be_data",
     "numbered",
     "other_names",
     "repeats",

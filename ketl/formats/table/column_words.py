@@ -37,43 +37,76 @@ _NAMES = frozenset(
     gemeente naam omschrijving plaats provincie soort stad beskrivning kommun kommune namn navn
     kunta nimi
     gmina imię jméno kod kraj miasto město nazwa nazwisko název obec okres opis popis powiat
-    województwo megye név település ime naziv judet nume ad adı il ilçe şehir kota nama
+    województwo megye név település ime naziv judet nume ad adı il ilçe şehir
+    kabupaten kecamatan kota nama provinsi tên tỉnh اسم الاسم المدينة نام שם
     город имя код название наименование назва область описание регион страна фамилия όνομα
     """.split()  # noqa: SIM905
 )
-_ENDINGS = ("name", "code", "名称", "名前", "姓名", "氏名", "代码", "コード", "이름", "코드")
+_ENDINGS = (
+    "name",
+    "code",
+    "naam",
+    "namn",
+    "navn",
+    "nimi",
+    "名称",
+    "名前",
+    "姓名",
+    "氏名",
+    "代码",
+    "コード",
+    "이름",
+    "코드",
+)
 # These may also be a value, as `fruit` is in `apple,fruit`, or part of one.
 _NOUNS = frozenset(
     """
-    actor adjective after agent alpha alphabet alt alternative animal antonym app application
-    article asset attendee award away balance band bank bar base baz before bird block board boat
-    body book borough branch brief budget building business buyer call candidate car card case cause
-    chain champion chapter character child clinic club cluster coach collection college command
-    common community component composer concept conference constituency container context contract
-    contractor cost count court crop cuisine data database degree depth dest diagnosis diet
-    direction discipline disease dish display distance doctor document drink driver drug duration
-    edition editor education effect element end engine english entry environment equipment error
-    expense facility factor faculty farm father fee festival film first fish flavor flavour flight
-    flower folder foo food form french fruit fuel full game gene german given goal greeting guest
-    habitat harbor harbour head heading height hobby holiday home hospital hotel hour house icon
-    image income index indicator ingredient initial instrument island issue job journal lake last
-    latin latitude lead leader league left lemma length letter library licence license line list
-    load local locality long longitude loser machine mail main major make maker mark market mascot
-    match meal medal medium menu metal middle mineral mode module moon mother motto mountain movie
-    museum nation native neighborhood neighbourhood network new no node noun object ocean office
-    officer official old operator opponent order organ organism original outcome package page parish
-    park part participant partner patient pattern payee percent period pet phase phrase plan planet
-    plant plural point policy population port post prefecture president price primary process
-    producer profit program programme provider purpose qty quantity quarter race rate record
-    relation relationship report repository resource restaurant revenue review right river road room
-    route rule salary sale sample scale scheme school scientific scope score season second secondary
-    seller sentence series server service session set setting shape share shift ship shop short sign
-    singer singular skill song sound spanish speaker specialty speed sponsor sport stadium staff
-    stage standard star start station step stock stop store story strain street string student
-    studio style subdivision surface synonym system table taste tax teacher temperature territory
-    test theme thing tier tissue to token tool total track trait tree university usage use variant
-    variety vegetable vehicle venue verb vessel village volume vote ward warehouse weather week
-    weekday weight what when where who width wine winner work worker writer
+    ability actor actual adjective advantage advisor after agent aisle allergy alpha alphabet alt
+    alternative animal antonym app application arabic article asset assistant attendee award away
+    back balance band bank bar base bay baz beer before benefit berth bin bird birthplace block
+    board boat body book borough borrower boss branch bride brief brother browser budget building
+    business buyer call camera candidate captain car card case cause chain chair champion chapter
+    character cheese child chinese chore clade clinic club clue cluster coach colleague collection
+    college colony command common community component composer compound con concept conference
+    constellation constituency container context contract contractor cost count court crew crop
+    cuisine current czech danish data database daughter defendant degree depot depth desk dessert
+    dest diagnosis diet direction disadvantage discipline disease dish display distance distributor
+    dock doctor document donor dosage dose drink driver drug duration dutch duty edition editor
+    education effect element emoji emotion end engine english entry environment enzyme episode
+    equipment error expected expense extension external facility factor faculty farm father fee
+    feedback feminine festival film finnish first fish flavor flavour flight floor flower folder foo
+    food form formal former formula framework french friend front fruit fuel full future galaxy game
+    gate gem gene german given goal grape greek greeting groom guest guide habit habitat handle
+    harbor harbour head heading hebrew height herb hero hindi hint hobby holiday home hometown
+    hospital hotel hour house hub hungarian husband icon idiom image impact income index indication
+    indicator indonesian infinitive informal ingredient initial inner instrument intent internal
+    investor island issue italian japanese job journal judge kanji kingdom korean lake landlord lane
+    laptop last latin latitude latter lawyer lead leader league left lemma lender length lens letter
+    library licence license line list load local locality long longitude loser lower lyric machine
+    mail main major make maker mark market mascot masculine match meal medal medication medicine
+    medium mentor menu metal middle mineral mode module molecule monster mood moon mother motto
+    mountain movie museum musician nation native neighborhood neighbourhood network new next no node
+    norwegian noun nutrient object ocean office officer official old opera operator opinion opponent
+    order organ organism original outcome outer outlet package page painter painting parish park
+    part participant participle partner past patient pattern payee percent period permission pet
+    phase phonetic phrase phylum pilot pinyin plaintiff plan planet plant play plural poem poet
+    point polarity policy polish population port portuguese post power prefecture president previous
+    price primary privilege pro problem procedure process producer profit program programme prompt
+    pronunciation protein proverb provider purpose qty quantity quarter quest quote race rack rate
+    recipe record relation relationship religion remote report repository requirement residence
+    resolution resource restaurant retailer revenue review right risk river road rock romaji room
+    root route rule russian salary sale sample saying scale scheme school scientific scope score
+    season seat second secondary seed seller sentence sentiment series server service session set
+    setting severity shape share shelf shift ship shop short shortcut show sign singer singular
+    sister skill slang slot soil solution son song sound spanish speaker specialty speed spell
+    spelling spice sponsor sport spouse stadium staff stage standard star start station stem step
+    stock stop store story strain street string student studio style subdivision supervisor surface
+    swedish syllable symptom synonym system table taste tax teacher temperature tenant tense
+    terminal territory test theme thing tier tissue to token tool total track trait translit
+    transliteration tree turkish tutor ukrainian university upper usage use utterance variant
+    variety vegetable vehicle venue verb vessel village villain vitamin volume vote ward warehouse
+    weapon weather week weekday weight what when where who width wife wine winner work worker writer
+    wrong
     """.split()  # noqa: SIM905
 )
 

@@ -74,8 +74,19 @@ def repeats(names: list[str], table: pa.Table, any_case: bool = True) -> list[in
     return [index for index, cells in found if same_cells(head, Row(0, cells), any_case)]
 
 
-def other_names(table: pa.Table, place: int | None) -> list[int]:
-    """The indexes of the rows that look like a header, with a name in this column of numbers."""
+def other_names(table: pa.Table, place: int | None, own: Collection[str]) -> list[int]:
+    """The indexes of the rows that look like a header, with a name in this column of numbers.
+
+    That is a common one, or one of the table's `own`, as when files in two orders were joined.
+    """
+
+    def is_name(cell: str) -> bool:
+        return bool(cell) and (cell in own or bool(column_words(cell)))
+
+    def are_names(row: Row) -> bool:
+        distinct = len(set(row.filled)) == len(row.filled)
+        return distinct and is_wordy(row) and 2 * sum(map(is_name, row.cells)) > len(row.filled)
+
     if place is None or place >= table.num_columns or table.field(place).type != pa.string():
         return []
     column = arrays.whole(table.column(place))
@@ -83,17 +94,11 @@ def other_names(table: pa.Table, place: int | None) -> list[int]:
     if not len(data) or not (lettered := data.take(bounds[:-1], mode="clip") >= ord("A")).any():
         return []
     words = pc.unique(column.filter(arrays.mask(lettered)))[:_MOST_BREAKS].drop_null().to_pylist()
-    if not (names := list(filter(column_words, words))):
+    if not (names := list(filter(is_name, words))):
         return []
     found = np.flatnonzero(arrays.truths(pc.is_in(column, arrays.strings(names))))[:_MOST_BREAKS]
     rows = _cells(table.take(arrays.integers(found)), 0, len(found))
-    return [index for index, cells in zip(found.tolist(), rows, strict=True) if _are_names(cells)]
-
-
-def _are_names(cells: list[str]) -> bool:
-    row = Row(0, cells)
-    known = sum(bool(column_words(cell)) for cell in cells)
-    return is_wordy(row) and len(set(row.filled)) == len(row.filled) < 2 * known
+    return [i for i, cells in zip(found.tolist(), rows, strict=True) if are_names(Row(0, cells))]
 
 
 class _Window:
@@ -237,7 +242,8 @@ class TableFinder:
     def _watch(self, block: Block) -> None:
         start = self._window.end
         self._window.add(block)
-        breaks = {start + i for i in (*block.gaps, *other_names(block.chunk.table, self.numeric))}
+        named = other_names(block.chunk.table, self.numeric, self.names)
+        breaks = {start + i for i in (*block.gaps, *named)}
         for index, misfit in block.misfits.items():
             if start + index > self._last_misfit + 1:
                 breaks.add(start + index)

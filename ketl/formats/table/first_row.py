@@ -1,4 +1,4 @@
-"""Whether a first row of text is data or names. No number shows it, so other signs must."""
+"""Whether a table's first row is data or names. Among text, only words and spelling show it."""
 
 import re
 import string
@@ -14,9 +14,14 @@ from ketl.formats.table.rows import (
     Row,
     beneath,
     counts_from,
+    heads_values,
+    is_data,
     is_value,
     is_word,
+    is_wordy,
+    typical,
     value_columns,
+    without_repeats,
 )
 
 _ADDRESS = re.compile(r"[a-z]+://\S+|www\.\S+|[^\s@]+@[^\s@]+\.\w+|(?:/[\w.-]+){2,}/?")
@@ -25,12 +30,34 @@ _SENTENCE = re.compile(r"(?:\S+ ){7,}\S+\.")
 _AFFIX = re.compile(r"^\w{2,}[./:]|^[A-Z]{3,}-(?=\w*(?:\d|[a-z][A-Z]))|\.[a-z]\w{1,3}$")
 _SHAPES = str.maketrans(string.ascii_letters + string.digits, "a" * 26 + "A" * 26 + "9" * 10)
 _REPEATS = re.compile(r"(.+?)\1+")
+_PROGRAMS_NAME = re.compile(r"[a-z][a-z\d ]*|\w*(?:_|[a-z][A-Z])\w*")
 _ANSWERS = frozenset({"yes", "no", "y", "n"})
 # A row that fewer rows of data would resemble than this share is not one of them.
 _RARE = 0.02
 
 
-def resembles_rows(row: Row, body: Sequence[Row]) -> bool:
+def may_be_data(row: Row, body: Sequence[Row]) -> bool:
+    """It is a header only where something shows that."""
+    others = without_repeats(row, body)
+    if _names_numbers(row, others) or _numbers_columns(row, typical(others)):
+        return False
+    if is_data(row, others) or _resembles_rows(row, typical(others)):
+        return True
+    return not _has_names(row, others) and not _stands_out(row, body)
+
+
+def _names_numbers(row: Row, body: Sequence[Row]) -> bool:
+    """Whether it has names over numbers. One word among figures may stand for a missing figure."""
+    if not heads_values(row, body):
+        return False
+    if is_wordy(row) or any(map(is_column_name, row.cells)):
+        return True
+    places = value_columns(body)
+    words = [place for place in places if is_word(row.cell(place))]
+    return 0 in words or len(words) >= sum(is_value(row.cell(place)) for place in places)
+
+
+def _resembles_rows(row: Row, body: Sequence[Row]) -> bool:
     """Whether something shows it to be one of the rows."""
     columns = _columns(row, body)
     if _has_trait(row, body, columns):
@@ -39,17 +66,26 @@ def resembles_rows(row: Row, body: Sequence[Row]) -> bool:
     if not _is_key(*columns[0]) and any(_is_category(cell, below) for cell, below in columns):
         return True
     codes = [_is_code(cell, below) for cell, below in columns if cell and _holds_codes(below)]
-    return bool(codes) and all(codes) and not has_names(row, body)
+    return bool(codes) and all(codes) and not _has_names(row, body)
 
 
-def has_names(row: Row, body: Sequence[Row]) -> bool:
+def _has_names(row: Row, body: Sequence[Row]) -> bool:
     """Whether they are `Q1,Q2` or `x,y`, or one is a common name, a year or a date."""
     columns = [each for each in _columns(row, body) if each[0]]
     cells = {cell for cell, below in columns if cell not in below}
     numbered = len(cells) > 1 and len({cell.rstrip(string.digits) for cell in cells}) == 1
     if len(cells) == len(columns) and (numbered or all(len(cell) == 1 for cell in cells)):
         return True
-    return any(map(is_column_name, cells)) or _are_periods([cell for cell, _ in columns])
+    if any(map(is_column_name, cells)):
+        return not _keeps_each_case(columns)
+    return bool(body) and _are_periods([cell for cell, _ in columns])
+
+
+def _keeps_each_case(columns: Sequence[tuple[str, list[str]]]) -> bool:
+    """Whether it is `title,My shop` over `save,Keep it`, whereas names agree with each other."""
+    cases = [{_case(each) for each in (cell, *below)} for cell, below in columns]
+    unknown = not all(is_column_name(cell) for cell, _ in columns)
+    return unknown and cases == [{"small"}, {"mixed"}] and len(columns[0][1]) > 1
 
 
 def _are_periods(cells: Sequence[str]) -> bool:
@@ -60,21 +96,29 @@ def _are_periods(cells: Sequence[str]) -> bool:
     return in_order or any(is_value(cell) and not cell.isdecimal() for cell in cells)
 
 
-def stands_out(row: Row, body: Sequence[Row]) -> bool:
+def _stands_out(row: Row, body: Sequence[Row]) -> bool:
     """Whether its words or its spelling are unlike those of the rows beneath it."""
     if 2 * count_column_words(row, body) > sum(map(is_word, row.cells)):
         return True
-    if body and row.cell(0) and not any(map(str.isalnum, "".join(filter(is_word, row.cells)))):
+    if not body:
+        return all(_PROGRAMS_NAME.fullmatch(cell.strip()) for cell in row.filled)
+    # `N/A` or a dash over numbers is a missing one.
+    over = (row.cell(place) for place in value_columns(body))
+    if any(cell and not is_word(cell) and not is_value(cell) for cell in over):
         return False
+    # Names have one letter case, whatever is beneath them.
+    cases = set(filter(None, map(_case, row.filled)))
+    # A first column of things, under the name of their kind, as in `Wine,Grape`.
+    kinds = (column_words(cell) == [cell] for cell in (row.cell(0), *beneath(0, body)))
+    if len(cases) == 1 and next(kinds) and len(body) > 1 and not any(kinds):
+        return True
     # A title over a wider table gets better advice later.
     if len(row.cells) == 1 < median_high([len(each.cells) for each in body] or [1]):
         return True
     columns = [each for each in _columns(row, body) if any(each)]
     if any(not below or _is_spelled_apart(cell, below) for cell, below in columns):
         return True
-    # Names have one letter case, whatever is beneath them.
-    case, *others = set(filter(None, map(_case, row.filled))) or {""}
-    if case and not others and any(case not in map(_case, below) for _, below in columns):
+    if len(cases) == 1 and any(cases.isdisjoint(map(_case, below)) for _, below in columns):
         return True
     return prod(_chance(cell, below) for cell, below in columns) < _RARE
 
@@ -117,7 +161,7 @@ def count_column_words(row: Row, body: Sequence[Row]) -> int:
     )
 
 
-def numbers_columns(row: Row, body: Sequence[Row]) -> bool:
+def _numbers_columns(row: Row, body: Sequence[Row]) -> bool:
     """Whether it is `station,1,2,3`, or `,0,1` as pandas writes, over rows that do not count."""
     corner, others = row.cell(0), row.cells[1:]
     labels = beneath(0, body)

@@ -10,7 +10,7 @@ from itertools import pairwise
 from statistics import median_high
 
 from ketl.formats.table.column_words import is_column_name
-from ketl.formats.table.header import Header, without_repeats
+from ketl.formats.table.header import Header
 from ketl.formats.table.rows import (
     BODY,
     Row,
@@ -22,6 +22,7 @@ from ketl.formats.table.rows import (
     same_cells,
     typical,
     value_columns,
+    without_repeats,
 )
 
 _TOTAL = re.compile(
@@ -36,7 +37,9 @@ _LABEL = re.compile(
 )
 _NOTE = re.compile(
     r"\s*(?:[*#©†]+ ?\w+ |[*©†]+ \w|[(\[]?\w[)\]] |copyright |end of (?:report|file|data|table)"
-    r"|(?:(?:data )?sources?|(?:foot)?notes?|quelle|total) ?:"
+    r"|(?:(?:data )?sources?|(?:foot)?notes?|notas?|total|quellen?|hinweis|anmerkung|fontes?"
+    r"|fuentes?|bron|källa|kilde|lähde|źródło|zdroj|forrás|izvor|sursa|kaynak|источник|出典"
+    r"|资料来源) ?[:\uff1a]"
     r"|(?:last )?(?:generated|exported|downloaded|extracted|updated)(?::| on | at | by | \d))",
     re.IGNORECASE,
 )
@@ -174,7 +177,7 @@ class FooterRules:
 
     def _is_total(self, row: Row) -> bool:
         """Whether it says so, or has nothing where other rows have their label."""
-        if total_label(row):
+        if total_label(row) or _says_total(row):
             return True
         return not row.cell(0) and all(other.cell(0) for other in typical(self._header.body)[:-1])
 
@@ -202,6 +205,12 @@ class FooterRules:
         label = total_label(last)
         if len(above) < (1 if label else _FEWEST_PARTS):
             return False
+        if _says_total(last) and any(map(_says_total, above)) and not label:
+            return False
+        # Figures such as `9 kg` or `4:30` cannot be added up, so the label must do.
+        figures = [cell for cell in last.filled[1:] if any(map(str.isdigit, cell))]
+        if _says_total(last) and figures and not any(map(_NUMBER.fullmatch, figures)):
+            return not any(map(_says_total, above))
         if not self._is_total(last):
             if not whole or not self._is_large(last):
                 return False
@@ -213,7 +222,7 @@ class FooterRules:
         if label and any(label == total_label(row) for row in above):
             return False
         above = [row for row in above if not total_label(row)]
-        if _is_plain_total(label) and self._lacks_cells(last, above):
+        if (_is_plain_total(label) or _says_total(last)) and self._lacks_cells(last, above):
             return True
         columns = _readings([*above, last], self._figures(above) if label else self._values)
         # A figure below all the others is neither their sum nor their mean.
@@ -241,6 +250,11 @@ def total_label(row: Row) -> str:
         return ""
     words = [cell.strip() for cell in row.cells if is_word(cell)]
     return words[0] if words and all(map(_LABEL.fullmatch, words)) else ""
+
+
+def _says_total(row: Row) -> bool:
+    """Whether its first cell is just `Total`, whatever the others hold."""
+    return bool(_TOTAL.fullmatch(row.cell(0).rstrip(":")))
 
 
 def _is_plain_total(label: str) -> bool:

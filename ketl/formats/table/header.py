@@ -12,14 +12,7 @@ from typing import NamedTuple
 
 from ketl.errors import ReadError
 from ketl.formats.options import TableOptions
-from ketl.formats.table.column_words import is_column_name
-from ketl.formats.table.first_row import (
-    count_column_words,
-    has_names,
-    numbers_columns,
-    resembles_rows,
-    stands_out,
-)
+from ketl.formats.table.first_row import count_column_words, may_be_data
 from ketl.formats.table.rows import (
     BODY,
     MANY,
@@ -35,9 +28,9 @@ from ketl.formats.table.rows import (
     is_value,
     is_word,
     is_wordy,
-    same_cells,
     typical,
     value_columns,
+    without_repeats,
 )
 
 RULE = re.compile(r"[-=+ ]*[-=]{2}[-=+ ]*")
@@ -108,46 +101,20 @@ def find_header(rows: Sequence[Row], label: str, options: TableOptions) -> Heade
     if body and all(map(RULE.fullmatch, body[0].filled)):
         return Header([*titles, body[0]], heads, body[1:])
     if options.header == "auto" and options.header_rows == 1:
-        others = without_repeats(heads[0], body)
+        first, others = heads[0], without_repeats(heads[0], body)
+        options.check_columns(len(first.cells), f"{label}, line {first.line}")
+        _refuse_more_names(first, others, label, options.skip_rows is None)
         if options.skip_rows is None:
-            _refuse_more_names(heads[0], others, label)
-            _refuse_labels(heads[0], others, label)
-            _refuse_preamble(heads[0], others, label)
-            _refuse_later_header(heads[0], others, label)
-        if not _names_numbers(heads[0], others):
-            _refuse_data(heads[0], body, label)
+            _refuse_labels(first, others, label)
+            _refuse_preamble(first, others, label)
+            _refuse_later_header(first, others, label)
+        if may_be_data(first, body):
+            raise ReadError(
+                f"{label}, line {first.line}: expected column names, but {first.shown} looks like "
+                "data. If the file has no header, set `header=False`, or give `names`. "
+                "If these are its names, set `header=True`."
+            )
     return Header(titles, heads, body)
-
-
-def without_repeats(head: Row, body: Sequence[Row]) -> Sequence[Row]:
-    if not any(head.cells[1:]):
-        return body
-    name = head.cell(1).lower()
-    return [r for r in body if r.cell(1).lower() != name or not same_cells(head, r, any_case=True)]
-
-
-def _names_numbers(row: Row, body: Sequence[Row]) -> bool:
-    """Whether it has names over numbers. One word among figures may stand for a missing figure."""
-    if not heads_values(row, body):
-        return False
-    if is_wordy(row) or any(map(is_column_name, row.cells)):
-        return True
-    places = value_columns(body)
-    words = [place for place in places if is_word(row.cell(place))]
-    return 0 in words or len(words) >= sum(is_value(row.cell(place)) for place in places)
-
-
-def _refuse_data(row: Row, body: Sequence[Row], label: str) -> None:
-    others = without_repeats(row, body)
-    if numbers_columns(row, typical(others)):
-        return
-    unmarked = not has_names(row, others) and not stands_out(row, body)
-    if unmarked or is_data(row, others) or resembles_rows(row, typical(others)):
-        raise ReadError(
-            f"{label}, line {row.line}: expected column names, but {row.shown} looks like data. "
-            "If the file has no header, set `header=False`, or give `names`. "
-            "If these are its names, set `header=True`."
-        )
 
 
 def _after_comments(rows: Sequence[Row]) -> int:
@@ -235,7 +202,8 @@ def _are_titles(titles: Sequence[Row], row: Row, body: Sequence[Row], label: str
         narrower = all(len(title.filled) < width for title in split)
         if not named:
             return set_off and narrower and all(map(is_sentence, split))
-        if narrower or set_off or all(t.shown.count(" ") > 1 or ":" in t.shown for t in split):
+        texts = (" ".join(map(str.strip, title.filled)) for title in split)
+        if narrower or set_off or all(text.count(" ") > 1 or ":" in text for text in texts):
             return True
         raise _two_readings(titles[0], row, label)
     if set_off:
@@ -270,20 +238,22 @@ def _in_one_column(rows: Sequence[Row], label: str) -> int:
     raise _two_readings(rows[0], rows[index], label)
 
 
-def _refuse_more_names(first: Row, body: Sequence[Row], label: str) -> None:
+def _refuse_more_names(first: Row, body: Sequence[Row], label: str, may_be_title: bool) -> None:
     """Stop where the rows beneath the header look like more of it."""
     count = 0
     for index, row in enumerate(body[: _MOST_HEADER_ROWS - 1]):
         wordy = is_wordy(row)
         rest = body[index + 1 :]
-        if _continues(first, row, rest) if wordy else _numbers_names(row, rest):
+        # Beneath two rows of names, a third needs less to show it, as `Date,,` over dates.
+        follows = count and wordy and heads_values(row, rest)
+        if follows or (_continues(first, row, rest) if wordy else _numbers_names(row, rest)):
             count = index + 2
-        if not wordy:
+        elif not wordy:
             break
     if not count:
         return
     last = body[count - 2]
-    if count > 2 and last.after_blank and not body[0].after_blank:
+    if may_be_title and count > 2 and last.after_blank and not body[0].after_blank:
         raise _two_readings(first, last, label)
     only = f"`skip_rows={last.line - 1}` to use only these, " if is_wordy(last) else ""
     raise ReadError(

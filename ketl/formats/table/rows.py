@@ -43,7 +43,7 @@ class Row(NamedTuple):
 
     @property
     def shown(self) -> str:
-        return excerpt(" ".join(cell.strip() for cell in self.filled))
+        return excerpt(" | ".join(cell.strip() for cell in self.filled))
 
     def cell(self, position: int) -> str:
         return self.cells[position].strip() if position < len(self.cells) else ""
@@ -157,6 +157,18 @@ def same_cells(row: Row, other: Row, any_case: bool) -> bool:
     fold = str.lower if any_case else str
     pairs = zip_longest(map(fold, row.cells), map(fold, other.cells), fillvalue="")
     return all(a.strip('\ufeff" ') == b.strip('\ufeff" ') for a, b in pairs)
+
+
+def without_repeats(head: Row, body: Sequence[Row]) -> Sequence[Row]:
+    """The rows that are not the header again, in any order."""
+    if not any(head.cells[1:]):
+        return body
+    names = {cell.strip().lower() for cell in head.cells}
+
+    def repeats(row: Row) -> bool:
+        return same_cells(head, row, any_case=True) or sorted(row.cells) == sorted(head.cells)
+
+    return [row for row in body if row.cell(1).lower() not in names or not repeats(row)]
 
 
 def is_sentence(row: Row) -> bool:
