@@ -81,8 +81,10 @@ class ExactDtype(ExtensionDtype):  # type: ignore[misc]
         return self.name
 
     def __str__(self) -> str:
-        """NumPy's word, by which DuckDB and Parquet's metadata know a column."""
-        return str(self.numpy_dtype) if self.kind in _IN_NUMPY else "object"
+        """DuckDB, polars and Parquet's metadata know a column by this. NumPy's has no gaps."""
+        if self.kind not in _IN_NUMPY:
+            return "object"
+        return str(pd.array(np.empty(0, self.numpy_dtype)).dtype)
 
     def __eq__(self, other: object) -> bool:
         """It equals "int64" and `int`, but not NumPy's dtype, which pandas would take it for."""
@@ -203,7 +205,8 @@ class ExactArray(ArrowExtensionArray):  # type: ignore[misc]
             wider[key] = value
             self.__class__, self.__dict__ = type(wider), vars(wider)
         else:
-            advice = f'use .astype("{wider.dtype}") first'
+            plain = wider.dtype.numpy_dtype if isinstance(wider, ExactArray) else "object"
+            advice = f'use .astype("{plain}") first'
             raise TypeError(f"A column of {self.dtype.name} cannot hold this value: {advice}")
 
     def to_numpy(self, dtype: Any = None, *args: Any, **options: Any) -> Any:

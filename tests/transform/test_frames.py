@@ -275,7 +275,7 @@ f.loc.__setitem__((f.n > 2, "x"), f.gap) or f
 f.loc.__setitem__((f.n > 2, "day"), pd.Timestamp("2000-01-01")) or f
 f.loc.__setitem__((0, ["word", "y", "seen", "zoned"]), None) or f
 f.update(pd.DataFrame({"gap": [1, np.nan, 2]})) or f
-[f.n.dtype == "int64", f.n.dtype == int, f.n.dtype == object, str(f.n.dtype)]
+[f.n.dtype == "int64", f.n.dtype == int, f.n.dtype == object]
 f[["n", "x", "word"]].select_dtypes("int64")
 f[["n", "x", "word"]].select_dtypes(int)
 f[["n", "x", "flag"]].dropna().infer_objects().select_dtypes(bool)
@@ -316,7 +316,6 @@ f.flag & f.n
 (f.seen - f.day) * f.gap
 f.word * f.n.abs()
 f.gap.astype("Int64") + f.n
-pd.read_parquet(io.BytesIO(f.to_parquet())).gap != 3
 """.strip().splitlines()
 # Only the frame's own class can mend these, since pandas treats every extension array so.
 IDIOMS_OF_THE_SUBCLASS = """
@@ -598,6 +597,7 @@ def test_other_libraries_take_a_frame():
     exact = given(EXACT, dtypes={"at": "time"})[["id", "price", "at"]].head(2)
     assert duckdb.from_df(exact).fetchall() == [(BIG, PRICE, time(9, 30)), (None, None, None)]
     frame = given(GAPS)[["gap", "flag"]]
+    assert pd.read_parquet(io.BytesIO(exact.iloc[:, :1].to_parquet())).iloc[0, 0].item() == BIG
     assert duckdb.from_df(frame[:3]).fetchall() == [(3, True), (None, None), (0, False)]
     column = pandera.Column(int, pandera.Check.ge(1), nullable=True)
     with pytest.raises(pandera.errors.SchemaError, match="failure cases: 0"):
