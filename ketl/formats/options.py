@@ -48,6 +48,19 @@ class TableOptions(Options):
     skip_footer: int = 0
     check_footer: bool = True
     comment: str | None = None
+    # These are applied later, but a row that has a name from one of them is the header.
+    columns: Sequence[str] | None = None
+    rename: Mapping[str, str] | None = None
+    dtypes: object = None
+
+    def names_one_of(self, cells: Sequence[str]) -> bool:
+        typed = self.dtypes if isinstance(self.dtypes, Mapping) else ()
+        named = {
+            str(name).lower() for name in (*(self.columns or ()), *(self.rename or ()), *typed)
+        }
+        return any(
+            cell.strip().lower().replace(" ", sign) in named for cell in cells for sign in " _"
+        )
 
     @property
     def has_header(self) -> bool:

@@ -604,6 +604,15 @@ def test_pages_with_several_titles_can_be_loaded_whole():
     assert read(text, **advice(message)[0], max_bad_rows=2)[1] == ROWS * 2
 
 
+@pytest.mark.parametrize(
+    "setting", [{"columns": ["hull_wood"]}, {"rename": {"Rig": "sails"}}, {"dtypes": {"rig": str}}]
+)
+def test_a_row_that_the_settings_name_is_the_header(setting):
+    text = "Hull Wood,Rig\nRed Oak,Yawl\nOld Teak,Sloop\n"
+    assert advice(failure(text, dtypes=str))[0] == {"header": False}
+    assert len(read(text, **setting)[1]) == 2
+
+
 def test_units_are_noticed_beneath_skipped_lines():
     text = "Boats\n" + SALES.replace("\n", "\n,Persons,\n", 1)
     assert read(text, skip_rows=1, **advice(failure(text, skip_rows=1))[0])[1] == SOLD
