@@ -21,13 +21,16 @@ def _plain(value: Any) -> Any:
     """The value in JSON's types."""
     if value is None or isinstance(value, str | int):
         return value
+    # NaT and a decimal's NaN are gaps, which equal nothing.
+    if isinstance(value, date | Decimal) and value != value:
+        return None
     if isinstance(value, float):
         return value if math.isfinite(value) else None if math.isnan(value) else str(value)
     if isinstance(value, Mapping):
         return {as_text(key): _plain(item) for key, item in value.items()}
     if isinstance(value, set | frozenset):
         value = sorted(value, key=as_text)
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple) or _is_pandas_list(value):
         return [_plain(item) for item in value]
     if type(value).__module__ == "numpy":
         return _plain_numpy(value)
@@ -39,6 +42,11 @@ def _plain(value: Any) -> Any:
     if isinstance(value, bytes | bytearray | memoryview):
         return base64.b64encode(value).decode()
     return f"{value:f}" if isinstance(value, Decimal) else str(value)
+
+
+def _is_pandas_list(value: Any) -> bool:
+    """As `unique` gives for each group. This module is used without importing pandas."""
+    return hasattr(value, "isna") and getattr(value, "ndim", 0) == 1
 
 
 def _plain_numpy(value: Any) -> Any:

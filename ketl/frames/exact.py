@@ -21,6 +21,7 @@ from ketl.frames.arithmetic import (
     kind,
     with_operators,
 )
+from ketl.frames.long import LONG_GAP, is_long, with_plain_gaps
 from ketl.frames.mixed import MixedArray
 
 if TYPE_CHECKING:
@@ -31,8 +32,6 @@ else:
     from pandas.api.extensions import ExtensionDtype
     from pandas.arrays import ArrowExtensionArray
 
-# Floats hold every integer below this.
-_EXACT_IN_FLOATS = 2**53
 _IN_NUMPY = "biuf"
 _UFUNCS: dict[np.ufunc, Callable[..., Any]] = {
     np.absolute: pc.abs_checked,
@@ -47,8 +46,10 @@ class ExactDtype(ExtensionDtype):  # type: ignore[misc]
 
     _metadata = ("pyarrow_dtype",)
 
-    def __init__(self, arrow: pa.DataType) -> None:
+    def __init__(self, arrow: pa.DataType, beyond_numpy: bool = False) -> None:
         self.pyarrow_dtype = arrow
+        # Whether NumPy could change a value: a long integer, or a boolean beside a gap.
+        self.beyond_numpy = beyond_numpy
         self._arrow = cast(Any, pd.ArrowDtype(arrow))
         self.numpy_dtype = self._arrow.numpy_dtype
 
@@ -81,10 +82,11 @@ class ExactDtype(ExtensionDtype):  # type: ignore[misc]
         return self.name
 
     def __str__(self) -> str:
-        """DuckDB, polars and Parquet's metadata know a column by this. NumPy's has no gaps."""
+        """DuckDB, polars and Parquet's metadata know a column by this."""
         if self.kind not in _IN_NUMPY:
             return "object"
-        return str(pd.array(np.empty(0, self.numpy_dtype)).dtype)
+        empty = np.empty(0, self.numpy_dtype)
+        return str((pd.array(empty) if self.beyond_numpy else empty).dtype)
 
     def __eq__(self, other: object) -> bool:
         """It equals "int64" and `int`, but not NumPy's dtype, which pandas would take it for."""
@@ -101,11 +103,12 @@ class ExactDtype(ExtensionDtype):  # type: ignore[misc]
         return ExactArray
 
     def _get_common_dtype(self, dtypes: list[Any]) -> Any:
-        """Floats are held in Arrow too, which refuses to round a long integer."""
+        """Floats are held in Arrow too. Beside long integers, only objects round nothing."""
         plain = [getattr(each, "numpy_dtype", each) for each in dtypes]
         kinds = {each.kind if isinstance(each, np.dtype) else "O" for each in plain}
-        if kinds == {"b"} or kinds <= set("iuf"):
-            return ExactDtype(pa.from_numpy_dtype(np.result_type(*plain)))
+        long = any(getattr(each, "beyond_numpy", False) for each in dtypes)
+        if kinds == {"b"} or kinds <= set("iu" if long else "iuf"):
+            return ExactDtype(pa.from_numpy_dtype(np.result_type(*plain)), long)
         return None
 
 
@@ -127,13 +130,24 @@ class ExactArray(ArrowExtensionArray):  # type: ignore[misc]
 
     @cached_property
     def dtype(self) -> ExactDtype:
-        return _dtype(as_arrow(self).type)
+        arrow = as_arrow(self)
+        gappy = types.is_boolean(arrow.type) and arrow.null_count > 0
+        return _dtype(arrow.type, gappy or self.is_long)
+
+    @cached_property
+    def is_long(self) -> bool:
+        """Whether a float could round an integer of it, or of the column that it is part of."""
+        arrow = as_arrow(self)
+        return types.is_signed_integer(arrow.type) and is_long(arrow)
 
     @property
-    def is_long(self) -> bool:
-        """Whether a float could round one of its integers."""
-        ends = pc.min_max(as_arrow(self)).as_py() if self.dtype.kind == "i" else {}
-        return any(abs(end or 0) >= _EXACT_IN_FLOATS for end in ends.values())
+    def gap(self) -> Any:
+        return LONG_GAP if self.is_long else np.nan
+
+    def _part(self, part: Any) -> Any:
+        if isinstance(part, ExactArray) and as_arrow(part).type == as_arrow(self).type:
+            part.is_long = self.is_long
+        return part
 
     @property
     def _data(self) -> Any:
@@ -153,7 +167,7 @@ class ExactArray(ArrowExtensionArray):  # type: ignore[misc]
 
     def _values_for_factorize(self) -> tuple[Any, Any]:
         """`merge` matches these. Arrow would round long integers that have a gap."""
-        return self.to_numpy() if self.is_long else as_arrow(self).to_numpy(), np.nan
+        return _objects(self).to_numpy() if self.is_long else as_arrow(self).to_numpy(), np.nan
 
     def _reduce(self, name: str, *, skipna: bool = True, **options: Any) -> Any:
         values = self
@@ -162,6 +176,8 @@ class ExactArray(ArrowExtensionArray):  # type: ignore[misc]
         elif name not in ("min", "max"):
             values = _counting(self)
         result = super(ExactArray, values)._reduce(name, skipna=skipna, **options)
+        if self.is_long and name in ("min", "max") and result is np.nan:
+            return LONG_GAP
         # As NumPy's, so that `~` negates and `.round` exists. Python's integers never overflow.
         return np.array(result)[()] if isinstance(result, bool | float) else result
 
@@ -170,7 +186,7 @@ class ExactArray(ArrowExtensionArray):  # type: ignore[misc]
         return totals.astype(self.dtype) if name in ("cummin", "cummax") else totals
 
     def operate(self, op: Operator, left: Any, right: Any) -> Any:
-        result = calculate(op, left, right, len(self))
+        result = calculate(op, with_plain_gaps(left), with_plain_gaps(right), len(self))
         return ExactArray(result) if isinstance(result, pa.Array | pa.ChunkedArray) else result
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
@@ -190,17 +206,22 @@ class ExactArray(ArrowExtensionArray):  # type: ignore[misc]
             return getattr(ufunc, method)(*map(inexact, inputs))
 
     def __iter__(self) -> Iterator[Any]:
-        return (np.nan if value is pd.NA else value for value in super().__iter__())
+        gap = self.gap
+        return (gap if value is pd.NA else value for value in super().__iter__())
 
     def __getitem__(self, key: Any) -> Any:
         found = super().__getitem__(key)
-        return np.nan if found is pd.NA else found
+        if isinstance(found, bool) and not as_arrow(self).null_count:
+            return np.bool_(found)  # As after `pd.read_csv`, so that `~` negates it.
+        return self.gap if found is pd.NA else self._part(found)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         # `where` and `replace` assign to a fresh copy, whose dtype nothing has relied on yet.
-        fresh = "dtype" not in vars(self)
+        fresh, value = "dtype" not in vars(self), with_plain_gaps(value)
         if (wider := _holding(self, value)) is self:
             super().__setitem__(key, value)
+            if not vars(self).get("is_long"):
+                vars(self).pop("is_long", None)
         elif fresh:
             wider[key] = value
             self.__class__, self.__dict__ = type(wider), vars(wider)
@@ -216,6 +237,8 @@ class ExactArray(ArrowExtensionArray):  # type: ignore[misc]
             return np.fromiter(self, object)
         if dtype is None and as_arrow(self).null_count and self.is_long:
             dtype = object
+        if self.is_long and not args and dtype is not None and np.dtype(dtype) == object:
+            options.setdefault("na_value", LONG_GAP)
         return super().to_numpy(dtype, *args, **options)
 
     def astype(self, dtype: Any, copy: bool = True) -> Any:
@@ -225,6 +248,12 @@ class ExactArray(ArrowExtensionArray):  # type: ignore[misc]
             return ExactArray(pc.trunc(as_arrow(self)).cast(dtype.pyarrow_dtype))
         return super().astype(dtype, copy)
 
+    def copy(self) -> Any:
+        return self._part(super().copy())
+
+    def view(self, dtype: Any = None) -> Any:
+        return self._part(super().view(dtype))
+
     def fillna(self, value: Any, limit: int | None = None, copy: bool = True) -> Any:
         return self._for(value).fillna(value, limit, copy)
 
@@ -232,7 +261,8 @@ class ExactArray(ArrowExtensionArray):  # type: ignore[misc]
         return self._for(fill_value).shift(periods, fill_value)
 
     def take(self, indices: Any, allow_fill: bool = False, fill_value: Any = None) -> Any:
-        return self._for(fill_value).take(indices, allow_fill, fill_value)
+        taken = self._for(fill_value).take(indices, allow_fill, fill_value)
+        return self._part(taken) if pd.isna(fill_value) else taken
 
     def _for(self, value: Any) -> Any:
         """What can take the value: Arrow's own methods, or a wider array."""
@@ -247,12 +277,15 @@ class ExactArray(ArrowExtensionArray):  # type: ignore[misc]
             return np.array(pc.is_in(as_arrow(self), as_arrow(values)))
         floats = kind(self) == "decimal" and kind(values) in ("floating", "mixed-integer-float")
         held = pd.Series(inexact(self)) if floats else _objects(self)
-        return held.isin(values).to_numpy(copy=True)
+        found = held.isin(values).to_numpy(copy=True)
+        wants_gap = self.is_long and any(value is LONG_GAP for value in values)
+        return found | self.isna() if wants_gap else found
 
     def map(self, mapper: Any, na_action: Any = None) -> Any:
         if not callable(mapper):
             return _objects(self).map(mapper, na_action).to_numpy(copy=True)
-        results = [v if na_action and v is np.nan else mapper(v) for v in self.to_numpy(object)]
+        results = [v if na_action and v is self.gap else mapper(v) for v in self.to_numpy(object)]
+        results = [np.nan if v is LONG_GAP else v for v in results] if self.is_long else results
         # pandas would make floats of integers that have a gap among them.
         mapped = pd.Series(results, dtype=object)
         if kind(mapped) == "integer" and mapped.dropna().abs().max() < 2**63:
@@ -261,7 +294,7 @@ class ExactArray(ArrowExtensionArray):  # type: ignore[misc]
 
 
 def _objects(array: ExactArray) -> "pd.Series[Any]":
-    return pd.Series(array.to_numpy(object), dtype=object)
+    return pd.Series(array.to_numpy(object, na_value=np.nan), dtype=object)
 
 
 def _counting(array: ExactArray) -> ExactArray:
@@ -275,7 +308,7 @@ def _holding(array: ExactArray, value: Any) -> Any:
     if held == given or (held == "mixed" and given != "string") or np.all(pd.isna(value)):
         return array
     if given not in _NUMBERS:
-        return MixedArray(array.to_numpy(object, copy=True))
+        return MixedArray(array.to_numpy(object, copy=True, na_value=np.nan))
     if held in WHOLE and given != "integer":
         numbers = pd.Series(inexact(value)).astype(float).dropna()
         if ((numbers % 1 != 0) | (numbers.abs() >= 2**63)).any():

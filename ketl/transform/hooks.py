@@ -20,7 +20,7 @@ from ketl.transform.canonical import column_of, kind_of
 from ketl.transform.file_frames import Frames
 from ketl.transform.inputs import discard, tables_of, write_parts
 from ketl.transform.names import check_reserved, distinct, keys_of
-from ketl.transform.outputs import each_frame, to_table
+from ketl.transform.outputs import RoundingCheck, each_frame, to_table
 from ketl.transform.transformer import Transformer, combines
 
 # What pandas says when code expects a type of a column that is still undecided.
@@ -48,7 +48,9 @@ def transform(transformer: Transformer, file: CachedFile, rows: Rows, scratch: P
                         return  # With no rows there are no types, and nothing to lose.
                     hint = f"With no values yet, {empty} can only get a type from `dtypes`."
                     raise HookError(f"{str(error).rstrip('.')}. {hint}") from error.__cause__
-                table = _output(frame, origin, rows.columns)
+                made = _output(frame, origin, rows.columns)
+                RoundingCheck([table]).check(made, origin)
+                table = made
             _validate(transformer, table, file)
             if not combines(transformer):
                 _check_schema(transformer, table, file.label)
@@ -66,10 +68,12 @@ def combine(
 ) -> Rows:
     origin = f"{type(transformer).__name__}.combine()"
     given = unify(each.columns for each in rows)
+    rounding = RoundingCheck(table for each in rows for table in tables_of(each, streaming=True))
 
     def results() -> Iterator[pa.Table]:
         for frame in each_frame(transformer, "combine", "", Frames(files, rows)):
             table = _output(frame, origin, given)
+            rounding.check(table, origin)
             _check_schema(transformer, table, origin)
             yield table
 

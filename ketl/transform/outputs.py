@@ -1,8 +1,10 @@
 """Whatever frames a user's hook returns, as Arrow tables of ketl's kinds."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import date, datetime, time
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,7 @@ import pyarrow.compute as pc
 from ketl.columns import DECIMAL_DIGITS, FLOAT_DIGITS, Column
 from ketl.errors import ReadError, calling
 from ketl.frames import DATE
+from ketl.frames.long import is_long
 from ketl.transform.canonical import canonical, kind_of
 from ketl.values import as_text
 
@@ -74,6 +77,35 @@ def to_table(frame: Any, origin: str, dates: Collection[str], exact: bool = True
                 'Round them with .dt.round("us"), or keep them with .astype("string").'
             )
     return pa.Table.from_arrays(columns, names=[name for name, _ in given])
+
+
+class RoundingCheck:
+    """Stops where pandas has made floats of long integers, as it does beside None or a fraction."""
+
+    def __init__(self, given: Iterable[pa.Table]) -> None:
+        self._given = given
+
+    @cached_property
+    def _rounded(self) -> dict[str, list[float]]:
+        """It is needed only for very large floats, so the given rows are seldom read."""
+        found: dict[str, list[float]] = defaultdict(list)
+        for table in self._given:
+            for name, values in zip(table.column_names, table.columns, strict=True):
+                if pa.types.is_integer(values.type) and is_long(values):
+                    found[name] += [float(n) for n in values.to_pylist() if n and float(n) != n]
+        return found
+
+    def check(self, table: pa.Table, origin: str) -> None:
+        for name, values in zip(table.column_names, table.columns, strict=True):
+            large = pa.types.is_floating(values.type) and is_long(values)
+            for source, rounded in self._rounded.items() if large else ():
+                if np.isin(values.to_numpy(), rounded).any():
+                    raise ReadError(
+                        f"{origin} gave floats in column {name!r}, which round the long integers "
+                        f"of {source!r}. pandas does that beside None or a fraction: use pd.NA or "
+                        f"dtype=object there, or set `dtypes={{{source!r}: 'string'}}`, or "
+                        "'float64' if they may be rounded."
+                    )
 
 
 def _as_dates(array: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:

@@ -275,7 +275,8 @@ f.loc.__setitem__((f.n > 2, "x"), f.gap) or f
 f.loc.__setitem__((f.n > 2, "day"), pd.Timestamp("2000-01-01")) or f
 f.loc.__setitem__((0, ["word", "y", "seen", "zoned"]), None) or f
 f.update(pd.DataFrame({"gap": [1, np.nan, 2]})) or f
-[f.n.dtype == "int64", f.n.dtype == int, f.n.dtype == object]
+[~f.flag.iloc[0] if f.flag.notna().all() else 0]
+[f.n.dtype == "int64", f.n.dtype == int, f.n.dtype == object, str(f.n.dtype)]
 f[["n", "x", "word"]].select_dtypes("int64")
 f[["n", "x", "word"]].select_dtypes(int)
 f[["n", "x", "flag"]].dropna().infer_objects().select_dtypes(bool)
@@ -415,6 +416,7 @@ EXACT = f"""id,n,price,at,day,seen
 ,0,,,,
 5,-7,0.05,17:00:00,9999-12-31,2031-01-31 00:00:00
 """
+DAYS_IN_JSON = '["2031-07-04T00:00:00",null]'
 NEIGHBOURS = [BIG, None, 5, BIG + 1]
 PRICE = Decimal("1234567890123456.10")
 
@@ -445,6 +447,26 @@ def loaded(code):
         ("pd.Series(f.id.values)", [BIG, None, 5]),
         ("pd.Series(f[['id', 'n']].values[:, 0])", [BIG, None, 5]),
         ("pd.Series([str(row.n) for _, row in f[['id', 'n']][1:].iterrows()])", ["0", "-7"]),
+        ("pd.Series(f.id.tolist())", [BIG, None, 5]),
+        ("pd.Series(f.id.tolist()).astype('Int64')", [BIG, None, 5]),
+        ("pd.DataFrame(f.to_dict('records')).id", [BIG, None, 5]),
+        ("pd.DataFrame(f.itertuples()).id", [BIG, None, 5]),
+        ("pd.DataFrame([row for _, row in f.iterrows()]).id", [BIG, None, 5]),
+        ("f.apply(lambda row: row.id + 1 if row.n >= 0 else row.n, axis=1)", [BIG + 1, None, -7]),
+        ("f.apply(lambda row: row.id > 5 or row.id != 5, axis=1)", [True, True, False]),
+        ("f.assign(x=0.5)[['id', 'x']].apply(lambda row: row.id, axis=1)", [BIG, None, 5]),
+        ("f.groupby('n').id.apply(lambda s: s.max()).reset_index(drop=True)", [5, None, BIG]),
+        ("f.groupby('n').apply(lambda g: g.iloc[0]).id.reset_index(drop=True)", [5, None, BIG]),
+        ("f.n.map(dict(zip(f.n, f.id)))", [BIG, None, 5]),
+        ("f.id.isin(f.id.head(2).tolist())", [True, True, False]),
+        ("f.id.isin([BIG - 1, np.nan])", [False, True, False]),
+        ("pd.concat([f.id, f.id.head(1) * np.nan])", [BIG, None, 5, None]),
+        ("pd.concat([f.id[:1], f.n[:1] / 2])", [Decimal(BIG), Decimal("1.5")]),
+        ("f.replace('^ *$', np.nan, regex=True).id", [BIG, None, 5]),
+        ("f.apply(lambda r: r.id if r.n else pd.NA, axis=1)", [BIG, None, 5]),
+        ("f.id == pd.Series(f.id.tolist())", [True, False, True]),
+        ("f.id / 2", [BIG / 2, None, 2.5]),
+        ("pd.Series([f.id.unique(), f.day[:2].tolist()])", [f"[{BIG},null,5]", DAYS_IN_JSON]),
         ("f.id.shift()", [None, BIG, None]),
         ("f.id.fillna(0)", [BIG, 0, 5]),
         ("f.id.where(f.n > 0)", [BIG, None, None]),
@@ -485,7 +507,7 @@ def test_integers_and_decimals_stay_exact(code, expected):
         ("f.copy().loc.__setitem__((f.n > 0, 'n'), 0.5)", "float64"),
         ("f.update(pd.DataFrame({'n': [0.5]}))", "float64"),
         ("f.id * f.id", "overflow"),
-        ("pd.concat([f.id, f.n / 2])", "not in range"),
+        ("f.apply(lambda r: r.id if r.n else None, axis=1)", "round the long integers of 'id'"),
     ],
 )
 def test_an_integer_is_never_cut_to_fit(code, words):
@@ -513,6 +535,16 @@ def test_an_integer_is_never_cut_to_fit(code, words):
 )
 def test_a_column_that_passes_through_keeps_its_type(code, kinds):
     assert list(loaded(code).attrs["types"].values()) == kinds.split()
+
+
+def test_combine_may_round_only_integers_that_are_declared_floats():
+    class Rounding(ketl.Transformer):
+        def combine(self, frames):
+            return pd.concat(frames)[["id"]].astype(float)
+
+    with pytest.raises(ketl.KetlError, match="round the long integers of 'id'"):
+        Table(Rounding()).load(EXACT)
+    assert Table(Rounding(dtypes={"id": "float64"})).load(EXACT)["id"] == [float(BIG), None, 5]
 
 
 def test_dates_stay_dates_through_read_and_combine():
