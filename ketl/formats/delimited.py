@@ -183,7 +183,9 @@ class Body:
     def _uncommented(self, record: Record) -> Record:
         """With its cells, if it only starts as the file's comments do."""
         cells = split_line(record.text, self.dialect, self.text.options)
-        among_rows = record.line > self.finder.header.first.line and len(cells) == self.fields
+        # Any line fits one column, so there only its place tells.
+        placed = self.fields > 1 or record.line > self.finder.header.first.line
+        among_rows = placed and len(cells) == self.fields
         if self._fits(cells) and is_row(Row(0, cells), self._value_columns, among_rows):
             return record._replace(cells=cells, comment=False)
         return record

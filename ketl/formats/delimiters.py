@@ -31,8 +31,8 @@ _LONGER = {
 }
 # One value, though it has colons or spaces.
 _TIME_OR_URL = re.compile(r"\b\d\d?:\d\d\b(?![.,])|\d:\d\d:|\b[A-Z][a-z]{2,8},? \d{4}\b|://")
-# Unlike `1 234.50` or `020 7946`, these are no single value.
 _NUMBER = r"-?[\d.]+(?:[eE][-+]?\d+)?"
+# Unlike `1 234.50` or `020 7946`, these are no single value.
 _TWO_NUMBERS = re.compile(rf"(?!\d+ (?:\d{{3,}}|\d{{3}}\.\d+)$){_NUMBER} {_NUMBER}")
 # Aligned figures, or a fraction beside others.
 _MEASURED = re.compile(r"\d  |(?<![^ ])-?\d*\.\d+ ")
@@ -48,11 +48,18 @@ def read_head(text: Text, name: str, notes: list[str]) -> Head:
         text.take(len(hint[0]))
     sample = _sample_text(text)
     head = head_with(text, delimiter, sample) if delimiter else _find_delimiter(text, name, sample)
+    if head.dialect.comments and not text.options.comment and _starts_on(head, text.line):
+        # What seemed a comment is the header.
+        head = head_in(text, head.dialect._replace(comments=()))
     if marks := bare_marks(head.dialect.comments, head.rows):
         head = head_in(text, head.dialect._replace(comments=marks))
     if head.dialect.quote and head.dialect.quote != text.options.quote:
         notes.append("read single quotes as quoting; `quote=None` keeps them as text")
     return head
+
+
+def _starts_on(head: Head, line: int) -> bool:
+    return isinstance(head.header, Header) and head.header.first.line == line
 
 
 def _sample_text(text: Text) -> str:
@@ -101,7 +108,9 @@ def _spaced_numbers(text: Text, sample: str) -> Head | None:
     lines = [line.strip() for line in sample.splitlines()[1:BODY] if line.strip()]
     if len({line.count("\t") for line in lines}) < 2 or len({len(s.split()) for s in lines}) > 1:
         return None
-    if not all(is_value(cell) for line in lines for cell in line.split()):
+    # An empty cell shows that each tab counts.
+    cells = [cell.split() for line in lines for cell in line.split("\t")]
+    if not all(numbers and all(map(is_value, numbers)) for numbers in cells):
         return None
     return head_in(text, head_with(text, " ", sample).dialect._replace(padded=True))
 
@@ -226,7 +235,10 @@ def _one_column(text: Text, heads: list[Head], single: Head) -> Head:
         if not split:
             continue
         onward = len(head.rows) - head.rows.index(split[0])
-        if isinstance(head.header, ReadError) and (head.faults or 2 * len(split) > onward):
+        # One line over text that is all split has only the two readings that follow.
+        lone = len(split) >= beneath and not any(map(is_value, split[0].cells))
+        titled = head.faults or (2 * len(split) > onward and not lone)
+        if isinstance(head.header, ReadError) and titled:
             if min(len(row.cells) for row in split[-BODY:]) > 3:
                 raise head.header
             setting = one_column_setting(text)

@@ -183,7 +183,9 @@ def _commented_names(
     prose = dialect.delimiter == " " and comment.line > 1 and comment.text[1:2] == " "
     if prose and options.header is not True:
         return []
-    fits = len(first.filled) <= len(cells) <= len(first.cells) and not is_header(first, rows[1:])
+    # A first line such as `% of fleet,town` is no sign of comments by itself.
+    needed = comment.line == 1 or not is_header(first, rows[1:])
+    fits = needed and len(first.filled) <= len(cells) <= len(first.cells)
     return [Row(comment.line, cells)] if fits and any(map(str.isalnum, comment.text)) else []
 
 

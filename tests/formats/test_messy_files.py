@@ -106,6 +106,9 @@ def test_messy_files_read_like_the_clean_one(form):
         ("# Paint\nhex,name\n#fff,white\nred,red\n", [("#fff", "white"), ("red", "red")]),
         ("**Name**,City\n**Ann**,Aby\nBo,Bry\n", None),
         (";;\nyear;town;n\n;;4\n2031;Bry;5\n", [(None, None, 4), (2031, "Bry", 5)]),
+        ("n\tpaid in\tpaid out\n1\t5\t\n2\t\t7\n", [(1, 5, None), (2, None, 7)]),
+        ("# of boats,rank\nmany,low\nfew,2\nsome,1\n", None),
+        ("firm,day\nBay,2031-01-25\nElf,2031-01-28\nOm,2031-01-29\nTotal,2031-01-25\n", None),
         ("% of fleet,town\n30,Aby\n70,Bry\n", [(30, "Aby"), (70, "Bry")]),
         ("Phone\n020 7946 0018\n020 7946 0019\n020 7946 0020\n", None),
         ("type,alias\nint,integer\nstr,text\n", None),
@@ -263,6 +266,7 @@ ADVISED = {
         {"header_rows": 3},
         [(1, 185.5, 188.5), (2, 184.5, 185.5)],
     ),
+    "no header and starred rows": ("* Ann,Aby\n* Bo,Bry\nCy,Cly\n", {"header": False}, None),
     "no header over codes": ("AB12,x\nCD34,y\nEF56,z\n", {"header": False}, None),
     "no header over mail": ("Ann,a@a.example\nBo,b@b.example\n", {"header": False}, None),
     "no header over sorted names": ("Ann\nBo\nCy\nDi\nEd\nFlo\n", {"header": False}, None),
@@ -572,6 +576,7 @@ def test_the_first_advice_gives_the_right_rows(form):
         ("t,depth\nlow,high\n1,2\n3,4\n", 3),
         ("Street address\n12 Quay\n14 Mill\n", 2),
         ("2030,7\n1,2\n", 1),
+        ("Name\nLee, Ann\nRay, Bo\n", 2),
         ("hull,rig\noak,yawl\nteak,sloop\n", 2),
         (",Owner,\nAnn,red,cat\nBo,blue,dog\n", 2),
         (SALES + "Whole coast,480,20\n", 4),
@@ -616,6 +621,11 @@ def test_a_row_that_the_settings_name_is_the_header(setting):
 def test_units_are_noticed_beneath_skipped_lines():
     text = "Boats\n" + SALES.replace("\n", "\n,Persons,\n", 1)
     assert read(text, skip_rows=1, **advice(failure(text, skip_rows=1))[0])[1] == SOLD
+
+
+def test_one_column_with_commas_gets_no_advice_that_fails():
+    text = "Name\nLee, Ann\nRay, Bo\nYoung, Cy\n"
+    assert {"skip_rows": 0} not in advice(failure(text))
 
 
 def test_row_names_get_the_first_column():

@@ -16,6 +16,7 @@ from ketl.formats.table.rows import (
     Row,
     heads_values,
     is_data,
+    is_period,
     is_value,
     is_word,
     is_wordy,
@@ -209,6 +210,7 @@ class FooterRules:
             return False
         # Figures such as `9 kg` or `4:30` cannot be added up, so the label must do.
         figures = [cell for cell in last.filled[1:] if any(map(str.isdigit, cell))]
+        figures = [cell for cell in figures if not is_period(cell.partition(" ")[0])]
         if _says_total(last) and figures and not any(map(_NUMBER.fullmatch, figures)):
             return not any(map(_says_total, above))
         if not self._is_total(last):
