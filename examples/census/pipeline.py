@@ -71,7 +71,7 @@ loaders = [ketl.DatabaseLoader(DATABASE, table="bds{codes}", on_missing="delete"
 if PARQUET:
     loaders.append(ketl.ParquetLoader(PARQUET, path="bds{codes}.parquet", on_missing="delete"))
 
-# The name says whose rows these are, wherever this file is copied or moved.
+# The name says whose rows these are, so that they stay its own if this file is moved.
 pipeline = ketl.Pipeline(extractors >> Measures() >> loaders, name="census")
 
 if __name__ == "__main__":
