@@ -21,8 +21,8 @@ def _plain(value: Any) -> Any:
     """The value in JSON's types."""
     if value is None or isinstance(value, str | int):
         return value
-    # NaT and a decimal's NaN are gaps, which equal nothing.
-    if isinstance(value, date | Decimal) and value != value:
+    # Gaps in a frame. A plain decimal's NaN is a value, as it is in PostgreSQL.
+    if isinstance(value, date | Decimal) and type(value) is not Decimal and value != value:
         return None
     if isinstance(value, float):
         return value if math.isfinite(value) else None if math.isnan(value) else str(value)

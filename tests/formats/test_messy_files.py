@@ -628,6 +628,10 @@ def test_one_column_with_commas_gets_no_advice_that_fails():
     assert {"skip_rows": 0} not in advice(failure(text))
 
 
+def test_a_lone_sentence_is_no_empty_table():
+    assert "looks like an error message" in failure("Service unavailable, try later")
+
+
 def test_row_names_get_the_first_column():
     assert read("a\tb\nx\t1\t2\n", row_names=True) == (["column_1", "a", "b"], [("x", 1, 2)])
 

@@ -109,9 +109,10 @@ def find_header(rows: Sequence[Row], label: str, options: TableOptions) -> Heade
             _refuse_preamble(first, others, label)
             _refuse_later_header(first, others, label)
         if may_be_data(first, body) and not options.names_one_of(first.filled):
+            like = "data" if body else "an error message, or one row of data"
             raise ReadError(
                 f"{label}, line {first.line}: expected column names, but {first.shown} looks like "
-                "data. If the file has no header, set `header=False`, or give `names`. "
+                f"{like}. If the file has no header, set `header=False`, or give `names`. "
                 "If these are its names, set `header=True`."
             )
     return Header(titles, heads, body)
