@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from ketl.formats.options import DelimitedOptions
-from ketl.formats.table.rows import Row, holds_values, is_sentence, is_value, is_word
+from ketl.formats.table.rows import Row, is_sentence, is_value, is_word
 from ketl.formats.text import Buffer
 
 _MARK = "#|//|[!%*]|--"
@@ -12,7 +12,7 @@ _MARK = "#|//|[!%*]|--"
 _OPENING = re.compile(rf"(?:(?:{_MARK})[^\r\n]*+\s*+)++(?=.)".encode())
 # `#12` or `#fff` may be a value.
 _EVIDENT = re.compile(rf"(?<![^\r\n])({_MARK})(?:\1*[ \r\n]|(?<=#)#)")
-_ANY = re.compile(r"#|//|--(?= )|[%;!](?= )")
+_ANY = re.compile(rf"#|//|(?:{_MARK}|;)(?= )")
 
 
 def comment_starts(text: Buffer[DelimitedOptions]) -> tuple[str, ...]:
@@ -20,17 +20,12 @@ def comment_starts(text: Buffer[DelimitedOptions]) -> tuple[str, ...]:
     options = text.options
     if options.comment:
         return (options.comment,)
-    if options.skip_rows is not None or not (opening := _OPENING.match(text.data, text.at)):
+    # These settings say where the header is, and it may start as a comment does.
+    placed = options.skip_rows is not None or options.header is True or options.header_rows > 1
+    if placed or not (opening := _OPENING.match(text.data, text.at)):
         return ()
     marks = dict.fromkeys(_EVIDENT.findall(opening[0].decode()))
     return tuple(mark + end for mark in marks for end in (" ", "\n", "\r", mark))
-
-
-def bare_marks(starts: tuple[str, ...], rows: Sequence[Row]) -> tuple[str, ...]:
-    """Where rows start with a number, the mark alone shows a comment, as in `#7,draft`."""
-    marks = tuple(start[:-1] for start in starts if start.endswith("\n"))
-    unmarked = [row for row in rows if not row.cells[0].startswith(marks)] if marks else []
-    return marks if len(unmarked) > 2 and holds_values(0, unmarked[1:]) else ()
 
 
 def comment_advice(line: str) -> str:
@@ -43,5 +38,4 @@ def is_row(row: Row, value_columns: Sequence[int], among_rows: bool) -> bool:
     cells = list(map(row.cell, value_columns))
     if any(map(is_value, cells)) and not any(map(is_word, cells)):
         return True
-    prose = re.fullmatch(_MARK, row.cell(0)) or (len(row.filled) > 1 and is_sentence(row))
-    return among_rows and not prose and 0 not in value_columns
+    return among_rows and not (len(row.filled) > 1 and is_sentence(row))

@@ -183,9 +183,11 @@ class Body:
     def _uncommented(self, record: Record) -> Record:
         """With its cells, if it only starts as the file's comments do."""
         cells = split_line(record.text, self.dialect, self.text.options)
-        # Any line fits one column, so there only its place tells.
-        placed = self.fields > 1 or record.line > self.finder.header.first.line
-        among_rows = placed and len(cells) == self.fields
+        beneath = record.line > self.finder.header.first.line
+        # A sentence may fit one column, or spaces, by chance. Above numbers it is no row.
+        by_chance = self.dialect.delimiter == " " or (self.fields == 1 and not beneath)
+        among_rows = len(cells) == self.fields or (beneath and len(cells) > 1)
+        among_rows &= not (by_chance and self._value_columns)
         if self._fits(cells) and is_row(Row(0, cells), self._value_columns, among_rows):
             return record._replace(cells=cells, comment=False)
         return record

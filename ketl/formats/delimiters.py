@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from ketl.errors import ReadError
-from ketl.formats.comments import bare_marks, comment_starts
+from ketl.formats.comments import comment_starts
 from ketl.formats.dialect import SAMPLE_BYTES, Head, Text, head_in, head_with
 from ketl.formats.table import SEARCHED, Header, Row
 from ketl.formats.table.rows import (
@@ -34,6 +34,7 @@ _TIME_OR_URL = re.compile(r"\b\d\d?:\d\d\b(?![.,])|\d:\d\d:|\b[A-Z][a-z]{2,8},? 
 _NUMBER = r"-?[\d.]+(?:[eE][-+]?\d+)?"
 # Unlike `1 234.50` or `020 7946`, these are no single value.
 _TWO_NUMBERS = re.compile(rf"(?!\d+ (?:\d{{3,}}|\d{{3}}\.\d+)$){_NUMBER} {_NUMBER}")
+_GROUPED = re.compile(r"(?<![\d.])\d{1,3} \d{3}(?!\d)")
 # Aligned figures, or a fraction beside others.
 _MEASURED = re.compile(r"\d  |(?<![^ ])-?\d*\.\d+ ")
 
@@ -51,8 +52,6 @@ def read_head(text: Text, name: str, notes: list[str]) -> Head:
     if head.dialect.comments and not text.options.comment and _starts_on(head, text.line):
         # What seemed a comment is the header.
         head = head_in(text, head.dialect._replace(comments=()))
-    if marks := bare_marks(head.dialect.comments, head.rows):
-        head = head_in(text, head.dialect._replace(comments=marks))
     if head.dialect.quote and head.dialect.quote != text.options.quote:
         notes.append("read single quotes as quoting; `quote=None` keeps them as text")
     return head
@@ -111,6 +110,8 @@ def _spaced_numbers(text: Text, sample: str) -> Head | None:
     # An empty cell shows that each tab counts.
     cells = [cell.split() for line in lines for cell in line.split("\t")]
     if not all(numbers and all(map(is_value, numbers)) for numbers in cells):
+        return None
+    if text.options.ragged or any(map(_GROUPED.search, lines)):
         return None
     return head_in(text, head_with(text, " ", sample).dialect._replace(padded=True))
 
@@ -175,7 +176,7 @@ def one_column_setting(text: Text) -> str:
 
 def _rare(text: Text, sample: str, delimiters: Sequence[str]) -> Head | None:
     """A single column may hold these too, so each must split every row alike, and show more."""
-    lines = sample.splitlines()[:BODY]
+    lines, named = sample.splitlines()[:BODY], text.options.has_header
     for delimiter in delimiters:
         if 2 * sum(delimiter in line for line in lines) <= len(lines):
             continue
@@ -202,7 +203,7 @@ def _rare(text: Text, sample: str, delimiters: Sequence[str]) -> Head | None:
             return head
         elif head.dialect.spaced:
             return None
-        elif value_columns(rows[1:]) or min(head.width, len(rows)) > 2:
+        elif value_columns(rows[1:]) or (min(head.width, len(rows)) > 2 and named):
             raise _uncertain(text, delimiter, head.width)
     return None
 
@@ -211,10 +212,12 @@ def _parts_numbers(head: Head, rows: Sequence[Row]) -> bool:
     """Whether spaces or colons stand between numbers, in a way that they do in no single value."""
     numeric = len(value_columns(rows[1:]))
     lines = [head.dialect.delimiter.join(row.filled) for row in rows[1:]]
+    if head.width == 2:
+        # Codes such as `114 55` are all of one length.
+        uneven = len(set(map(len, lines))) > 1 or "." in lines[0]
+        return numeric == 2 and uneven and any(map(_TWO_NUMBERS.fullmatch, lines))
     if numeric and len(rows) > 2 and head.dialect.spaced:
         return True
-    if head.width == 2:
-        return numeric == 2 and any(map(_TWO_NUMBERS.fullmatch, lines))
     measured = numeric > 1 and any(map(_MEASURED.search, lines))
     return measured or (numeric > 0 and not any(map(is_word, rows[1].cells)))
 

@@ -13,7 +13,6 @@ from ketl.formats.splitter import Dialect, Record, records, split_line
 from ketl.formats.table import SEARCHED, Header, Row, find_header
 from ketl.formats.table.rows import (
     BODY,
-    is_header,
     is_value,
 )
 from ketl.formats.text import Buffer, no_table
@@ -22,6 +21,7 @@ Text = Buffer[DelimitedOptions]
 
 # The rows that decide are those that begin in this many bytes, and at least three.
 SAMPLE_BYTES = 1 << 16
+_MARKED = re.compile(r"\W")
 
 
 class Head(NamedTuple):
@@ -149,7 +149,7 @@ def head_in(text: Text, dialect: Dialect) -> Head:
     alike, blank = 0, False
     comment, place = None, 0
     for record in _first_records(text, dialect):
-        if record.comment and all(row.cells[0][:1] == record.text[0] for row in rows):
+        if record.comment and all(_MARKED.match(row.cells[0]) for row in rows):
             comment, place = record, len(rows)
         elif record.fault:
             faults.append(record)
@@ -181,12 +181,9 @@ def _commented_names(
     cells, first = split_line(comment.text, dialect, options), rows[0]
     # Between spaces, any sentence may have as many words as the table has columns.
     prose = dialect.delimiter == " " and comment.line > 1 and comment.text[1:2] == " "
-    if prose and options.header is not True:
-        return []
-    # A first line such as `% of fleet,town` is no sign of comments by itself.
-    needed = comment.line == 1 or not is_header(first, rows[1:])
-    fits = needed and len(first.filled) <= len(cells) <= len(first.cells)
-    return [Row(comment.line, cells)] if fits and any(map(str.isalnum, comment.text)) else []
+    split = len(cells) > 1 or len(first.cells) == 1
+    named = split and not prose and any(map(str.isalnum, comment.text))
+    return [Row(comment.line, cells)] if named else []
 
 
 def _faulty_start(record: Record, rows: Sequence[Row], dialect: Dialect, text: Text) -> ReadError:

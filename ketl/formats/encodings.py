@@ -17,13 +17,13 @@ _ENCODINGS = (
 )
 # chardet's margin for a dead heat, and what one word can score by chance.
 _DEAD_HEAT, _CHANCE = 0.0001, 0.03
-_NEAR_TIE = 1.2
+_NEAR_TIE, _CLOSE = 1.2, 1.5
 # chardet scores language. Figures would drown a few words, and `£5` or an apostrophe is no word.
 _FOREIGN = re.compile(rb'(?<![^,;\s"])[^,;\s"\x80-\xff]*+[\x80-\xff][^,;\s"]*+')
 _WORD = re.compile(rb"[\x80-\xff]{2}|(?=[@-~]{0,2}[\x80-\x91\x93-\xff])[@-~\x80-\xff]{3}")
 # The Windows code pages agree on these, so they show none of them.
 _OPENING, _CLOSING = "(“‘«".encode(_USUAL), ").:”’»…®™°²".encode(_USUAL)
-_HARD_SPACE = re.compile(rb"(?<![A-Za-z])\xa0|\xa0(?![a-z])")
+_HARD_SPACE = re.compile(rb"(?<![A-Za-z\x80-\xff])\xa0|(?<=[A-Za-z])\xa0(?![a-z])")
 _MOST_WORDS = 500
 
 
@@ -43,8 +43,9 @@ def detect(data: bytes, label: str, whole: bool) -> str:
 
 
 def _is_word(text: bytes) -> bool:
-    letters = _HARD_SPACE.sub(b" ", text).lstrip(_OPENING).rstrip(_CLOSING)
-    return is_utf8(text) or bool(_WORD.search(letters))
+    spaced = _HARD_SPACE.sub(b" ", text)
+    only_signs = spaced.lstrip(_OPENING).rstrip(_CLOSING).isascii()
+    return is_utf8(text) or (not only_signs and bool(_WORD.search(spaced)))
 
 
 def _choice(words: Collection[bytes], end: bytes, data: bytes, label: str) -> str:
@@ -59,8 +60,11 @@ def _choice(words: Collection[bytes], end: bytes, data: bytes, label: str) -> st
         return codecs.lookup(winner).name
     # `José` scores well in Hungarian, which is no reason to doubt `Muñoz`.
     rival = next(name for name in scores if _differ(sample, name, _USUAL))
-    disputed = b"\n".join(word for word in words if _differ(word, rival, _USUAL)) + end
-    if _winner(_scores(disputed, data) or scores, disputed) == _USUAL:
+    disputed = [word for word in words if _differ(word, rival, _USUAL)]
+    again = _scores(text := b"\n".join(disputed) + end, data) or scores
+    # Other code pages have letters of their own in most words.
+    close = 2 * len(disputed) <= len(words) and _CLOSE * again.get(_USUAL, 0) >= max(again.values())
+    if close or _winner(again, text) == _USUAL:
         return _USUAL
     raise ReadError(f"{label}: its encoding is unclear. Set {_readings(scores, sample)}.")
 

@@ -18,15 +18,19 @@ class _Gap(Decimal):
     def _false(self, other: Any) -> bool:
         return False
 
-    def _itself(self, other: Any) -> Any:
+    def _itself(self, *others: Any) -> Any:
         return self
 
     __lt__ = __le__ = __gt__ = __ge__ = _false
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _itself
-    __truediv__ = __rtruediv__ = __floordiv__ = __mod__ = _itself
+    __truediv__ = __rtruediv__ = __floordiv__ = __mod__ = __pow__ = _itself
 
     def __format__(self, spec: str, /) -> str:  # type: ignore[override]
         return format(float(self), spec)
+
+    def __conform__(self, protocol: object) -> float:
+        """sqlite3 binds this in its place."""
+        return float(self)
 
     def __str__(self) -> str:
         return "nan"

@@ -49,7 +49,7 @@ def transform(transformer: Transformer, file: CachedFile, rows: Rows, scratch: P
                     hint = f"With no values yet, {empty} can only get a type from `dtypes`."
                     raise HookError(f"{str(error).rstrip('.')}. {hint}") from error.__cause__
                 made = _output(frame, origin, rows.columns)
-                RoundingCheck([table]).check(made, origin)
+                RoundingCheck([table], transformer.dtypes).check(made, origin)
                 table = made
             _validate(transformer, table, file)
             if not combines(transformer):
@@ -68,7 +68,8 @@ def combine(
 ) -> Rows:
     origin = f"{type(transformer).__name__}.combine()"
     given = unify(each.columns for each in rows)
-    rounding = RoundingCheck(table for each in rows for table in tables_of(each, streaming=True))
+    tables = (table for each in rows for table in tables_of(each, streaming=True))
+    rounding = RoundingCheck(tables, transformer.dtypes)
 
     def results() -> Iterator[pa.Table]:
         for frame in each_frame(transformer, "combine", "", Frames(files, rows)):

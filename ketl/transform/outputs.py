@@ -82,29 +82,29 @@ def to_table(frame: Any, origin: str, dates: Collection[str], exact: bool = True
 class RoundingCheck:
     """Stops where pandas has made floats of long integers, as it does beside None or a fraction."""
 
-    def __init__(self, given: Iterable[pa.Table]) -> None:
-        self._given = given
+    def __init__(self, given: Iterable[pa.Table], dtypes: object) -> None:
+        self._given, self._declared = given, dtypes if isinstance(dtypes, Mapping) else {}
 
     @cached_property
-    def _rounded(self) -> dict[str, list[float]]:
+    def _rounded(self) -> dict[str, set[float]]:
         """It is needed only for very large floats, so the given rows are seldom read."""
-        found: dict[str, list[float]] = defaultdict(list)
+        found: dict[str, set[float]] = defaultdict(set)
         for table in self._given:
             for name, values in zip(table.column_names, table.columns, strict=True):
                 if pa.types.is_integer(values.type) and is_long(values):
-                    found[name] += [float(n) for n in values.to_pylist() if n and float(n) != n]
+                    found[name] |= {float(n) for n in values.to_pylist() if n and float(n) != n}
         return found
 
     def check(self, table: pa.Table, origin: str) -> None:
         for name, values in zip(table.column_names, table.columns, strict=True):
-            large = pa.types.is_floating(values.type) and is_long(values)
-            for source, rounded in self._rounded.items() if large else ():
-                if np.isin(values.to_numpy(), rounded).any():
+            watched = pa.types.is_floating(values.type) and name not in self._declared
+            for source, rounded in self._rounded.items() if watched and is_long(values) else ():
+                if not rounded.isdisjoint(values.to_pylist()):
                     raise ReadError(
                         f"{origin} gave floats in column {name!r}, which round the long integers "
                         f"of {source!r}. pandas does that beside None or a fraction: use pd.NA or "
-                        f"dtype=object there, or set `dtypes={{{source!r}: 'string'}}`, or "
-                        "'float64' if they may be rounded."
+                        f"dtype=object there. If they may be rounded, set "
+                        f"`dtypes={{{name!r}: 'float64'}}`."
                     )
 
 

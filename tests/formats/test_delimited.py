@@ -204,6 +204,7 @@ def test_short_files_keep_their_letters(encoding, words):
         ("gb18030", "北京 上海 广州"),
         ("cp949", "서울 부산"),
         ("cp1252", "Männer"),
+        ("cp1252", "Müller García François Peña Genève José Köln"),
         ("cp1252", "José María Pérez Muñoz Córdoba España"),
     ],
 )
@@ -221,7 +222,7 @@ def test_a_few_words_among_many_figures_show_the_code_page(encoding, text):
         ("mac-roman", "Iván Groß-Gerau"),
         ("cp1251", "Уфа да"),
         ("koi8-r", "Москва"),
-        ("cp932", "東京 バッキンガムシャー"),
+        ("cp932", "東京 バッキンガムシャー ああ"),
         ("gb18030", "王"),
         ("cp1252", "naïve ÄÖÜäöü Genève España"),
     ],

@@ -99,7 +99,6 @@ def test_messy_files_read_like_the_clean_one(form):
         ("x\ty\n1\t2\n30 4\n5\t 6\n", [(1, 2), (30, 4), (5, 6)]),
         ("x y\n-1.5 2\n3 4\n", [(-1.5, 2), (3, 4)]),
         ("star m t\nSun 4.8 5840\nVega 0.5 9900\n", [("Sun", 4.8, 5840), ("Vega", 0.5, 9900)]),
-        ("# Boats\nn,town\n1,Aby\n#2,Bry\n3,Cly\n", [(1, "Aby"), (3, "Cly")]),
         ("a,b,c,d\n1,x\n2,y\n", [(1, "x", None, None), (2, "y", None, None)]),
         # What only resembles mess.
         ("# Fleet\nwhat,n\n# of boats,3\nquays,2\n", [("# of boats", 3), ("quays", 2)]),
@@ -109,6 +108,14 @@ def test_messy_files_read_like_the_clean_one(form):
         ("n\tpaid in\tpaid out\n1\t5\t\n2\t\t7\n", [(1, 5, None), (2, None, 7)]),
         ("# of boats,rank\nmany,low\nfew,2\nsome,1\n", None),
         ("firm,day\nBay,2031-01-25\nElf,2031-01-28\nOm,2031-01-29\nTotal,2031-01-25\n", None),
+        ("# Boats\nn,town\n1,Aby\n2,Bry\n#N/A,Cly\n", [(1, "Aby"), (2, "Bry"), (None, "Cly")]),
+        (
+            "# Boats\n# of oars,town\nfew,Aby\n2,Bry\n3,Cly\n",
+            [("few", "Aby"), ("2", "Bry"), ("3", "Cly")],
+        ),
+        ("Open,High,Low,Close\n", None),
+        ("firm,street\nBay,1 Quay\nElf,2 Mill Rd\nOm,9 Low St\nTotal,2 Place Jean\n", None),
+        ("field,type\ndate,date\nname,string\n", None),
         ("% of fleet,town\n30,Aby\n70,Bry\n", [(30, "Aby"), (70, "Bry")]),
         ("Phone\n020 7946 0018\n020 7946 0019\n020 7946 0020\n", None),
         ("type,alias\nint,integer\nstr,text\n", None),
@@ -628,8 +635,24 @@ def test_one_column_with_commas_gets_no_advice_that_fails():
     assert {"skip_rows": 0} not in advice(failure(text))
 
 
-def test_a_lone_sentence_is_no_empty_table():
-    assert "looks like an error message" in failure("Service unavailable, try later")
+@pytest.mark.parametrize(
+    ("text", "settings", "count"),
+    [
+        ("# of boats,town,\n1,Aby\n2,Bry\n3,Cly\n", {"header": True}, 3),
+        ("* Item,n\n* oar,1\n* rope,3\nsail,4\n", {"header": True}, 3),
+        ("# Boats\n# a,b\nx,y\n1,2\n3,4\n", {"header_rows": 2}, 2),
+        ("* oar\n* rope\nsail\nmast\n", {"header": False}, 4),
+        ("-- ,a\nsail,b\n", {"names": ["x", "y"]}, 2),
+        ("# Boats\nname,town,n\nAnn,Aby,1\n# 1 Oar,Bry\n", {"ragged": True}, 2),
+    ],
+)
+def test_no_row_is_taken_for_a_comment(text, settings, count):
+    assert len(read(text, **settings)[1]) == count
+
+
+@pytest.mark.parametrize("text", ["a\tb\n1 000\n4\t5\n", "Post code\n114 55\n115 22\n211 34\n"])
+def test_a_space_inside_a_number_parts_nothing_unasked(text):
+    assert advice(failure(text))
 
 
 def test_row_names_get_the_first_column():

@@ -413,7 +413,7 @@ def test_a_silent_server_meets_the_timeout_or_the_stop(web):
 @pytest.mark.parametrize(
     ("name", "good", "notice"),
     [
-        ("a.csv", "n\n1\n2\n", "service unavailable, try later"),
+        ("a.csv", "n\n1\n2\n", "Service unavailable, try later"),
         ("a.json", '[{"n": 1}, {"n": 2}]', '{"error": "slow down", "code": 7}'),
     ],
 )

@@ -3,6 +3,8 @@
 import io
 import pickle
 import re
+import sqlite3
+from contextlib import closing
 from datetime import date, time
 from decimal import Decimal
 
@@ -537,14 +539,14 @@ def test_a_column_that_passes_through_keeps_its_type(code, kinds):
     assert list(loaded(code).attrs["types"].values()) == kinds.split()
 
 
-def test_combine_may_round_only_integers_that_are_declared_floats():
+def test_combine_may_round_integers_only_into_a_declared_column():
     class Rounding(ketl.Transformer):
         def combine(self, frames):
-            return pd.concat(frames)[["id"]].astype(float)
+            return pd.concat(frames).id.astype(float).rename("size")
 
     with pytest.raises(ketl.KetlError, match="round the long integers of 'id'"):
         Table(Rounding()).load(EXACT)
-    assert Table(Rounding(dtypes={"id": "float64"})).load(EXACT)["id"] == [float(BIG), None, 5]
+    assert Table(Rounding(dtypes={"size": "float64"})).load(EXACT)["size"] == [float(BIG), None, 5]
 
 
 def test_dates_stay_dates_through_read_and_combine():
@@ -628,6 +630,8 @@ def test_other_libraries_take_a_frame():
 
     exact = given(EXACT, dtypes={"at": "time"})[["id", "price", "at"]].head(2)
     assert duckdb.from_df(exact).fetchall() == [(BIG, PRICE, time(9, 30)), (None, None, None)]
+    with closing(sqlite3.connect(":memory:")) as connection:
+        assert connection.execute("select ?, ?", exact.id.tolist()).fetchall() == [(BIG, None)]
     frame = given(GAPS)[["gap", "flag"]]
     assert pd.read_parquet(io.BytesIO(exact.iloc[:, :1].to_parquet())).iloc[0, 0].item() == BIG
     assert duckdb.from_df(frame[:3]).fetchall() == [(3, True), (None, None), (0, False)]

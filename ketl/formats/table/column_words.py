@@ -14,18 +14,18 @@ _NAMES = frozenset(
     campus capital carrier category channel city class classification client col color colour column
     comment committee company condition contact content continent country county course creator
     currency customer dataset date day definition department dept desc descr description destination
-    detail device director district division domain email employee employer entity ethnicity event
-    example family feature field file firm flag format from function gender genre genus grade group
-    header host iata icao id identifier industry info input institution isbn isin iso item key
-    keyword kind label lang language level link locale location login manager manufacturer material
-    meaning measure member memo message method metric model month municipality nationality note
-    number occupation option organisation organization origin output owner param parameter parent
-    party password path person phone place platform player position prefix priority product
-    profession project property province publisher question rank rating reason recipient ref
+    detail device director district division domain dst email employee employer entity ethnicity
+    event example family feature field file firm flag format from function gender genre genus grade
+    group guid header host iata icao id identifier industry info input institution isbn isin iso
+    item key keyword kind label lang language level link locale location login manager manufacturer
+    material meaning measure member memo message method metric model month msg municipality
+    nationality note number occupation option organisation organization origin output owner param
+    parameter parent party password path person phone place platform player position prefix priority
+    product profession project property province publisher question rank rating reason recipient ref
     reference region remark response result role section sector segment sender sex site size sku
-    slug source species state status subject suffix summary supplier symbol tag target task team
-    term text ticker time title topic town translation treatment type unit uri url user val value
-    var variable vendor version website word year zone
+    slug source species src state status subject suffix summary supplier symbol tag target task team
+    term text ticker time timestamp title topic town translation treatment type unit uri url user
+    uuid val value var variable vendor version website word year zone
     adresse art bemerkung beruf beschreibung bezeichnung bundesland datum farbe firma gemeinde
     gruppe kanton kategorie kreis kunde land ort produkt schlüssel sprache stadt straße titel typ
     wert
@@ -68,45 +68,45 @@ _NOUNS = frozenset(
     business buyer call camera candidate captain car card case cause chain chair champion chapter
     character cheese child chinese chore clade clinic club clue cluster coach colleague collection
     college colony command common community component composer compound con concept conference
-    constellation constituency container context contract contractor cost count court crew crop
-    cuisine current czech danish data database daughter defendant degree depot depth desk dessert
-    dest diagnosis diet direction disadvantage discipline disease dish display distance distributor
-    dock doctor document donor dosage dose drink driver drug duration dutch duty edition editor
-    education effect element emoji emotion end engine english entry environment enzyme episode
-    equipment error expected expense extension external facility factor faculty farm father fee
-    feedback feminine festival film finnish first fish flavor flavour flight floor flower folder foo
-    food form formal former formula framework french friend front fruit fuel full future galaxy game
-    gate gem gene german given goal grape greek greeting groom guest guide habit habitat handle
-    harbor harbour head heading hebrew height herb hero hindi hint hobby holiday home hometown
-    hospital hotel hour house hub hungarian husband icon idiom image impact income index indication
-    indicator indonesian infinitive informal ingredient initial inner instrument intent internal
-    investor island issue italian japanese job journal judge kanji kingdom korean lake landlord lane
-    laptop last latin latitude latter lawyer lead leader league left lemma lender length lens letter
-    library licence license line list load local locality long longitude loser lower lyric machine
-    mail main major make maker mark market mascot masculine match meal medal medication medicine
-    medium mentor menu metal middle mineral mode module molecule monster mood moon mother motto
-    mountain movie museum musician nation native neighborhood neighbourhood network new next no node
-    norwegian noun nutrient object ocean office officer official old opera operator opinion opponent
-    order organ organism original outcome outer outlet package page painter painting parish park
-    part participant participle partner past patient pattern payee percent period permission pet
-    phase phonetic phrase phylum pilot pinyin plaintiff plan planet plant play plural poem poet
-    point polarity policy polish population port portuguese post power prefecture president previous
-    price primary privilege pro problem procedure process producer profit program programme prompt
-    pronunciation protein proverb provider purpose qty quantity quarter quest quote race rack rate
-    recipe record relation relationship religion remote report repository requirement residence
-    resolution resource restaurant retailer revenue review right risk river road rock romaji room
-    root route rule russian salary sale sample saying scale scheme school scientific scope score
-    season seat second secondary seed seller sentence sentiment series server service session set
-    setting severity shape share shelf shift ship shop short shortcut show sign singer singular
-    sister skill slang slot soil solution son song sound spanish speaker specialty speed spell
-    spelling spice sponsor sport spouse stadium staff stage standard star start station stem step
-    stock stop store story strain street string student studio style subdivision supervisor surface
-    swedish syllable symptom synonym system table taste tax teacher temperature tenant tense
-    terminal territory test theme thing tier tissue to token tool total track trait translit
-    transliteration tree turkish tutor ukrainian university upper usage use utterance variant
-    variety vegetable vehicle venue verb vessel village villain vitamin volume vote ward warehouse
-    weapon weather week weekday weight what when where who width wife wine winner work worker writer
-    wrong
+    constellation constituency container context contract contractor cost count court credit crew
+    crop cuisine current czech danish data database daughter debit defendant degree depot depth desk
+    dessert dest diagnosis diet direction disadvantage discipline disease dish display distance
+    distributor dock doctor document donor dosage dose drink driver drug duration dutch duty edition
+    editor education effect element emoji emotion en end engine english entry environment enzyme
+    episode equipment error es expected expense extension external facility factor faculty farm
+    father fee feedback feminine festival film finnish first fish flavor flavour flight floor flower
+    folder foo food form formal former formula fr framework french friend front fruit fuel full
+    future galaxy game gate gem gene german given goal grape greek greeting groom guest guide habit
+    habitat handle harbor harbour head heading hebrew height herb hero hindi hint hobby holiday home
+    hometown hospital hotel hour house hub hungarian husband icon idiom image impact income index
+    indication indicator indonesian infinitive informal ingredient initial inner instrument intent
+    internal investor island issue italian ja japanese job journal judge kanji kingdom korean lake
+    landlord lane laptop last latin latitude latter lawyer lead leader league left lemma lender
+    length lens letter library licence license line list load local locality long longitude loser
+    lower lyric machine mail main major make maker mark market mascot masculine match meal medal
+    medication medicine medium mentor menu metal middle mineral mode module molecule monster mood
+    moon mother motto mountain movie museum musician nation native neighborhood neighbourhood
+    network new next nl no node norwegian noun nutrient object ocean office officer official old
+    opera operator opinion opponent order organ organism original outcome outer outlet package page
+    paid painter painting parish park part participant participle partner past patient pattern payee
+    percent period permission pet phase phonetic phrase phylum pilot pinyin pl plaintiff plan planet
+    plant play plural poem poet point polarity policy polish population port portuguese post power
+    prefecture president previous price primary privilege pro problem procedure process producer
+    profit program programme prompt pronunciation protein proverb provider pt purpose qty quantity
+    quarter quest quote race rack rate recipe record relation relationship religion remote report
+    repository requirement residence resolution resource restaurant retailer revenue review right
+    risk river road rock romaji room root route ru rule russian salary sale sample saying scale
+    scheme school scientific scope score season seat second secondary seed seller sentence sentiment
+    series server service session set setting severity shape share shelf shift ship shop short
+    shortcut show sign singer singular sister skill slang slot soil solution son song sound spanish
+    speaker specialty speed spell spelling spice sponsor sport spouse stadium staff stage standard
+    star start station stem step stock stop store story strain street string student studio style
+    subdivision supervisor surface swedish syllable symptom synonym system table taste tax teacher
+    temperature tenant tense terminal territory test theme thing tier tissue to token tool total
+    track trait translit transliteration tree turkish tutor ukrainian university upper usage use
+    utterance variant variety vegetable vehicle venue verb vessel village villain vitamin volume
+    vote ward warehouse weapon weather week weekday weight what when where who width wife wine
+    winner work worker writer wrong zh
     """.split()  # noqa: SIM905
 )
 

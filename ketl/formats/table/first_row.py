@@ -30,7 +30,6 @@ _SENTENCE = re.compile(r"(?:\S+ ){7,}\S+\.")
 _AFFIX = re.compile(r"^\w{2,}[./:]|^[A-Z]{3,}-(?=\w*(?:\d|[a-z][A-Z]))|\.[a-z]\w{1,3}$")
 _SHAPES = str.maketrans(string.ascii_letters + string.digits, "a" * 26 + "A" * 26 + "9" * 10)
 _REPEATS = re.compile(r"(.+?)\1+")
-_PROGRAMS_NAME = re.compile(r"[a-z][a-z\d ]*|\w*(?:_|[a-z][A-Z])\w*")
 _ANSWERS = frozenset({"yes", "no", "y", "n"})
 # A row that fewer rows of data would resemble than this share is not one of them.
 _RARE = 0.02
@@ -101,7 +100,8 @@ def _stands_out(row: Row, body: Sequence[Row]) -> bool:
     if 2 * count_column_words(row, body) > sum(map(is_word, row.cells)):
         return True
     if not body:
-        return all(_PROGRAMS_NAME.fullmatch(cell.strip()) for cell in row.filled)
+        # An empty table is more common than one row of words with no header.
+        return sum(map(is_value, row.cells)) != 1
     # `N/A` or a dash over numbers is a missing one.
     over = (row.cell(place) for place in value_columns(body))
     if any(cell and not is_word(cell) and not is_value(cell) for cell in over):

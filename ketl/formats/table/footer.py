@@ -47,6 +47,7 @@ _NOTE = re.compile(
 # So many words, of which some are in small letters, are hardly a name.
 _PROSE = re.compile(r"\S+(?: \S+)*?(?: [a-z]\S*){4}")
 _NUMBER = re.compile(r"[$€£ ]*([-−(]?)[$€£ ]*([\d.,' ]*\d)[)%€ ]*")
+_MEASURE = re.compile(r"[$€£]?\d[\d.,:]* ?[^\s\d]{0,5}\d*")
 _GROUPED = re.compile(r"\d,\d|\d\.\d{3}\b")
 # How far a sum may be from its total, as a share of it.
 _NEAR, _ROUNDED, _NEAR_MEAN = 0.005, 0.02, 0.1
@@ -209,8 +210,7 @@ class FooterRules:
         if _says_total(last) and any(map(_says_total, above)) and not label:
             return False
         # Figures such as `9 kg` or `4:30` cannot be added up, so the label must do.
-        figures = [cell for cell in last.filled[1:] if any(map(str.isdigit, cell))]
-        figures = [cell for cell in figures if not is_period(cell.partition(" ")[0])]
+        figures = [c for c in last.filled[1:] if _MEASURE.fullmatch(c.strip()) and not is_period(c)]
         if _says_total(last) and figures and not any(map(_NUMBER.fullmatch, figures)):
             return not any(map(_says_total, above))
         if not self._is_total(last):

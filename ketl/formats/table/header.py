@@ -109,10 +109,9 @@ def find_header(rows: Sequence[Row], label: str, options: TableOptions) -> Heade
             _refuse_preamble(first, others, label)
             _refuse_later_header(first, others, label)
         if may_be_data(first, body) and not options.names_one_of(first.filled):
-            like = "data" if body else "an error message, or one row of data"
             raise ReadError(
                 f"{label}, line {first.line}: expected column names, but {first.shown} looks like "
-                f"{like}. If the file has no header, set `header=False`, or give `names`. "
+                "data. If the file has no header, set `header=False`, or give `names`. "
                 "If these are its names, set `header=True`."
             )
     return Header(titles, heads, body)
@@ -330,10 +329,9 @@ def _continues(first: Row, row: Row, body: Sequence[Row]) -> bool:
     labelled = len(body) > 1 and all(each.cell(0) for each in (first, *body[:BODY]))
     lacks_label = labelled and not row.cell(0)
     units = all(_UNIT.fullmatch(cell.strip()) for cell in row.filled)
-    # A table about types, such as `int,integer`, has more such rows.
-    typed = [all(map(_TYPE.fullmatch, each.filled)) for each in (row, *body[:1])]
-    if typed == [True, False] and len(row.filled) > 1:
-        return True
+    if len(row.filled) > 1 and all(map(_TYPE.fullmatch, row.filled)) and body:
+        # A table about types, such as `day,date`, has them in other rows too.
+        return not any(_TYPE.fullmatch(cell) for each in body[:BODY] for cell in each.cells)
     if not is_header(row, body):
         return lacks_label and (fills_gap or units)
     if fills_gap or lacks_label or units:
