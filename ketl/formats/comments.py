@@ -12,6 +12,7 @@ _MARK = "#|//|[!%*]|--"
 _OPENING = re.compile(rf"(?:(?:{_MARK})[^\r\n]*+\s*+)++(?=.)".encode())
 # `#12` or `#fff` may be a value.
 _EVIDENT = re.compile(rf"(?<![^\r\n])({_MARK})(?:\1*[ \r\n]|(?<=#)#)")
+_LONG_LINE = 1 << 16
 _ANY = re.compile(rf"#|//|(?:{_MARK}|;)(?= )")
 
 
@@ -25,6 +26,12 @@ def comment_starts(text: Buffer[DelimitedOptions]) -> tuple[str, ...]:
     if placed or not (opening := _OPENING.match(text.data, text.at)):
         return ()
     marks = dict.fromkeys(_EVIDENT.findall(opening[0].decode()))
+    # Lines that are split like the next one may be a list with bullets.
+    lines = text.data[text.at : opening.end() + _LONG_LINE].splitlines()
+    lines = lines[: len(opening[0].splitlines()) + 1]
+    counts = ({line.count(sign) for line in lines} for sign in (b",", b";", b"\t", b"|"))
+    if "#" not in marks and any(len(each) == 1 and 0 not in each for each in counts):
+        return ()
     return tuple(mark + end for mark in marks for end in (" ", "\n", "\r", mark))
 
 

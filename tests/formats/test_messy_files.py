@@ -641,6 +641,7 @@ def test_one_column_with_commas_gets_no_advice_that_fails():
         ("# of boats,town,\n1,Aby\n2,Bry\n3,Cly\n", {"header": True}, 3),
         ("* Item,n\n* oar,1\n* rope,3\nsail,4\n", {"header": True}, 3),
         ("# Boats\n# a,b\nx,y\n1,2\n3,4\n", {"header_rows": 2}, 2),
+        ("* Item,Note\n* oar,Long\n* rope,Thin\nsail,Red\n", {}, 3),
         ("* oar\n* rope\nsail\nmast\n", {"header": False}, 4),
         ("-- ,a\nsail,b\n", {"names": ["x", "y"]}, 2),
         ("# Boats\nname,town,n\nAnn,Aby,1\n# 1 Oar,Bry\n", {"ragged": True}, 2),
