@@ -7,7 +7,7 @@ from typing import Any
 from ketl import json_path
 from ketl.errors import ReadError
 from ketl.formats.options import JSONOptions
-from ketl.formats.table import Row, may_be_data
+from ketl.formats.table import Row, may_be_data, without_repeats
 from ketl.formats.trees import CARRIED, Flat, Key, flatten, name_of, steps_of
 from ketl.settings import suggest
 
@@ -151,8 +151,10 @@ class Records:
 
     def _check_header(self, second: list[Any]) -> None:
         self._doubted = False
-        first = Row(0, list(map(str, self.names or ())))
-        if all(type(cell) is str for cell in second) and may_be_data(first, [Row(0, second)]):
+        if not all(type(cell) is str for cell in second):
+            return
+        first, body = Row(0, list(map(str, self.names or ()))), [Row(0, second)]
+        if may_be_data(first, body, without_repeats(first, body)):
             raise ReadError(
                 f"{self.label}: its rows are arrays, and the first, {first.shown}, looks like "
                 "data. Give the columns' `names`, or set `header=True` if it holds them."

@@ -7,7 +7,7 @@ to a `TableFinder`.
 from ketl.formats.table.finder import Block, Misfit, TableFinder, gaps_in, other_names, repeats
 from ketl.formats.table.first_row import may_be_data
 from ketl.formats.table.header import RULE, Header, find_header
-from ketl.formats.table.rows import SEARCHED, Row, numbered
+from ketl.formats.table.rows import SEARCHED, Row, numbered, without_repeats
 
 __all__ = [
     "RULE",
@@ -23,4 +23,5 @@ __all__ = [
     "numbered",
     "other_names",
     "repeats",
+    "without_repeats",
 ]

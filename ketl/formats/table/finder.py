@@ -67,11 +67,8 @@ def repeats(names: list[str], table: pa.Table, any_case: bool = True) -> list[in
         return []
     name = pc.ascii_lower(arrays.strings([names[place]]))[0]
     same = arrays.truths(pc.equal(pc.ascii_lower(column), name))
-    if not same.any():
-        return []
-    rows = _cells(table.filter(arrays.mask(same)), 0, int(same.sum()))
-    found = zip(np.flatnonzero(same).tolist(), rows, strict=True)
-    return [index for index, cells in found if same_cells(head, Row(0, cells), any_case)]
+    found = _rows_at(table, np.flatnonzero(same))
+    return [row.line for row in found if same_cells(head, row, any_case)]
 
 
 def other_names(table: pa.Table, place: int | None, own: Collection[str]) -> list[int]:
@@ -97,8 +94,15 @@ def other_names(table: pa.Table, place: int | None, own: Collection[str]) -> lis
     if not (names := list(filter(is_name, words))):
         return []
     found = np.flatnonzero(arrays.truths(pc.is_in(column, arrays.strings(names))))[:_MOST_BREAKS]
-    rows = _cells(table.take(arrays.integers(found)), 0, len(found))
-    return [i for i, cells in zip(found.tolist(), rows, strict=True) if are_names(Row(0, cells))]
+    return [row.line for row in _rows_at(table, found) if are_names(row)]
+
+
+def _rows_at(table: pa.Table, indexes: arrays.Vector) -> list[Row]:
+    """They have their index for a line."""
+    if not len(indexes):
+        return []
+    cells = _cells(table.take(arrays.integers(indexes)), 0, len(indexes))
+    return list(map(Row, indexes.tolist(), cells))
 
 
 class _Window:

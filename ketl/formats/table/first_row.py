@@ -21,7 +21,6 @@ from ketl.formats.table.rows import (
     is_wordy,
     typical,
     value_columns,
-    without_repeats,
 )
 
 _ADDRESS = re.compile(r"[a-z]+://\S+|www\.\S+|[^\s@]+@[^\s@]+\.\w+|(?:/[\w.-]+){2,}/?")
@@ -35,9 +34,8 @@ _ANSWERS = frozenset({"yes", "no", "y", "n"})
 _RARE = 0.02
 
 
-def may_be_data(row: Row, body: Sequence[Row]) -> bool:
-    """It is a header only where something shows that."""
-    others = without_repeats(row, body)
+def may_be_data(row: Row, body: Sequence[Row], others: Sequence[Row]) -> bool:
+    """It is a header only where something shows that. `others` is the body without its repeats."""
     if _names_numbers(row, others) or _numbers_columns(row, typical(others)):
         return False
     if is_data(row, others) or _resembles_rows(row, typical(others)):
@@ -113,7 +111,7 @@ def _stands_out(row: Row, body: Sequence[Row]) -> bool:
     if len(cases) == 1 and next(kinds) and len(body) > 1 and not any(kinds):
         return True
     # A title over a wider table gets better advice later.
-    if len(row.cells) == 1 < median_high([len(each.cells) for each in body] or [1]):
+    if len(row.cells) == 1 < median_high(len(each.cells) for each in body):
         return True
     columns = [each for each in _columns(row, body) if any(each)]
     if any(not below or _is_spelled_apart(cell, below) for cell, below in columns):

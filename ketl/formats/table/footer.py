@@ -207,12 +207,14 @@ class FooterRules:
         label = total_label(last)
         if len(above) < (1 if label else _FEWEST_PARTS):
             return False
-        if _says_total(last) and any(map(_says_total, above)) and not label:
-            return False
-        # Figures such as `9 kg` or `4:30` cannot be added up, so the label must do.
-        figures = [c for c in last.filled[1:] if _MEASURE.fullmatch(c.strip()) and not is_period(c)]
-        if _says_total(last) and figures and not any(map(_NUMBER.fullmatch, figures)):
-            return not any(map(_says_total, above))
+        if says_total := _says_total(last):
+            # Figures such as `9 kg` or `4:30` cannot be added up, so the label must do.
+            cells = map(str.strip, last.filled[1:])
+            figures = [cell for cell in cells if _MEASURE.fullmatch(cell) and not is_period(cell)]
+            unsummable = bool(figures) and not any(map(_NUMBER.fullmatch, figures))
+            recurs = any(map(_says_total, above))
+            if unsummable or (recurs and not label):
+                return not recurs
         if not self._is_total(last):
             if not whole or not self._is_large(last):
                 return False
@@ -224,7 +226,7 @@ class FooterRules:
         if label and any(label == total_label(row) for row in above):
             return False
         above = [row for row in above if not total_label(row)]
-        if (_is_plain_total(label) or _says_total(last)) and self._lacks_cells(last, above):
+        if (_is_plain_total(label) or says_total) and self._lacks_cells(last, above):
             return True
         columns = _readings([*above, last], self._figures(above) if label else self._values)
         # A figure below all the others is neither their sum nor their mean.

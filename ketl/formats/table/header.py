@@ -108,7 +108,7 @@ def find_header(rows: Sequence[Row], label: str, options: TableOptions) -> Heade
             _refuse_labels(first, others, label)
             _refuse_preamble(first, others, label)
             _refuse_later_header(first, others, label)
-        if may_be_data(first, body) and not options.names_one_of(first.filled):
+        if may_be_data(first, body, others) and not options.names_one_of(first.filled):
             raise ReadError(
                 f"{label}, line {first.line}: expected column names, but {first.shown} looks like "
                 "data. If the file has no header, set `header=False`, or give `names`. "
