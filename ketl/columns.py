@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Iterable, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from itertools import chain
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -112,3 +113,12 @@ def cast(values: pa.ChunkedArray, to: pa.DataType) -> pa.ChunkedArray:
         # Arrow judges this cast by the type's 19 digits, and between decimals by the values.
         values = values.cast(pa.decimal128(19, 0))
     return values.cast(to)
+
+
+@lru_cache(maxsize=4096)
+def normalize(name: str) -> str:
+    kept: list[str] = []
+    for char in unicodedata.normalize("NFC", name.lower()):
+        is_mark = unicodedata.category(char)[0] == "M" and kept and kept[-1] != " "
+        kept.append(char if char.isalnum() or is_mark else " ")
+    return "_".join("".join(kept).split())

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Literal, Self
 
+from ketl.columns import normalize
 from ketl.errors import ReadError
 
 
@@ -55,12 +56,9 @@ class TableOptions(Options):
 
     def names_one_of(self, cells: Sequence[str]) -> bool:
         typed = self.dtypes if isinstance(self.dtypes, Mapping) else ()
-        named = {
-            str(name).lower() for name in (*(self.columns or ()), *(self.rename or ()), *typed)
-        }
-        return any(
-            cell.strip().lower().replace(" ", sign) in named for cell in cells for sign in " _"
-        )
+        named = (*(self.columns or ()), *(self.rename or ()), *typed)
+        wanted = {normalize(str(name)) for name in named}
+        return any(name in wanted for name in map(normalize, cells) if name)
 
     @property
     def has_header(self) -> bool:

@@ -12,7 +12,14 @@ import pyarrow.compute as pc
 
 from ketl import arrays
 from ketl.arrays import Vector
-from ketl.columns import LINK_COLUMNS, PARENT_COLUMN, POSITION_COLUMN, ROW_COLUMN, conform
+from ketl.columns import (
+    LINK_COLUMNS,
+    PARENT_COLUMN,
+    POSITION_COLUMN,
+    ROW_COLUMN,
+    conform,
+    normalize,
+)
 from ketl.errors import ReadError
 from ketl.files import CachedFile
 from ketl.formats.json_scan import list_items
@@ -24,7 +31,7 @@ from ketl.rows import Rows, Seed, write_part
 from ketl.settings import as_list, suggest
 from ketl.transform.conversion import typed
 from ketl.transform.inputs import discard
-from ketl.transform.names import ColumnSettings, normalize
+from ketl.transform.names import ColumnSettings
 from ketl.transform.profiles import Profiler
 from ketl.transform.row_ids import hash_rows, numbered, repeats
 from ketl.transform.schema import decide

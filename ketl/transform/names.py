@@ -2,14 +2,13 @@
 
 import difflib
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import count
 from typing import Any, NamedTuple
 
-from ketl.columns import Kind
+from ketl.columns import Kind, normalize
 from ketl.errors import DefinitionError, ReadError
 from ketl.files import CachedFile, partition_values, workbook_of
 from ketl.settings import as_list, suggest
@@ -73,15 +72,6 @@ def folder_columns(file: CachedFile) -> dict[str, str | None]:
     # ketl itself names the first folder of a run-time batch, after its identifiers.
     path = file.path.partition("/")[2] if file.source.startswith("batch://") else file.path
     return partition_values(path) | partition_values(workbook_of(file).member)
-
-
-@lru_cache(maxsize=4096)
-def normalize(name: str) -> str:
-    kept: list[str] = []
-    for char in unicodedata.normalize("NFC", name.lower()):
-        is_mark = unicodedata.category(char)[0] == "M" and kept and kept[-1] != " "
-        kept.append(char if char.isalnum() or is_mark else " ")
-    return "_".join("".join(kept).split())
 
 
 def keys_of(names: Sequence[str]) -> list[Key]:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from ketl.columns import Column, Kind
+from ketl.columns import Column, Kind, normalize
 from ketl.errors import KetlError
 from ketl.files import CachedFile, is_partial
 from ketl.formats.raw import Bundle, Chunk
@@ -39,7 +39,6 @@ from ketl.transform.names import (
     Rules,
     folder_columns,
     keys_of,
-    normalize,
 )
 from ketl.transform.schema import FileStatistics
 from ketl.transform.sparse import examine_sparse

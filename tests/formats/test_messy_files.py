@@ -620,7 +620,7 @@ def test_pages_with_several_titles_can_be_loaded_whole():
     "setting", [{"columns": ["hull_wood"]}, {"rename": {"Rig": "sails"}}, {"dtypes": {"rig": str}}]
 )
 def test_a_row_that_the_settings_name_is_the_header(setting):
-    text = "Hull Wood,Rig\nRed Oak,Yawl\nOld Teak,Sloop\n"
+    text = "Hull-Wood,Rig\nRed-Oak,Yawl\nOld-Teak,Sloop\n"
     assert advice(failure(text, dtypes=str))[0] == {"header": False}
     assert len(read(text, **setting)[1]) == 2
 
