@@ -1,10 +1,8 @@
 """Comment lines in delimited text. A file that opens with some may have more anywhere."""
 
 import re
-from collections.abc import Sequence
 
 from ketl.formats.options import DelimitedOptions
-from ketl.formats.table.rows import Row, is_sentence, is_value, is_word
 from ketl.formats.text import Buffer
 
 _MARK = "#|//|[!%*]|--"
@@ -38,11 +36,3 @@ def comment_starts(text: Buffer[DelimitedOptions]) -> tuple[str, ...]:
 def comment_advice(line: str) -> str:
     found = _ANY.match(line)
     return f'if such lines are comments, set `comment="{found[0]}"`' if found else ""
-
-
-def is_row(row: Row, value_columns: Sequence[int], among_rows: bool) -> bool:
-    """Whether a line that starts as comments do, and fits the table, is data: `# of boats,3`."""
-    cells = list(map(row.cell, value_columns))
-    if any(map(is_value, cells)) and not any(map(is_word, cells)):
-        return True
-    return among_rows and not (len(row.filled) > 1 and is_sentence(row))

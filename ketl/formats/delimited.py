@@ -14,14 +14,14 @@ from ketl.errors import ReadError
 from ketl.files import CachedFile
 from ketl.formats import arrow_csv
 from ketl.formats.cells import MAX_CELLS, columns_of
-from ketl.formats.comments import comment_advice, is_row
+from ketl.formats.comments import comment_advice
 from ketl.formats.delimiters import one_column_setting, read_head
 from ketl.formats.dialect import remedy
 from ketl.formats.options import DelimitedOptions
 from ketl.formats.raw import Chunk
 from ketl.formats.splitter import Record, records, split_line
 from ketl.formats.table import Block, Misfit, Row, TableFinder
-from ketl.formats.table.rows import is_value, is_word, typical, value_columns
+from ketl.formats.table.rows import is_sentence, is_value, is_word, typical, value_columns
 from ketl.formats.text import Buffer, count_lines, lines_from, open_text
 
 _MOST_MISFITS = 10_000
@@ -183,14 +183,27 @@ class Body:
     def _uncommented(self, record: Record) -> Record:
         """With its cells, if it only starts as the file's comments do."""
         cells = split_line(record.text, self.dialect, self.text.options)
+        if not self._fits(cells):
+            return record
+        row, data = Row(0, cells), record._replace(cells=cells, comment=False)
+        figures = list(map(row.cell, self._value_columns))
+        if any(map(is_value, figures)) and not any(map(is_word, figures)):
+            return data
         beneath = record.line > self.finder.header.first.line
         # A sentence may fit one column, or spaces, by chance. Above numbers it is no row.
         by_chance = self.dialect.delimiter == " " or (self.fields == 1 and not beneath)
-        among_rows = len(cells) == self.fields or (beneath and len(cells) > 1)
-        among_rows &= not (by_chance and self._value_columns)
-        if self._fits(cells) and is_row(Row(0, cells), self._value_columns, among_rows):
-            return record._replace(cells=cells, comment=False)
-        return record
+        full = len(cells) == self.fields or (beneath and len(cells) > 1)
+        if not full or (by_chance and figures):
+            return record
+        if len(row.filled) < 2 or not is_sentence(row):
+            return data
+        if not beneath:
+            return record
+        raise ReadError(
+            f"{self.text.label}, line {record.line}: {row.shown} may be a comment or a row; "
+            f"{comment_advice(record.text) or 'if it is a comment, set `comment`'}. If it is a "
+            f"row, set `skip_rows={self.finder.header.first.line - 1}`."
+        )
 
     def _fits(self, cells: list[str]) -> bool:
         count, named, options = len(cells), self.finder.named, self.text.options

@@ -216,11 +216,14 @@ class FooterRules:
             if unsummable or (recurs and not label):
                 return not recurs
         if not self._is_total(last):
-            if not whole or not self._is_large(last):
+            if not self._is_large(last):
                 return False
             # Under any label, it takes more to rule out chance.
             columns = _readings(rows, self._values)
-            sums = sum(any(_is_sum(n) and n[-1] > max(n[:-1]) for n in each) for each in columns)
+            sums = sum(
+                any(_is_sum(n, whole=whole) and n[-1] > max(n[:-1]) for n in each)
+                for each in columns
+            )
             return sums > 1 and 2 * sums > len(columns)
         # A label that other rows have too is a category, as in Men, Women, Total for each year.
         if label and any(label == total_label(row) for row in above):
